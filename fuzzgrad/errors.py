@@ -1,0 +1,43 @@
+"""The exceptions that fuzzgrad raises on purpose, under one root."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class FuzzgradError(Exception):
+    """The root of every exception that fuzzgrad raises on purpose."""
+
+
+class UsageError(FuzzgradError, ValueError):
+    """An argument, a name or a file is not what fuzzgrad needs. The command line exits with 2."""
+
+
+class Unsupported(FuzzgradError):
+    """A back end cannot do what a program asks. That is neither a pass nor a finding."""
+
+
+class _CheckError(FuzzgradError, AssertionError):
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class GradientMismatch(_CheckError):
+    """The gradient is wrong. `report` holds the `Report` that proves it."""
+
+
+class Inconclusive(_CheckError):
+    """Too little could be decided to call the gradient right or wrong. `report` says why."""
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the near matches or else the choices."""
+    choices = sorted(known)
+    near = difflib.get_close_matches(str(name), choices, n=3, cutoff=0.55)
+    if near:
+        return UsageError(f"unknown {what} {name!r}; did you mean {' or '.join(map(repr, near))}?")
+    shown = ", ".join(choices[:16]) + (", ..." if len(choices) > 16 else "")
+    return UsageError(f"unknown {what} {name!r}; choose from {shown}")
