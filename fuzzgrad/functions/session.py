@@ -1,0 +1,20 @@
+"""What a test runner tells `check` and `fuzz`, and what they tell it back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Session:
+    """Defaults for the keywords that a call leaves out."""
+
+    profile: str = "quick"
+    seed: int | None = None
+    time: float | None = None
+    corpus: str = "corpus"
+    # One entry a call, in plain data so that it can cross from an xdist worker. None while nobody listens.
+    log: list[dict[str, object]] | None = None
+
+
+current = Session()
