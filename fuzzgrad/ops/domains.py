@@ -1,0 +1,128 @@
+"""Where an operand may lie. A domain knows its members, how to draw them, and how to move a stray inside."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+Shape = tuple[int, ...]
+# The distance kept from an edge or a pole, where slopes grow without bound.
+EDGE = 0.04
+_ROUND = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0)
+_LARGE = (12.0, 25.0, 40.0, 60.0, 100.0, 800.0)
+
+
+class Domain(ABC):
+    """A set of arrays on which an op is smooth, less a margin."""
+
+    @abstractmethod
+    def contains(self, x: np.ndarray) -> bool:
+        """Whether the float64 array `x` is inside."""
+
+    @abstractmethod
+    def sample(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        """A generic member: no zeros, no ties, moderate size."""
+
+    def special(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        """A member that rules tend to get wrong. One that falls outside is drawn again."""
+        return self.sample(shape, rng)
+
+    def repair(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A member that keeps what it can of `x`."""
+        return self.sample(x.shape, rng)
+
+
+@dataclass(frozen=True)
+class Interval(Domain):
+    """Each element between `low` and `high`, and clear of the poles in `avoid`.
+
+    `probe` adds values that are smooth but delicate; 0, 1 and other round numbers are always tried.
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+    avoid: tuple[float, ...] = ()
+    probe: tuple[float, ...] = ()
+
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        good = (x >= self.low + EDGE) & (x <= self.high - EDGE)
+        for pole in self.avoid:
+            good = good & (np.abs(x - pole) >= EDGE)
+        return good
+
+    def contains(self, x: np.ndarray) -> bool:
+        return self is REAL or bool(self.inside(x).all())
+
+    @cached_property
+    def _window(self) -> tuple[float, float]:
+        low, high = self.low + 2 * EDGE, self.high - 2 * EDGE
+        start = max(low, min(-2.0, high - 3))
+        return start, min(high, max(2.0, start + 3))
+
+    def sample(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        return self._spread(shape, rng, *self._window)
+
+    def _spread(self, shape: Shape, rng: np.random.Generator, low: float, high: float) -> np.ndarray:
+        # One value in each of n strata, so that no two are close and both sides of a kink are reached.
+        n = math.prod(shape)
+        unit = (rng.permutation(n) + rng.uniform(0.2, 0.8, n)) / n if n > 3 else rng.random(n)
+        x = low + (high - low) * unit
+        for pole in self.avoid:
+            near = np.abs(x - pole) < 2 * EDGE
+            x = np.where(near, x + np.copysign(2 * EDGE, x - pole), x)
+        return x.reshape(shape)
+
+    def special(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        x, style = self.sample(shape, rng), rng.random()
+        some = (rng.random(x.size) < 0.3).reshape(shape)
+        some.flat[rng.integers(x.size)] = True
+        if style < 0.30:
+            points = self.probe if self.probe and rng.random() < 0.6 else (0.0,)
+            new = np.full(shape, points[rng.integers(len(points))])
+            some |= rng.random() < 0.15
+        elif style < 0.50:
+            new, some = rng.choice(_ROUND + self.probe, shape), some | (rng.random() < 0.6)
+        elif style < 0.66:
+            new = rng.choice(_LARGE) * rng.choice((-1, 1), shape) * rng.uniform(0.95, 1.05, shape)
+        elif style < 0.80:
+            new, some = x * rng.choice((3.0, 5.0, 10.0)), some | True
+        elif style < 0.86:
+            new, some = x * rng.choice((0.1, 0.01)), some | True
+        elif style < 0.93:
+            new, some = np.abs(x) * rng.choice((-1, 1)), some | True
+        else:
+            new = np.full(shape, x.flat[rng.integers(x.size)])
+        return np.where(some & self.inside(new), new, x)
+
+    def repair(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.where(self.inside(x), x, self.sample(x.shape, rng))
+
+
+REAL = Interval()
+POSITIVE = Interval(0)
+NONZERO = Interval(avoid=(0.0,))
+UNIT = Interval(-1, 1)
+PROBABILITY = Interval(0, 1)
+
+
+def neighbour_gaps(x: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
+    """The gaps between sorted neighbours along `axis`, on a new last axis. A zero is a tie."""
+    return np.diff(np.sort(lanes(x, axis), axis=-1), axis=-1)
+
+
+def lanes(x: np.ndarray, axis: int | tuple[int, ...] | None) -> np.ndarray:
+    """`x` with the axes that a reduction would remove gathered into one last axis."""
+    if axis is None or x.ndim == 0:
+        return x.reshape(-1)
+    axes = (axis,) if isinstance(axis, int) else tuple(axis)
+    moved = np.moveaxis(x, axes, range(-len(axes), 0))
+    return moved.reshape(*moved.shape[: x.ndim - len(axes)], -1)
+
+
+def from_integers(x: np.ndarray) -> np.ndarray:
+    """The signed distance to the nearest whole number."""
+    return x - np.round(x)

@@ -1,0 +1,101 @@
+"""One record for each op, and the catalogue that holds them."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.ops.domains import REAL, Domain
+from fuzzgrad.ops.draw import Call, Draw, broadcasting, one_array
+
+Forward = TypeVar("Forward", bound=Callable[..., Any])
+Domains = Domain | Sequence[Domain]
+FAMILIES = ("elementwise", "reductions", "shapes", "indexing", "products", "nn")
+_REGISTERED: dict[str, Op] = {}
+
+
+@dataclass(frozen=True)
+class Op:
+    """The mathematics of an op. `forward(*operands, **attrs)` in float64 is its definition.
+
+    `domain` is one domain for all float operands, one for each operand, or a function of the call that returns
+    either; that function may read only shapes, attributes and operands given by `Draw.constant`.
+    `kinks` and `poles` take the call too, and return distances that must stay away from zero: to a corner or a
+    tie, and to a jump or a blow-up. A kink that no change of the inputs leaves, as in `maximum(x, x)`, is smooth.
+    A `flat` op is piecewise constant, so no gradient flows through it.
+    """
+
+    name: str
+    forward: Callable[..., Any]
+    draw: Callable[[Draw], Call]
+    domain: Domains | Callable[..., Domains] = REAL
+    kinks: Callable[..., Any] | None = None
+    poles: Callable[..., Any] | None = None
+    flat: bool = False
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """Each attribute with its default. Attributes are the forward's keyword-only parameters."""
+        if not inspect.isfunction(self.forward):
+            return {}
+        listed = inspect.signature(self.forward).parameters.values()
+        return {p.name: p.default for p in listed if p.kind is p.KEYWORD_ONLY}
+
+    def is_default(self, key: str, value: Any) -> bool:
+        default = self.parameters[key]
+        return type(value) is type(default) and bool(value == default)
+
+    def domains(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Domain]:
+        """A domain for each operand."""
+        given = self.domain(*operands, **attrs) if callable(self.domain) else self.domain
+        if isinstance(given, Domain):
+            return [given] * len(operands)
+        return [*given, *[REAL] * len(operands)][: len(operands)]
+
+
+def op(draw: Callable[[Draw], Call], name: str | None = None, **options: Any) -> Callable[[Forward], Forward]:
+    """Add the decorated forward to the catalogue, under its name less a trailing underscore. See `Op`."""
+
+    def register(forward: Forward) -> Forward:
+        entry = Op(name or forward.__name__.rstrip("_"), forward, draw, **options)
+        if not entry.name.isidentifier() or entry.name in _REGISTERED:
+            raise UsageError(f"an op needs a name of its own that is an identifier; got {entry.name!r}")
+        _REGISTERED[entry.name] = entry
+        return forward
+
+    return register
+
+
+def unary(name: str, forward: Callable[..., Any], **options: Any) -> None:
+    """Add an elementwise op of one operand."""
+    op(one_array(), name, **options)(forward)
+
+
+def binary(name: str, forward: Callable[..., Any], **options: Any) -> None:
+    """Add an elementwise op of two operands that broadcast."""
+    op(broadcasting(), name, **options)(forward)
+
+
+@cache
+def catalogue() -> Mapping[str, Op]:
+    """Every op by name: ours, then those of plug-ins."""
+    for family in FAMILIES:
+        importlib.import_module(f"fuzzgrad.ops.{family}")
+    for plugin in entry_points(group="fuzzgrad.ops"):
+        try:
+            plugin.load()
+        except Exception as error:
+            raise UsageError(f"the op plug-in {plugin.name!r} failed to load: {error!r}") from error
+    return _REGISTERED
+
+
+def find_op(name: str) -> Op:
+    if name not in catalogue():
+        raise unknown_name("op", name, catalogue())
+    return catalogue()[name]

@@ -1,0 +1,117 @@
+"""The classes of attribute and value that one call falls in: what coverage counts and what a signature lists.
+
+Each trait names something awkward, so a plain call has none, and a shrunk case keeps only those that its bug needs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.graph import Leaf, Node, Step
+
+
+def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozenset[str]:
+    found = set(_of_operands(node, steps, values))
+    defaults = catalogue()[node.op].parameters
+    for key, value in node.attrs.items():
+        default = defaults.get(key)
+        if type(default) is int and isinstance(value, tuple) and value and all(item == default for item in value):
+            continue
+        found.update(_of_attribute(key, value))
+        if not isinstance(default, type) and not isinstance(value, str):  # A required one has `Parameter.empty`.
+            found.add(key)
+    if node.spelling:
+        found.add(f"spelling {node.spelling}")
+    return frozenset(found)
+
+
+def _of_attribute(key: str, value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from _of_subscripts(value) if key == "subscripts" else [f"{key}={value}"]
+    elif isinstance(value, tuple | list):
+        if len(value) > 1:
+            yield f"{key} list"
+        for item in value:
+            yield from _of_attribute(key, item)
+    elif isinstance(value, np.ndarray):
+        yield f"{key} array"
+        yield from _of_indices(value)
+    elif isinstance(value, slice):
+        if value.step not in (None, 1):
+            yield "negative step" if value.step < 0 else "step"
+    elif isinstance(value, int | float):
+        if value < 0:
+            yield f"negative {key}"
+        if isinstance(value, float) and (value == 0 or math.isinf(value)):
+            yield f"{key}={abs(value):g}"
+
+
+def _of_subscripts(text: str) -> Iterator[str]:
+    inputs, arrow, _ = text.replace("...", "").partition("->")
+    if "..." in text:
+        yield "ellipsis"
+    if not arrow:
+        yield "implicit output"
+    if any(len(set(term)) < len(term) for term in inputs.split(",")):
+        yield "repeated subscript"
+
+
+def _of_indices(array: np.ndarray) -> Iterator[str]:
+    if array.dtype.kind != "i":
+        return
+    flat = array.ravel().tolist()
+    if len(set(flat)) < len(flat):
+        yield "repeated index"
+    if min(flat, default=0) < 0:
+        yield "negative index"
+    if array.ndim != 1:
+        yield "index not 1-d"
+    if array.itemsize == 4:
+        yield "int32 index"
+
+
+def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> Iterator[str]:
+    if len(set(node.args)) < len(node.args):
+        yield "same tensor twice"
+    shapes, numbers = set(), []
+    for a in dict.fromkeys(node.args):
+        x, step = values[a], steps[a]
+        if not isinstance(x, np.ndarray):
+            yield "Python scalar" if isinstance(x, float) else "Python int"
+            numbers.append(x)
+        elif x.dtype.kind != "f":
+            yield from _of_indices(x)
+        else:
+            shapes.add(x.shape)
+            numbers += x.ravel().tolist()
+            yield from _of_shape(x.shape)
+            if step.layout != "c" if isinstance(step, Leaf) else not x.flags.c_contiguous:
+                yield "not contiguous"
+    if len(shapes) > 1:
+        yield "shapes differ"
+    distinct = set(numbers)
+    if 0 in distinct:
+        yield "exact zero"
+    if len(distinct) < len(numbers) - max(0, numbers.count(0) - 1):
+        yield "equal values"
+    low, high = min(distinct, default=0), max(distinct, default=0)
+    if low < 0:
+        yield "negative value"
+    if max(-low, high) > 10:
+        yield "large value"
+
+
+def _of_shape(shape: tuple[int, ...]) -> Iterator[str]:
+    if not shape:
+        yield "0-d"
+    for rank in range(2, len(shape) + 1):
+        yield f"rank {rank}+"
+    if 1 in shape:
+        yield "axis of length 1"
+    if math.prod(shape) > 32:
+        yield "over 32 elements"

@@ -1,0 +1,1 @@
+"""Programs as typed plain data, and their forms as JSON and as source text."""

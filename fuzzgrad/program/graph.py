@@ -1,0 +1,130 @@
+"""A program: a list of leaves and op calls, each of which refers to earlier steps by position."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.program.dtypes import NAMES
+from fuzzgrad.program.source import describe, literal
+
+LAYOUTS = ("c", "fortran", "strided")
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """An input. A `variable` is differentiated; any other is a fixed array or a Python scalar."""
+
+    value: Any
+    variable: bool = False
+    layout: str = "c"
+
+    @property
+    def is_scalar(self) -> bool:
+        return not isinstance(self.value, np.ndarray)
+
+    def array(self) -> np.ndarray:
+        """A new copy of the value, laid out in memory as `layout` says."""
+        if self.layout == "strided" and self.value.ndim:
+            return np.repeat(self.value, 2, axis=-1)[..., ::2]
+        return self.value.copy(order="F" if self.layout == "fortran" else "C")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A call of a catalogue op. Attributes at their default are left out.
+
+    `spelling` chooses among a back end's ways to write the op. A `repair` was inserted to make an operand fit.
+    """
+
+    op: str
+    args: tuple[int, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    spelling: int = 0
+    repair: bool = False
+
+
+Step = Leaf | Node
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The function under test is the sum over `outputs` of each value times its cotangent."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    cotangents: tuple[Leaf, ...]
+
+    @cached_property
+    def leaves(self) -> dict[int, Leaf]:
+        return {i: step for i, step in enumerate(self.steps) if isinstance(step, Leaf)}
+
+    @cached_property
+    def nodes(self) -> dict[int, Node]:
+        return {i: step for i, step in enumerate(self.steps) if isinstance(step, Node)}
+
+    @cached_property
+    def variables(self) -> dict[int, Leaf]:
+        return {i: leaf for i, leaf in self.leaves.items() if leaf.variable}
+
+    @cached_property
+    def constants(self) -> dict[int, Leaf]:
+        """The fixed arrays. Python scalars are part of the code instead."""
+        return {i: leaf for i, leaf in self.leaves.items() if not leaf.variable and not leaf.is_scalar}
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """What messages and scripts call each step: x0 for variables, c0 for constants, y0 for results."""
+        groups = (("x", self.variables), ("c", self.constants), ("y", self.nodes))
+        return {i: f"{letter}{k}" for letter, group in groups for k, i in enumerate(group)}
+
+    @property
+    def dtype(self) -> str:
+        return NAMES[next(iter(self.variables.values())).value.dtype]
+
+    @property
+    def op_count(self) -> int:
+        """The number of ops, without repairs."""
+        return sum(not node.repair for node in self.nodes.values())
+
+    def downstream(self, sources: Iterable[int]) -> set[int]:
+        """`sources`, and every step that depends on one of them."""
+        reached = set(sources)
+        for i, node in self.nodes.items():
+            if not reached.isdisjoint(node.args):
+                reached.add(i)
+        return reached
+
+    def with_steps(self, changes: Mapping[int, Step]) -> Program:
+        return replace(self, steps=tuple(changes.get(i, step) for i, step in enumerate(self.steps)))
+
+    def pruned(self) -> Program:
+        """The same program without the steps that no output needs."""
+        needed = set(self.outputs)
+        for i, node in reversed(self.nodes.items()):
+            if i in needed:
+                needed.update(node.args)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        steps = (self.steps[old] for old in moved)
+        return Program(
+            tuple(replace(s, args=tuple(moved[a] for a in s.args)) if isinstance(s, Node) else s for s in steps),
+            tuple(moved[i] for i in self.outputs),
+            self.cotangents,
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join(self.listing())
+
+    def listing(self, most: int | None = 40) -> list[str]:
+        """The program as people read it. Arrays of more than `most` elements show only their shape."""
+        lines = [f"{self.names[i]} = {describe(x.value, x.layout, most)}" for i, x in self.leaves.items() if not x.is_scalar]
+        for i, node in self.nodes.items():
+            args = [self.names.get(a) or literal(self.leaves[a].value) for a in node.args]
+            args += [f"{key}={literal(value)}" for key, value in node.attrs.items()]
+            lines.append(f"{self.names[i]} = {node.op}({', '.join(args)})")
+        pairs = zip(self.outputs, self.cotangents, strict=True)
+        return lines + [f"cotangent of {self.names[i]} = {describe(w.value, w.layout, most)}" for i, w in pairs]

@@ -1,0 +1,136 @@
+"""Search profiles: named TOML files that say what to generate and for how long."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.program.files import read_text, shipped
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_MAX_BYTES = 100_000
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The keys of a profile, with their defaults. `strategies/README.md` explains each."""
+
+    name: str = "default"
+    backends: tuple[str, ...] = ("numpy",)
+    modes: tuple[str, ...] = ("eager",)
+    dtypes: tuple[str, ...] = ("float64",)
+    ops: tuple[str, ...] = ()
+    time: float = 60.0
+    timeout: float = 60.0
+    min_ops: int = 1
+    max_ops: int = 8
+    max_size: int = 300
+    values: tuple[float, float] | None = None
+    agreement: dict[str, tuple[float, float]] = field(default_factory=dict)
+    test_examples: int = 150
+    function_examples: int = 100
+    function_time: float = 8.0
+
+
+def parse_duration(text: object) -> float:
+    """Seconds, from `2s`, `10m`, `8h` or a plain number.
+
+    >>> parse_duration("1.5m")
+    90.0
+    """
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+) ?([smh]?)", str(text).strip())
+    if not match or float(match[1]) <= 0:
+        raise UsageError(f"a duration is a positive number with s, m or h, such as 90s or 10m; got {text!r}")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not value or not all(isinstance(name, str) for name in value):
+        raise UsageError(f'expected a list of names, such as ["a", "b"]; got {value!r}')
+    return tuple(value)
+
+
+def _count(most: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if type(value) is not int or not 1 <= value <= most:
+            raise UsageError(f"expected a whole number from 1 to {most}; got {value!r}")
+        return value
+
+    return parse
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _range(value: Any) -> tuple[float, float]:
+    if not (isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)) and value[0] < value[1]):
+        raise UsageError(f"expected [low, high] with low < high; got {value!r}")
+    return float(value[0]), float(value[1])
+
+
+def _agreement(value: Any) -> dict[str, tuple[float, float]]:
+    from fuzzgrad.program.dtypes import FLOATS
+
+    if not isinstance(value, dict):
+        raise UsageError(f"expected a table with a line for each dtype; got {value!r}")
+    for dtype, limits in value.items():
+        if dtype not in FLOATS:
+            raise unknown_name("dtype", dtype, FLOATS)
+        complete = isinstance(limits, dict) and set(limits) == {"atol", "rtol"}
+        if not complete or not all(_is_number(limit) and limit >= 0 for limit in limits.values()):
+            raise UsageError(f"expected {dtype} = {{ atol = 1e-5, rtol = 1e-3 }}; got {limits!r}")
+    return {dtype: (limits["atol"], limits["rtol"]) for dtype, limits in value.items()}
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "backends": _names,
+    "modes": _names,
+    "dtypes": _names,
+    "ops": _names,
+    "time": parse_duration,
+    "timeout": parse_duration,
+    "min_ops": _count(200),
+    "max_ops": _count(200),
+    "max_size": _count(20_000),
+    "values": _range,
+    "agreement": _agreement,
+    "test_examples": _count(10**9),
+    "function_examples": _count(10**9),
+    "function_time": parse_duration,
+}
+
+
+def load_profile(name_or_path: str | Path) -> Profile:
+    """The shipped profile of that name, or the profile in that TOML file."""
+    named = {path.stem: path for path in shipped("strategies").glob("*.toml")}
+    path = named.get(str(name_or_path), Path(name_or_path))
+    if path.suffix != ".toml" and len(path.parts) <= 1 and not path.is_file():
+        raise unknown_name("profile", str(name_or_path), named)
+    try:
+        table = tomllib.loads(read_text(path, _MAX_BYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    values = {}
+    for key, value in table.items():
+        if key not in _PARSERS:
+            raise UsageError(f"{path}: {unknown_name('key', key, _PARSERS)}")
+        try:
+            values[key] = _PARSERS[key](value)
+        except UsageError as error:
+            raise UsageError(f"{path}: key {key!r}: {error}") from None
+    profile = Profile(name=path.stem, **values)
+    if profile.min_ops > profile.max_ops:
+        raise UsageError(f"{path}: key 'min_ops' is {profile.min_ops}, above 'max_ops' ({profile.max_ops})")
+    return profile
