@@ -1,0 +1,182 @@
+"""The cases of a search.
+
+Each choice is dealt from a shuffled deck, so that a short search has met every size, style and layout. Independent
+draws would need several times as many cases to be as sure of that.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from fuzzgrad.functions.cases import Case, refit
+from fuzzgrad.functions.point import Refused, rms
+from fuzzgrad.functions.space import Space, natural_domain
+from fuzzgrad.strategies.spec_domains import box, is_inexact, widen
+from fuzzgrad.strategies.spec_values import EDGES, MOST_ELEMENTS, STYLES, draw
+from fuzzgrad.strategies.specs import Sizes
+
+T = TypeVar("T")
+
+# Cases for each shape, where a new shape costs a compilation.
+_REUSE = 3
+
+
+class Generator:
+    def __init__(self, space: Space, finite: bool, rng: np.random.Generator) -> None:
+        """`finite` says whether the example's result is, and so whether a case with infinities is a stray."""
+        self.space, self.finite, self.rng = space, finite, rng
+        subject, adapter = space.subject, space.subject.adapter
+        self.leaves = subject.leaves
+        self.varied = [i for i, leaf in enumerate(self.leaves) if leaf.live or leaf.spec]
+        self._floats = [i for i in self.varied if is_inexact(self.leaves[i].example.dtype)]
+        self._limit = max(MOST_ELEMENTS, space.elements(space.base))
+        self._sizes = self._all_sizes()
+        self._styles = self._deck([*STYLES, "near"])
+        self._targets = {style: self._deck([None, *self._floats]) for style in [*STYLES, "near"]}
+        self._circumstances = self._deck(
+            [("plain", "")] * 3
+            + [("layout", layout) for layout in adapter.layouts]
+            + [("cotangent_layout", layout) for layout in adapter.cotangent_layouts]
+            + [("context", context) for context in adapter.contexts]
+        )
+        self._cotangent_styles = self._deck(["plain"] * 6 + ["ones", "zeros", "large", "small"])
+        self._outputs = self._deck([None, None, *space.example.cotangents])
+        self._count = 0
+
+    def _deck(self, cards: Sequence[T]) -> Iterator[T]:
+        while True:
+            yield from (cards[k] for k in self.rng.permutation(len(cards)))
+
+    def _small(self) -> dict[str, tuple[int, ...]]:
+        """Often the example's own size, since some functions take few others."""
+        sizes = {}
+        for name, base in self.space.base.items():
+            if name[0] == "*":
+                sizes[name] = tuple(map(int, self.rng.integers(1, 5, self.rng.integers(4))))
+            else:
+                sizes[name] = base if base[0] <= 16 and self.rng.random() < 0.5 else (int(self.rng.integers(2, 9)),)
+        return sizes
+
+    def _all_sizes(self) -> Iterator[Sizes]:
+        base = self.space.base
+        names = list(base)
+        if not names:
+            yield from itertools.repeat(base)
+        # The sizes that have found most come first, for a search that is cut short.
+        plans: list[dict[str, int]] = [{name: size} for size in (1, 33, 129, 2) for name in names]
+        while True:
+            more = [{name: size} for name in names for size in (*EDGES, 1, 3, 16, 17, 256, 257)]
+            more += [dict.fromkeys(names, size) for size in (1, 2, 5)]
+            more += [{name: int(self.rng.choice((1, *EDGES))) for name in names} for _ in names]
+            for plan in plans + [more[k] for k in self.rng.permutation(len(more))]:
+                sizes = self._small()
+                for name, size in plan.items():
+                    sizes[name] = (*sizes[name][:-1], size)
+                if self.space.elements(sizes) > self._limit:
+                    sizes |= {name: (2,) for name in names if name not in plan}
+                if self.space.elements(sizes) <= self._limit:
+                    yield from [sizes] * (_REUSE if self.space.subject.adapter.compiles else 1)
+            yield base
+            plans = []
+
+    def _values(self, i: int, resized: np.ndarray, sizes: Sizes, style: str) -> np.ndarray:
+        leaf, rng = self.leaves[i], self.rng
+        if leaf.spec and not is_inexact(resized.dtype):
+            return leaf.spec.sample(rng, sizes)
+        example = np.nan_to_num(widen(refit(leaf.example, resized.shape)), nan=0.0, posinf=0.0, neginf=0.0)
+        scale: float | np.ndarray = 1.0 if leaf.spec else rms(leaf.example) or 1.0
+        if self.space.subject.adapter.elements_have_units and not leaf.spec:
+            scale = np.where(example == 0, 1.0, np.abs(example))
+        if style == "near":
+            return self.space.place(i, example + 0.3 * draw(rng, resized.shape, resized.dtype, "normal", scale))
+        return self.space.place(i, draw(rng, resized.shape, resized.dtype, style, scale))
+
+    def _retreats(self, case: Case, target: int | None) -> Iterator[Case]:
+        """`case`, and then ever more like the example, for a function whose domain nobody has stated."""
+        yield case
+        for step in ("structure", "range"):
+            # The leaf that the case is about keeps its values longest.
+            for group in ([i for i in self._floats if i != target], [] if target is None else [target]):
+                before = case
+                for i in group:
+                    example, x = self.leaves[i].example, case.arrays[i]
+                    domain = natural_domain(example)
+                    if step == "range" and x.dtype.kind != "c" and not (domain and domain.project) and example.size:
+                        finite = np.nan_to_num(widen(example), nan=0.0, posinf=0.0, neginf=0.0)
+                        low, high = finite.min(), finite.max()
+                        domain = box(low, high) if low < high else box(low - abs(low) / 4, high + abs(high) / 4)
+                        domain = domain if domain.low < domain.high else box(0, 0.25)
+                    if domain and domain.fits(x.shape) and not domain.contains(x) and np.isfinite(x).all():
+                        case = case.with_array(i, self.space.place(i, domain.conform(widen(x), x.dtype)))
+                if case is not before:
+                    yield case
+        near = list(case.arrays)
+        for i in self._floats:
+            example = widen(refit(self.leaves[i].example, near[i].shape))
+            near[i] = self.space.place(i, example * self.rng.uniform(0.95, 1.05, example.shape))
+        yield replace(case, arrays=tuple(near))
+
+    def _circumstance(self, case: Case) -> Case:
+        field, value = next(self._circumstances)
+        if field == "layout":
+            chosen = self.rng.random(len(self.leaves)) < 0.7
+            # A parameter's layout is its module's business.
+            layouts = [
+                value if pick and not leaf.in_module else old
+                for leaf, pick, old in zip(self.leaves, chosen, case.setup.layouts, strict=True)
+            ]
+            return case.with_setup(layouts=tuple(layouts))
+        return case if field == "plain" else case.with_setup(**{field: value})
+
+    def _cotangents(self, case: Case) -> Case:
+        style, only = next(self._cotangent_styles), next(self._outputs)
+        cotangents = {}
+        for name, c in case.cotangents.items():
+            if only not in case.cotangents or name == only:
+                if case.setup.cotangent_layout == "broadcast" and c.size:
+                    c = np.full_like(c, c.flat[0])
+                elif style == "ones":
+                    c = np.ones_like(c)
+                elif style != "plain":
+                    values = STYLES[style](widen(c), self.rng)
+                    c = np.asarray(values).astype(c.dtype) if np.any(values) else c
+                cotangents[name] = c
+        return replace(case, cotangents=cotangents)
+
+    def next(self) -> Case:
+        """Raises `Refused` if the function takes nothing of the kind that was dealt."""
+        self._count += 1
+        space, rng = self.space, self.rng
+        # Extreme values in a large array are seldom decided, so most cases are about one or the other.
+        about_shape = bool(space.base) and self._count % 5 not in (1, 3)
+        if about_shape:
+            sizes = next(self._sizes)
+        elif space.elements(space.base) > 1024 and not space.subject.adapter.compiles and self._count % 5 == 1:
+            sizes = self._small()
+        else:
+            sizes = space.base
+        style = next(self._styles) if not about_shape or self._count % 5 == 0 else "normal"
+        target = next(self._targets[style])
+        case = replace(space.resize(space.example, sizes), cotangents={}).with_setup(seed=int(rng.integers(2**31)))
+        for i in self.varied:
+            own = style if target in (None, i) else str(rng.choice(["normal", "near"]))
+            case = case.with_array(i, self._values(i, case.arrays[i], sizes, own))
+        case = self._circumstance(case)
+        refusal = Refused("the result is not finite")
+        for candidate in self._retreats(case, target):
+            try:
+                candidate, finite = space.complete(candidate, rng)
+            except Refused as error:
+                refusal = error
+                # Tracing sees no values, so the shape is at fault, and each try is slow.
+                if space.subject.adapter.compiles:
+                    break
+                continue
+            if finite or not self.finite:
+                return self._cotangents(candidate)
+        raise refusal

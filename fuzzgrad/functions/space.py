@@ -1,0 +1,204 @@
+"""What may vary around the user's example: which dimensions are tied, which are free, and what structure is needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzgrad.functions.adapters.base import Setup
+from fuzzgrad.functions.cases import Case, plain_cotangents, refit
+from fuzzgrad.functions.point import Refused, evaluate, norm, rms
+from fuzzgrad.functions.subject import Subject
+from fuzzgrad.strategies.spec_domains import Domain, is_inexact, parse_domain, widen
+from fuzzgrad.strategies.specs import Axis, Sizes, shape_of
+
+# A leaf and one of its axes.
+Place = tuple[int, int]
+
+
+def example_case(subject: Subject, seed: int) -> Case:
+    """The call as the user gave it, as yet without cotangents."""
+    leaves = subject.leaves
+    layouts = tuple(subject.adapter.layout_of(leaf.like) for leaf in leaves)
+    setup = Setup(subject.live, tuple(leaf.name for leaf in leaves), layouts, seed)
+    return Case(tuple(leaf.example for leaf in leaves), {}, setup, dict(subject.spec_sizes))
+
+
+def natural_domain(x: np.ndarray) -> Domain | None:
+    """The narrowest named domain that `x` happens to lie in."""
+    names = ("positive_definite", "symmetric", "simplex", "positive") if x.ndim and x.shape[-1] > 1 else ("positive",)
+    return next((d for d in map(parse_domain, names) if x.size and d.fits(x.shape) and d.contains(x)), None)
+
+
+def infer_symmetry(subject: Subject, case: Case, outputs: dict[str, np.ndarray]) -> None:
+    """Keep a symmetric example symmetric if the function reads only one triangle, or refuses any other matrix.
+
+    The gradient of such a function, Cholesky's for one, is defined along symmetric directions alone. Any other
+    function is probed in every direction, or a missing transpose would hide.
+    """
+    rng = np.random.default_rng(case.setup.seed)
+    for i in subject.live:
+        leaf, x = subject.leaves[i], case.arrays[i]
+        if leaf.spec or leaf.domain.bounded or leaf.domain.project or x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+            continue
+        if (domain := natural_domain(x)) is None or domain.name not in ("symmetric", "positive_definite"):
+            continue
+        noise = 0.03 * (rms(x) or 1.0) * rng.uniform(0.5, 1, x.shape)
+        changes = []
+        for half in (np.triu(noise, 1), np.tril(noise, -1)):
+            try:
+                moved = evaluate(subject.program, case.with_array(i, (widen(x) + half).astype(x.dtype)))
+                changes.append(any(moved[name].tobytes() != y.tobytes() for name, y in outputs.items()))
+            except (Refused, KeyError):
+                changes.append(False)
+        if changes.count(True) == 1 or (not any(changes) and _depends_on(subject, case, i, noise, outputs)):
+            leaf.domain = domain
+            subject.notes.append(f"{leaf.name} was kept {domain}, as the function takes it to be symmetric")
+
+
+def _depends_on(subject: Subject, case: Case, i: int, noise: np.ndarray, outputs: dict[str, np.ndarray]) -> bool:
+    """Whether a symmetric change off the diagonal is accepted, and changes the result."""
+    x, upper = case.arrays[i], np.triu(noise, 1)
+    try:
+        moved = evaluate(
+            subject.program, case.with_array(i, (widen(x) + upper + upper.swapaxes(-1, -2)).astype(x.dtype))
+        )
+        return any(norm(widen(moved[name]) - widen(y)) for name, y in outputs.items())
+    except (Refused, KeyError, ValueError):
+        return False
+
+
+class Space:
+    """`axes` names each axis of each leaf that may change, and `base` gives the example's sizes for those names."""
+
+    def __init__(self, subject: Subject, example: Case) -> None:
+        self.subject = subject
+        self.axes: list[tuple[Axis, ...]] = [
+            leaf.spec.axes if leaf.spec else leaf.example.shape for leaf in subject.leaves
+        ]
+        self.base = dict(example.sizes)
+        self.example = example
+        for places in self._ties():
+            if not self._release(places) and len(places) > 1 and self._meets_parameter(places):
+                # In Linear(8, 8) on an 8x8 batch, the batch is as wide as the layer only by chance.
+                for axis in sorted({axis for _, axis in places}):
+                    if (part := [place for place in places if place[1] == axis]) != places:
+                        self._release(part)
+        self.example = replace(example, sizes=dict(self.base))
+
+    def _size(self, places: Sequence[Place]) -> int:
+        return self.subject.leaves[places[0][0]].example.shape[places[0][1]]
+
+    def _ties(self) -> Iterator[list[Place]]:
+        """Axes of equal size are taken to be one dimension."""
+        groups: dict[int, list[Place]] = {}
+        leaves = self.subject.leaves
+        for i, leaf in enumerate(leaves):
+            # Bounds for each element, and a pattern of infinities, belong to one shape.
+            rigid = np.ndim(leaf.domain.low) or np.ndim(leaf.domain.high) or not np.isfinite(leaf.example).all()
+            if not (leaf.spec or leaf.in_module or rigid or not leaf.example.size):
+                for axis, size in enumerate(leaf.example.shape):
+                    # A 1 is there to be broadcast, unless it is a batch of one.
+                    if size > 1 or (axis == 0 and leaf.example.ndim > 1 and (i == 0 or not leaf.live)):
+                        groups.setdefault(size, []).append((i, axis))
+        for size, places in groups.items():
+            if size > 2 and size in self.subject.fixed_integers:
+                self.subject.notes.append(f"axes of size {size} were not varied, as an integer argument has that value")
+            elif size > 1 or places[0] == (0, 0):
+                yield places
+
+    def _meets_parameter(self, places: Sequence[Place]) -> bool:
+        return any(leaf.in_module and self._size(places) in leaf.example.shape for leaf in self.subject.leaves)
+
+    def _release(self, places: Sequence[Place]) -> bool:
+        """Let a dimension vary if the function takes another size. Size 1 is no evidence: it broadcasts."""
+        size, (first, axis), before = self._size(places), places[0], list(self.axes)
+        name = f"axis {axis} of {self.subject.leaves[first].name}"
+        for i, k in places:
+            self.axes[i] = (*self.axes[i][:k], name, *self.axes[i][k + 1 :])
+        self.base[name] = (size,)
+        for other in (size + 1, 2 * size):
+            try:
+                self.complete(self.resize(self.example, {**self.base, name: (other,)}), np.random.default_rng(0))
+                return True
+            except Refused:
+                continue
+        self.axes = before
+        del self.base[name]
+        return False
+
+    def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
+        return [shape_of(axes, sizes) for axes in self.axes]
+
+    def elements(self, sizes: Sizes) -> int:
+        """The size of the largest array whose shape can change."""
+        pairs = zip(self.axes, self.shapes(sizes), strict=True)
+        return max((math.prod(shape) for axes, shape in pairs if any(isinstance(a, str) for a in axes)), default=0)
+
+    def place(self, i: int, values: np.ndarray) -> np.ndarray:
+        """`values` as leaf `i` may hold them: in its dtype and its domain, and with the example's infinities."""
+        leaf = self.subject.leaves[i]
+        x = leaf.domain.interior(leaf.domain.conform(values, leaf.example.dtype))
+        return x if np.isfinite(leaf.example).all() else np.where(np.isfinite(leaf.example), x, leaf.example)
+
+    def resize(self, case: Case, sizes: Sizes, from_end: bool = False) -> Case:
+        """The arrays of `case`, cut down or repeated. `complete` then does the same for the cotangents."""
+        arrays = list(case.arrays)
+        for i, (x, shape) in enumerate(zip(case.arrays, self.shapes(sizes), strict=True)):
+            if not is_inexact(x.dtype):
+                arrays[i] = self._integers(i, refit(x, shape, from_end), sizes)
+            elif x.shape != shape:
+                arrays[i] = self.place(i, refit(x, shape, from_end))
+        return replace(case, arrays=tuple(arrays), sizes=dict(sizes))
+
+    def _integers(self, i: int, x: np.ndarray, sizes: Sizes) -> np.ndarray:
+        """Integers may be indices, and not every kernel checks those: they stay within any axis that they fitted."""
+        leaf = self.subject.leaves[i]
+        example = leaf.example
+        if leaf.spec:
+            return x % sizes[leaf.spec.below][0] if leaf.spec.below else x
+        if x.dtype.kind == "b" or not x.size or leaf.in_module:
+            return x
+        if example.ndim == 1 and np.array_equal(np.sort(example), np.arange(len(example))) and len(example) > 2:
+            x = np.argsort(np.argsort(x, kind="stable"), kind="stable").astype(x.dtype)  # still a permutation
+        top, bottom = int(example.max()), int(example.min())
+        for name, old in self.base.items():
+            if name[0] != "*" and (new := sizes[name][0]) < old[0]:
+                if top < old[0]:
+                    x = np.where(x >= 0, x % new, np.maximum(x, -new) if bottom >= -old[0] else x).astype(x.dtype)
+                elif top == old[0]:
+                    x = np.minimum(x, x.dtype.type(new))  # lengths
+        ordered = example.ndim == 1 and len(example) > 2 and np.all(example[:-1] <= example[1:])
+        return np.sort(x) if ordered else np.asarray(x)
+
+    def complete(self, case: Case, rng: np.random.Generator, from_end: bool = False) -> tuple[Case, bool]:
+        """`case` with cotangents that fit its outputs, and whether those are finite. Raises `Refused`."""
+        program = self.subject.program
+        outputs = evaluate(program, case)
+        if not any(y.size for y in outputs.values()):
+            raise Refused("the result is empty")
+        cotangents = {
+            name: refit(c, outputs[name].shape, from_end) for name, c in case.cotangents.items() if name in outputs
+        }
+        if not cotangents or not all(c.size for c in case.cotangents.values()):
+            cotangents = plain_cotangents(outputs, rng)
+        if program.adapter.derivative_sets_shapes and dict(case.sizes) != self.example.sizes:
+            try:
+                program.pull(case.arrays, list(cotangents.values()), case.setup)
+            except Exception as error:
+                raise Refused("the derivative is written for another shape") from error
+        return replace(case, cotangents=cotangents), all(np.isfinite(y).all() for y in outputs.values())
+
+    def admits(self, case: Case) -> bool:
+        """Whether a case from elsewhere is one that could have been drawn here."""
+        sizes, leaves = case.sizes, self.subject.leaves
+        return (
+            set(sizes) == set(self.base)
+            and all(name[0] == "*" or len(size) == 1 for name, size in sizes.items())
+            and [x.shape for x in case.arrays] == self.shapes(sizes)
+            and all(x.dtype == leaf.example.dtype for x, leaf in zip(case.arrays, leaves, strict=True))
+            and all(leaf.domain.contains(x) for x, leaf in zip(case.arrays, leaves, strict=True))
+        )
