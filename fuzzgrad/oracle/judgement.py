@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict
+from fuzzgrad.errors import UsageError
+from fuzzgrad.oracle.locate import mismatches
+from fuzzgrad.oracle.patterns import pattern
+from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
+from fuzzgrad.oracle.slope import Doubt
+from fuzzgrad.oracle.subject import Slot, Subject
+from fuzzgrad.oracle.trial import Agreed, Refuted, Undecided, judge
 
 
 def examine(
-    f: Callable[[list[np.ndarray]], float | np.ndarray],
+    f: Callable[[list[np.ndarray]], Any],
     inputs: Sequence[np.ndarray],
     grads: Sequence[np.ndarray | None],
     *,
@@ -24,66 +32,128 @@ def examine(
     project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
     locate: bool = True,
 ) -> Report:
-    """Judge `grads` as the gradient of `f`, or of `weights @ f`, at `inputs`."""
-    rng, calls = np.random.default_rng(seed), 1
-    w = np.ones(1) if weights is None else np.asarray(weights, float).ravel()
-    y0 = np.asarray(f(list(inputs)), float).ravel()
-    size = max(float(np.abs(w) @ np.abs(y0)), 1e-300)
-    resolutions: dict[Name, float] = {}
-    scales: dict[Name, float] = {}
-    unsure = False
+    """Judge `grads` as the gradient of `f`, or of `weights @ f`, at `inputs`.
 
-    def slope(i: int, g: np.ndarray, d: np.ndarray) -> tuple[float, float]:
-        nonlocal calls
-        x = np.asarray(inputs[i])
-        eps = {8: 2.0**-52, 4: 2.0**-23}.get(x.dtype.itemsize, 2.0**-8)
-        wide, odd, even = x.astype(float), [], []
-        top = eps ** (1 / 3) * 4 * max(float(np.abs(wide).max()), 0.1)
-        for h in (top, top / 4):
-            ends = []
-            for t in (h, -h):
-                moved: Any = wide + t * d
-                limits = bounds[i] if bounds else None
-                moved = np.asarray(moved if limits is None else np.clip(moved, *limits)).astype(x.dtype)
-                y = np.asarray(f([*inputs[:i], moved, *inputs[i + 1 :]]), float).ravel()
-                ends.append(float(w @ (y - y0) - np.sum(g * (moved.astype(float) - wide))))
-                calls += 1
-            odd.append((ends[0] - ends[1]) / (2 * h))
-            even.append((ends[0] + ends[1]) / (2 * h))
-        error = abs(odd[0] - odd[1]) + abs(4 * even[1] - even[0])
-        error += 40 * eps * (max(size, 1) + float(np.sum(np.abs(g * wide)))) / top
-        return odd[1], error + (float(np.linalg.norm(uncertainty[i] * d)) * 3 if uncertainty else 0.0)
+    `f` takes a list of arrays, which it must not change. An input whose gradient is None is held fixed. For each
+    input, `uncertainty` is the absolute error that its gradient may have from its own rounding, `bounds` is a pair
+    that no step leaves, and `project` is a linear map onto the directions in which it may move. With `locate`
+    off, a fail returns at the first wrong input, without `mismatches` or `pattern`.
 
-    with np.errstate(all="ignore"):
+    >>> x = np.array([1.0, 2.0])
+    >>> str(examine(lambda xs: xs[0] ** 2, [x], [2 * x * [1, -1]], weights=np.array([1, -1])).verdict)
+    'pass'
+    """
+    options = {"grads": grads, "names": names, "uncertainty": uncertainty, "bounds": bounds, "project": project}
+    for option, values in options.items():
+        if values is not None and len(values) != len(inputs):
+            raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
+    # Steps may leave the function's domain, and what it warns of there is no concern of the caller's.
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        subject, slots = Subject(f, inputs, weights), []
         for i, claim in enumerate(grads):
-            name = names[i] if names else i
             if claim is None:
                 continue
-            raw = np.asarray(claim, float)
-            if raw.shape != np.shape(inputs[i]):
-                return Report(Verdict.FAIL, reason="the gradient has the wrong shape", calls=calls)
-            if not raw.size:
-                continue
-            g, worst = np.where(np.isfinite(raw), raw, 0.0), 0.0
-            for _ in range(3):
-                d = np.asarray(rng.uniform(0.5, 1, g.shape) * rng.choice([-1, 1], g.shape))
-                projection = project[i] if project else None
-                residual, error = slope(i, g, d if projection is None else projection(d))
-                if abs(residual) > 4 * error or (not np.isfinite(raw).all() and error < 1e-4):
-                    found = []
-                    for j in range(min(g.size, 64) if locate else 0):
-                        r, e = slope(i, g, (np.arange(g.size) == j).reshape(g.shape) * 1.0)
-                        if abs(r) > 4 * e or not np.isfinite(raw.flat[j]):
-                            index = tuple(map(int, np.unravel_index(j, g.shape)))
-                            found.append(Mismatch(name, index, float(raw.flat[j]), float(g.flat[j] + r), e))
-                    return Report(Verdict.FAIL, mismatches=tuple(found), reason="the gradient is wrong", calls=calls)
-                worst = max(worst, error) if np.isfinite(error) else np.inf
-            norm = float(np.linalg.norm(g))
-            scale = norm if norm > 1e-6 * max(size, 1) else max(size, 1)
-            if 40 * worst < 0.05 * scale and np.isfinite(raw).all():
-                resolutions[name], scales[name] = 40 * worst / scale, scale
-            else:
-                unsure = True
-    if unsure or not resolutions:
-        return Report(Verdict.INCONCLUSIVE, np.inf, resolutions, scales, reason="no slope converged", calls=calls)
-    return Report(Verdict.PASS, max(resolutions.values()), resolutions, scales, reason="slopes agree", calls=calls)
+            name, grad = names[i] if names else i, np.asarray(claim)
+            if grad.shape != np.shape(inputs[i]):
+                reason = f"{label(name)} has shape {np.shape(inputs[i])}, but its gradient has shape {grad.shape}"
+                return Report(Verdict.FAIL, reason=reason, calls=subject.calls)
+            if grad.size:
+                extras = uncertainty[i] if uncertainty else 0.0, bounds[i] if bounds else None
+                slots.append(Slot(subject, i, name, grad, *extras, project[i] if project else None))
+        if all(claim is None for claim in grads):
+            return Report(Verdict.INCONCLUSIVE, reason="there is no gradient to check", calls=subject.calls)
+        if not math.isfinite(subject.size):
+            return Report(Verdict.INCONCLUSIVE, reason="the function is NaN or infinite here", calls=subject.calls)
+        return _judge_all(subject, slots, np.random.default_rng(seed), locate)
+
+
+def _judge_all(subject: Subject, slots: list[Slot], rng: np.random.Generator, locate: bool) -> Report:
+    resolutions: dict[Name, float] = {}
+    scales: dict[Name, float] = {}
+    doubts, faults, shapes = [], [], []
+    wrong: list[Mismatch] = []
+    for slot in slots:
+        outcome = judge(slot, [other for other in slots if other is not slot], rng)
+        if not isinstance(outcome, Agreed):
+            subject.repeat(2)
+        if subject.jitter > math.sqrt(slot.precision.eps) * max(subject.size, slot.norm * slot.magnitude):
+            reason = f"the function is not repeatable: two calls at the same point differ by {subject.jitter:.2g}"
+            return Report(Verdict.INCONCLUSIVE, reason=reason, calls=subject.calls)
+        found: list[Mismatch] = []
+        if isinstance(outcome, Refuted) and (locate or outcome.family.one_sided):
+            found = mismatches(outcome, rng)
+            if outcome.family.one_sided and found and all(map(_is_convention, found)):
+                outcome = Undecided(Doubt.BOUND)
+
+        if isinstance(outcome, Agreed):
+            resolutions[slot.name], scales[slot.name] = outcome.caught / outcome.scale, outcome.scale
+        elif isinstance(outcome, Undecided):
+            doubts.append(_doubt(slot, outcome))
+        else:
+            faults.append(_fault(slot, outcome, diffuse=locate and not found))
+            if not locate:
+                break
+            wrong += found
+            if shape := pattern(outcome, found, rng):
+                shapes.append(f"for {label(slot.name)}, {shape}" if len(slots) > 1 else shape)
+
+    if faults:
+        wrong.sort(key=lambda m: -abs(m.analytic - m.numeric) if math.isfinite(m.analytic) else -math.inf)
+        reason, shape = "; ".join(faults), "; ".join(shapes) or None
+        return Report(Verdict.FAIL, math.inf, resolutions, scales, tuple(wrong), reason, shape, subject.calls)
+    if doubts:
+        reason = "; ".join(doubts)
+        return Report(Verdict.INCONCLUSIVE, math.inf, resolutions, scales, reason=reason, calls=subject.calls)
+    resolution = max(resolutions.values(), default=0.0)
+    reason = _agreement(slots, resolutions, scales)
+    return Report(Verdict.PASS, resolution, resolutions, scales, reason=reason, calls=subject.calls)
+
+
+def _is_convention(mismatch: Mismatch) -> bool:
+    """Whether a value is what relu, abs or clip would give on a bound: none of the inward slope, or half."""
+    return mismatch.analytic == 0 or abs(2 * mismatch.analytic - mismatch.numeric) <= mismatch.error
+
+
+def _agreement(slots: list[Slot], resolutions: dict[Name, float], scales: dict[Name, float]) -> str:
+    if not slots:
+        return "the inputs are empty, so no element can be wrong"
+    worst = max(slots, key=lambda slot: resolutions[slot.name])
+    share, scale = resolutions[worst.name], scales[worst.name]
+    if scale == worst.norm:
+        return f"an error of {share:.1g} of the gradient's norm would have been caught"
+    return (
+        f"the gradient of {label(worst.name)} is zero to within rounding,"
+        f" and an error of size {share * scale:.1g} would have been caught"
+    )
+
+
+def _doubt(slot: Slot, outcome: Undecided) -> str:
+    text = f"in {label(slot.name)}, the function {outcome.doubt.value}"
+    if outcome.doubt is Doubt.NOT_FINITE and slot.subject.raised:
+        text += f" (it raised {slot.subject.raised})"
+    if outcome.doubt is Doubt.NOISY and slot.subject.jitter:
+        text += f" (it is not repeatable: two calls differ by {slot.subject.jitter:.2g})"
+    if math.isfinite(outcome.caught) and slot.norm:
+        text += f"; an error of {outcome.caught / slot.norm:.1g} times the gradient's norm could go unseen"
+    return text
+
+
+def _fault(slot: Slot, proof: Refuted, *, diffuse: bool) -> str:
+    where = "from one side, at a bound" if proof.family.one_sided else "here"
+    if not slot.finite:
+        count = int(np.count_nonzero(~np.isfinite(slot.claim)))
+        return (
+            f"the gradient of {label(slot.name)} is NaN or infinite in {count} of {slot.x.size} elements,"
+            f" but the function is finite and smooth {where}"
+        )
+    text = f"the gradient of {label(slot.name)} is wrong, and the function is smooth {where}"
+    if diffuse:
+        length = float(np.abs(proof.direction).max())
+        claimed = float(slot.g @ proof.direction) / length
+        text += (
+            f": along a random direction it gives a slope of {claimed:.6g}, which is off by"
+            f" {abs(proof.slope.residual) / length:.2g} +/- {proof.slope.error / length:.1g},"
+            " too thinly spread to prove on any one element"
+        )
+    return text

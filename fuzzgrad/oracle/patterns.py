@@ -1,0 +1,93 @@
+"""Name the usual slips: a factor, a sign, a transposition, zeros."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fuzzgrad.oracle.ladder import Ladder
+from fuzzgrad.oracle.report import Mismatch
+from fuzzgrad.oracle.trial import Refuted
+
+_PROBES = 3
+
+
+def pattern(proof: Refuted, wrong: Sequence[Mismatch], rng: np.random.Generator) -> str | None:
+    """What the error looks like. A guess about the whole gradient must predict the slopes along fresh directions."""
+    slot = proof.family.slot
+    if not slot.finite:
+        return None
+    if slot.norm == 0:
+        return "the gradient is all zeros"
+    true, guesses = _probe(proof, rng)
+    # Each guess must explain nearly all of the residual, and not merely lie within a wide error bar.
+    claimed = guesses.pop("claimed")
+    tolerance = 0.02 * np.abs(true - claimed).max() + proof.slope.error / 2
+
+    def explains(slopes: np.ndarray) -> bool:
+        return bool(np.abs(true - slopes).max() <= min(tolerance, 0.2 * np.abs(true - claimed).max()))
+
+    if explains(np.zeros(_PROBES)):
+        return "the true gradient is zero"
+    if explains(-claimed):
+        return "the sign is flipped"
+    for name, slopes in guesses.items():
+        if explains(slopes):
+            return name
+    unit = claimed / np.abs(claimed).max()
+    factor = float(unit @ claimed) / float(unit @ true) if unit @ true else math.nan
+    if slot.x.size > 1 and explains(claimed / factor):
+        return f"the gradient is {_digits(factor)} times the true one"
+    return _among(wrong)
+
+
+def _probe(proof: Refuted, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    family, slot = proof.family, proof.family.slot
+    true = np.zeros(_PROBES)
+    guesses: dict[str, np.ndarray] = {}
+    for probe in range(_PROBES):
+        direction = family.draw(rng)
+        for name, guess in _rearranged(slot.g.reshape(slot.shape)):
+            guesses.setdefault(name, np.zeros(_PROBES))[probe] = guess.ravel() @ direction
+        residual = Ladder(family, direction, proof.slope.step).extrapolate(proof.slope.order)
+        true[probe] = guesses["claimed"][probe] + residual
+    return true, guesses
+
+
+def _rearranged(g: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    yield "claimed", g
+    long = [axis for axis in range(g.ndim) if g.shape[axis] > 1]
+    for a, b in itertools.combinations(long, 2):
+        name = "the gradient is transposed" + (f" in axes {a} and {b}" if g.ndim > 2 else "")
+        # Transposed and then reshaped to fit, which for equal sides is plain transposition.
+        yield name, g.reshape(g.swapaxes(a, b).shape).swapaxes(a, b)
+    for axis in long:
+        yield "the gradient is reversed" + (f" along axis {axis}" if g.ndim > 1 else ""), np.flip(g, axis)
+
+
+def _among(wrong: Sequence[Mismatch]) -> str | None:
+    """What the wrong elements share, where the rest of the gradient is right."""
+    if not wrong:
+        return None
+    if all(m.analytic == 0 for m in wrong):
+        return "the wrong elements are zeros"
+    if all(abs(m.numeric) <= m.error for m in wrong):
+        return "the wrong elements should be zeros"
+    if all(abs(m.analytic + m.numeric) <= m.error for m in wrong):
+        return "the wrong elements have their sign flipped"
+    if len(wrong) > 1 and wrong[0].numeric:
+        factor = wrong[0].analytic / wrong[0].numeric
+        slack = wrong[0].error / abs(wrong[0].numeric)
+        gaps = [(abs(m.analytic - factor * m.numeric), abs(factor) * m.error + slack * abs(m.analytic)) for m in wrong]
+        if all(gap <= min(bar, 0.05 * abs(m.analytic - m.numeric)) for (gap, bar), m in zip(gaps, wrong, strict=True)):
+            return f"the wrong elements are {_digits(factor)} times the true ones"
+    return None
+
+
+def _digits(factor: float) -> str:
+    """Three digits of the factor's distance from 1."""
+    gap = abs(factor - 1)
+    return f"{factor:.{min(17, max(4, 3 - math.floor(math.log10(gap)))) if gap else 4}g}"

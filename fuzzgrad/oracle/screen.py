@@ -1,0 +1,77 @@
+"""The quick way to a pass in float64: one small central difference along each of five directions.
+
+Agreement needs no error estimate, because an error of ours would not cancel one of the gradient along five random
+directions. Anything short of agreement goes to the ladders, so nothing here can cause a fail.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzgrad.oracle.directions import scatter
+from fuzzgrad.oracle.precision import EPS64, norm
+from fuzzgrad.oracle.subject import Slot
+
+DIRECTIONS = 5
+# The stated resolution is this many times the least error that is sure to show above the error bar.
+SAFETY = 2.0
+
+
+@dataclass(frozen=True)
+class Screen:
+    """A step, the residual slope that it tolerates, and the absolute error in the gradient that this exposes."""
+
+    step: float
+    tolerance: float
+    caught: float
+    scale: float
+
+
+def plan(slot: Slot) -> Screen | None:
+    """The screen for an input, or None where it could not be sharp. It depends on no random draw."""
+    if not (slot.is_float64 and slot.finite) or slot.stuck is not None:
+        return None
+    size = slot.subject.size
+    noise = EPS64 * (size + norm(slot.g * slot.x))
+    longest = 1e-4 * max(slot.magnitude, 1.0)
+    shortest = max(1e-8 * slot.magnitude, 1e3 * EPS64 * slot.largest) if slot.largest else 1e-6
+    # The shortest step at which rounding stays well below the goal keeps furthest from any kink or pole.
+    step = min(max(noise / (1e-10 * slot.norm), shortest), longest) if slot.norm > 1e-290 else longest / 10
+    if slot.bounds is not None and slot.reach(np.ones(slot.x.size), both_ways=True) < 4 * step:
+        return None
+
+    exposure = 0.125 if slot.project else 0.5
+    negligible = slot.norm * max(slot.magnitude, 1.0) <= slot.precision.residue * EPS64 * size
+    scale = slot.own_scale(unit=True) if negligible else slot.norm
+    ours = 8 * noise / step + 1.6e-9 * slot.norm
+    # The goal is a share of the function's own size, or a tiny function would pass with any tiny gradient.
+    sharp = 2 * slot.precision.goal * (slot.own_scale(unit=False) if negligible else scale)
+    theirs = slot.allowance(np.ones(slot.x.size)) if slot.uncertainty is not None else slot.rounding * slot.norm
+    if not ours <= max(sharp, theirs):
+        return None
+    return Screen(step, ours + theirs, SAFETY * (ours + theirs) / exposure, scale)
+
+
+def agrees(slot: Slot, screen: Screen, rng: np.random.Generator) -> bool:
+    subject, step = slot.subject, screen.step
+
+    def residual(direction: np.ndarray, step: float) -> float:
+        moved, predicted = slot.move(direction, step)
+        return float(subject.weights @ (subject({slot.position: moved}) - subject.value)) - predicted
+
+    for number in range(DIRECTIONS):
+        direction = slot.allowed(scatter(rng, slot.x.size))
+        ahead, behind = residual(direction, step), residual(direction, -step)
+        # At a stationary zero, the only rounding is that of the samples themselves.
+        limit = 2 * step * screen.tolerance + 64 * EPS64 * (abs(ahead) + abs(behind))
+        if not abs(ahead - behind) <= limit < math.inf:
+            return False
+        if number == 0:
+            # Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not.
+            wide = residual(direction, 3 * step) + residual(direction, -3 * step)
+            if not abs(9 * (ahead + behind) - wide) <= 6 * limit:
+                return False
+    return True

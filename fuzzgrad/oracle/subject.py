@@ -1,0 +1,181 @@
+"""The function under test and its inputs, as the rest of the oracle sees them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuzzgrad.errors import FuzzgradError, UsageError
+from fuzzgrad.oracle.precision import EPS64, limits, norm, precision
+from fuzzgrad.oracle.report import Name, label
+
+
+class Subject:
+    """Calls the function, counts the calls, and knows its value at the point."""
+
+    def __init__(
+        self, f: Callable[[list[np.ndarray]], Any], inputs: Sequence[np.ndarray], weights: np.ndarray | None
+    ) -> None:
+        self.f, self.inputs, self.calls = f, list(inputs), 1
+        self.raised: str | None = None
+        try:
+            result = f(list(inputs))
+        except FuzzgradError:
+            raise
+        except Exception as error:
+            raise UsageError(f"f raised {type(error).__name__} at the given inputs: {error}") from error
+        value = _numbers(result)
+        self.weights = np.ones(1) if weights is None else np.asarray(weights, np.float64).ravel()
+        if value.size != self.weights.size:
+            if weights is None:
+                raise UsageError(f"f must return a scalar, got shape {value.shape}; return a weighted sum of it")
+            raise UsageError(f"f returned {value.size} values for {self.weights.size} weights")
+        self.eps = limits(value.dtype)[0]
+        self.value = value.astype(np.float64).ravel()
+        self.size = norm(self.weights * self.value)
+        self.unit = float(np.abs(self.weights).max(initial=0.0)) or 1.0
+        self.jitter = 0.0
+
+    def __call__(self, replaced: dict[int, np.ndarray]) -> np.ndarray:
+        """The flat float64 output with some inputs replaced. Where f raises, it is outside its domain: NaN."""
+        self.calls += 1
+        try:
+            result = self.f([replaced.get(i, x) for i, x in enumerate(self.inputs)])
+            value = np.array(result, np.float64).ravel()
+        except Exception as error:
+            self.raised = f"{type(error).__name__}: {error}"
+            return np.full(self.value.size, np.nan)
+        return value if value.size == self.value.size else np.full(self.value.size, np.nan)
+
+    def repeat(self, times: int) -> None:
+        """Call f at the point again, and keep in `jitter` how far it has strayed."""
+        for _ in range(times):
+            gap = norm(self.weights * (self({}) - self.value))
+            self.jitter = max(self.jitter, gap if math.isfinite(gap) else math.inf)
+
+
+def _numbers(result: Any) -> np.ndarray:
+    try:
+        value = np.asarray(result)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"f must return a real scalar, got {type(result).__name__}: {error}") from error
+    if value.dtype.kind not in "fiub" and value.dtype.name != "bfloat16":
+        raise UsageError(f"f must return a real scalar, got {type(result).__name__} of dtype {value.dtype}")
+    return value
+
+
+class Slot:
+    """One judged input, flattened: its point, its claimed gradient, and where it may move."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        position: int,
+        name: Name,
+        grad: np.ndarray,
+        uncertainty: float | np.ndarray,
+        bounds: tuple[ArrayLike, ArrayLike] | None,
+        project: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> None:
+        point = np.asarray(subject.inputs[position])
+        self.subject, self.position, self.name, self.project = subject, position, name, project
+        self.shape = point.shape
+        self.dtype = np.dtype(np.float64) if point.dtype.kind in "iub" else point.dtype
+        self.x = point.astype(np.float64, copy=False).ravel()
+        self.spacing, self.least = limits(self.dtype)
+        self.precision = precision(max(self.spacing, subject.eps))
+
+        self.claim = grad.astype(np.float64, copy=False).ravel()
+        self.g, self.norm = self.claim, norm(self.claim)
+        self.finite = math.isfinite(self.norm)
+        if not self.finite:
+            self.g = np.where(np.isfinite(self.claim), self.claim, 0.0)
+            self.norm = norm(self.g)
+        # No gradient is computed more exactly than a few roundings of its own format.
+        self.rounding = 8 * max(limits(grad.dtype)[0], self.precision.eps)
+        self.uncertainty = self._spread(uncertainty, "uncertainty") if np.any(uncertainty) else None
+
+        self.largest = float(np.abs(self.x).max())
+        # Infinite elements, such as a mask of -inf before a softmax, stay where they are.
+        self.stuck = None if math.isfinite(self.largest) else ~np.isfinite(self.x)
+        moving = self.x if self.stuck is None else np.where(self.stuck, 0.0, self.x)
+        if self.stuck is not None:
+            self.largest = float(np.abs(moving).max())
+        self.magnitude = norm(moving) / math.sqrt(moving.size) or 1.0
+        self.bounds = None if bounds is None else self._inward(*bounds)
+
+    def _spread(self, value: ArrayLike, what: str) -> np.ndarray:
+        try:
+            return np.broadcast_to(np.asarray(value, np.float64), self.shape).ravel()
+        except ValueError as error:
+            raise UsageError(f"the {what} of {label(self.name)} must broadcast to shape {self.shape}") from error
+
+    def _inward(self, low: ArrayLike | None, high: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds as numbers of the input's format, so that rounding a step cannot cross them."""
+        ends = []
+        for bound, sign in ((low, 1), (high, -1)):
+            exact = self._spread(-sign * np.inf if bound is None else bound, "bounds")
+            near = exact.astype(self.dtype)
+            if np.any(sign * (self.x - near.astype(np.float64)) < 0):
+                raise UsageError(f"{label(self.name)} lies outside its bounds")
+            inner = np.nextafter(near, np.array(sign * np.inf, self.dtype))
+            near = np.where(sign * (near.astype(np.float64) - exact) < 0, inner, near).astype(np.float64)
+            ends.append(np.minimum(near, self.x) if sign > 0 else np.maximum(near, self.x))
+        return ends[0], ends[1]
+
+    def allowed(self, direction: np.ndarray) -> np.ndarray:
+        """The part of a direction along which the input may move."""
+        if self.project is not None:
+            direction = np.asarray(self.project(direction.reshape(self.shape)), np.float64).ravel()
+        return direction if self.stuck is None else np.where(self.stuck, 0.0, direction)
+
+    def reach(self, direction: np.ndarray, *, both_ways: bool) -> float:
+        """The longest step along a direction that stays within the bounds."""
+        if self.bounds is None:
+            return math.inf
+        below, above = self.x - self.bounds[0], self.bounds[1] - self.x
+        room = np.minimum(below, above) if both_ways else np.where(direction > 0, above, below)
+        moves = direction != 0
+        return float((room[moves] / np.abs(direction[moves])).min(initial=math.inf))
+
+    def move(self, direction: np.ndarray, step: float) -> tuple[np.ndarray, float]:
+        """The input after a step, and the change that the gradient predicts for the step as it was rounded."""
+        moved = np.multiply(direction, step, dtype=np.float64)
+        moved += self.x
+        if self.bounds is not None:
+            np.clip(moved, *self.bounds, out=moved)
+        moved = moved.astype(self.dtype, copy=False)
+        taken = moved.astype(np.float64, copy=False) - self.x
+        if self.stuck is not None:
+            taken[self.stuck] = 0.0
+        return moved.reshape(self.shape), float(self.g @ taken)
+
+    def allowance(self, direction: np.ndarray) -> float:
+        """How far the claimed slope along a direction may be off through the gradient's own rounding."""
+        terms = np.multiply(self.g, direction, dtype=np.float64)
+        total = self.rounding * norm(terms)
+        # In a saturated tail, 1 - tanh(x) is exactly 0 while its gradient is a tiny number that is right.
+        if self.g.size > 1:
+            tail = np.abs(self.g) < min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
+            total += _signed_sum(terms[tail])
+        if self.uncertainty is not None:
+            total += _signed_sum(self.uncertainty * direction)
+        return total
+
+    def own_scale(self, *, unit: bool) -> float:
+        """The size that a gradient of this function might have had, to stand in for a norm of zero."""
+        size = max(self.subject.size, self.subject.unit if unit else 0.0)
+        return size / max(self.magnitude, 1.0)
+
+    @property
+    def is_float64(self) -> bool:
+        return self.precision.eps == EPS64
+
+
+def _signed_sum(terms: np.ndarray) -> float:
+    """A bound on the sum of the terms under random signs: the worst case, or six deviations if that is less."""
+    return min(float(np.abs(terms).sum()), 6 * norm(terms)) if terms.size else 0.0

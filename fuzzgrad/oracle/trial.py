@@ -1,0 +1,156 @@
+"""The verdict on one input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fuzzgrad.oracle import screen
+from fuzzgrad.oracle.directions import Family, parts
+from fuzzgrad.oracle.ladder import Ladder
+from fuzzgrad.oracle.precision import norm
+from fuzzgrad.oracle.proof import repeats, roughness, start
+from fuzzgrad.oracle.slope import Doubt, Slope, measure
+from fuzzgrad.oracle.subject import Slot
+
+# A check that would miss an error of this share of the gradient is inconclusive.
+COARSEST = 0.2
+
+
+@dataclass(frozen=True)
+class Agreed:
+    """An error of Euclidean size `caught` would have been found. `scale` is what to compare it with."""
+
+    caught: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class Refuted:
+    """The gradient is wrong along `direction`, by `slope`."""
+
+    family: Family
+    direction: np.ndarray
+    slope: Slope
+
+
+@dataclass(frozen=True)
+class Undecided:
+    doubt: Doubt
+    caught: float = math.inf
+
+
+Outcome = Agreed | Refuted | Undecided
+
+
+def judge(slot: Slot, others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
+    quick = screen.plan(slot)
+    if quick is not None and screen.agrees(slot, quick, rng):
+        return _stated(slot, Agreed(quick.caught, quick.scale))
+    slot.subject.repeat(1)
+    outcomes = []
+    for families in parts(slot):
+        outcome = _judge_part(families, others, rng)
+        if isinstance(outcome, Refuted):
+            return outcome
+        outcomes.append(outcome)
+    agreed = [outcome for outcome in outcomes if isinstance(outcome, Agreed)]
+    if not outcomes or len(agreed) < len(outcomes):
+        return next((o for o in outcomes if isinstance(o, Undecided)), Undecided(Doubt.NO_ROOM))
+    # With another seed, the screen might have let through anything below its own resolution.
+    caught = max(math.hypot(*(outcome.caught for outcome in agreed)), quick.caught if quick else 0.0)
+    return _stated(slot, Agreed(caught, max(outcome.scale for outcome in agreed)))
+
+
+def _stated(slot: Slot, outcome: Agreed) -> Agreed:
+    """Refining stops at the goal, so doing better than that was luck, which the next check may not have."""
+    return replace(outcome, caught=max(outcome.caught, slot.precision.goal * outcome.scale))
+
+
+def _judge_part(families: list[Family], others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
+    outcomes = []
+    for family in families:
+        slot = family.slot
+        outcome = _judge_family(family, others, rng) if slot.finite else _judge_non_finite(family, others, rng)
+        if isinstance(outcome, Refuted):
+            return outcome
+        if isinstance(outcome, Agreed) and outcome.caught <= 2 * slot.precision.goal * outcome.scale:
+            return outcome
+        outcomes.append(outcome)
+    return min(outcomes, key=lambda outcome: (isinstance(outcome, Undecided), outcome.caught))
+
+
+def _judge_family(family: Family, others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
+    """Climb the whole ladder along one direction, and reuse its steps along the others for as long as they agree."""
+    slot = family.slot
+    per_slope = screen.SAFETY / family.exposure
+    target = slot.precision.goal * (slot.norm or slot.own_scale(unit=False)) / per_slope
+    known: Slope | None = None
+    error, number, needed = 0.0, 0, screen.DIRECTIONS if slot.x.size > 1 else 2
+    while number < needed:
+        number += 1
+        direction = family.draw(rng)
+        if known is None:
+            ladder = start(family, direction, rng)
+        else:
+            ladder = Ladder(family, direction, known.step)
+            if abs(ladder.extrapolate(known.order)) <= max(error, target):
+                continue
+        slope = measure(ladder, target)
+        if slope.differs:
+            slope = repeats(family, direction, slope, rng)
+        if slope.differs:
+            doubt = roughness(family, direction, slope, others, rng)
+            return Refuted(family, direction, slope) if doubt is None else Undecided(doubt)
+        if slope.doubt is not None:
+            return Undecided(slope.doubt)
+        known, error = slope, max(error, slope.error)
+        # Near the limit, an error that is merely large could slip past five directions.
+        if error * per_slope > 0.01 * _scale(slot, slope)[0] and slot.x.size > 1:
+            needed = 16 if error * per_slope < 5 * COARSEST * _scale(slot, slope)[0] else screen.DIRECTIONS
+    assert known is not None
+    caught, (scale, coarsest) = max(error, target) * per_slope, _scale(slot, known)
+    return Agreed(caught, scale) if caught <= coarsest * scale else Undecided(Doubt.NOISY, caught)
+
+
+def _scale(slot: Slot, slope: Slope) -> tuple[float, float]:
+    """The norm that a resolution is a share of, and the largest share that still makes a pass."""
+    form = slot.precision
+    doubted = 0.0 if slot.uncertainty is None else norm(slot.uncertainty)
+    if slot.norm > doubted and slot.norm * min(slot.magnitude, 1.0) > form.residue * slope.noise:
+        return slot.norm, COARSEST
+    vanishes = slope.flat or slot.norm <= doubted or slot.subject.size < 4 * slope.noise
+    scale = max(slot.own_scale(unit=vanishes), slot.norm)
+    # A resolved gradient keeps its own norm, however small it is beside the function.
+    if slope.error * screen.SAFETY < 0.5 * COARSEST * slot.norm * slot.magnitude:
+        return slot.norm, COARSEST
+    return scale, COARSEST if doubted else min(1e3 * form.goal, 0.02)
+
+
+def _judge_non_finite(family: Family, others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
+    """NaN or infinity is wrong wherever a finite slope is certain. The ladders see such elements as zeros."""
+    slot = family.slot
+    broken = ~np.isfinite(slot.claim)
+    direction = family.draw(rng)
+    if not direction[broken].any():
+        return Undecided(Doubt.NOT_FINITE)
+    slope = measure(start(family, direction, rng), 0.0)
+    if slope.doubt is not None:
+        return Undecided(slope.doubt)
+    size = max(abs(slope.residual), norm(slot.g * direction), slot.own_scale(unit=slope.flat) * family.shortest)
+    # At a stationary zero nothing gives a scale, but then the error is negligible on any.
+    if not slope.error < max(0.01 * size, slot.precision.eps * slot.subject.unit * family.shortest):
+        return Undecided(Doubt.NOISY)
+    # The slope must be certain along the broken elements themselves, however little they weigh in the whole.
+    alone = measure(start(family, slot.allowed(direction * broken), rng), 0.0)
+    doubt = alone.doubt or roughness(family, direction, slope, others, rng)
+    if doubt is None and not alone.error < max(0.01 * abs(alone.residual), 0.01 * size * _weight(direction, broken)):
+        doubt = None if alone.error < slot.precision.eps * slot.subject.unit * family.shortest else Doubt.NOISY
+    return Refuted(family, direction, slope) if doubt is None else Undecided(doubt)
+
+
+def _weight(direction: np.ndarray, among: np.ndarray) -> float:
+    return float(np.abs(direction[among]).min() / np.abs(direction).max())
