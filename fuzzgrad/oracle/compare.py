@@ -18,11 +18,13 @@ def compare_gradients(
     grads: Sequence[Any] | Mapping[str, Any],
     *,
     seed: int = 0,
+    locate: bool = True,
 ) -> Report:
     """Judge `grads` as the gradient of the scalar function `f` at `inputs`. A mismatch is reported, never raised.
 
     Lists call `f(*inputs)` and dicts `f(**inputs)`. An input whose gradient is None, or missing from the dict, is
     passed on as it is and not judged. An integer input that has a gradient is differenced as float64.
+    `seed` picks the directions. With `locate` off, a fail saves the calls that find the wrong elements.
 
     >>> x = np.array([1.0, 2.0, 3.0])
     >>> str(compare_gradients(lambda x: np.sum(x**2), [x], [2 * x]).verdict)
@@ -47,7 +49,7 @@ def compare_gradients(
 
     points = [_real(given[name], label(name)) for name in names]
     slopes = [_real(claims[name], f"the gradient of {label(name)}") for name in names]
-    return examine(call, points, slopes, names=names, seed=seed)
+    return examine(call, points, slopes, names=names, seed=seed, locate=locate)
 
 
 def _by_name(inputs: Any, grads: Any) -> tuple[dict[Name, Any], dict[Name, Any]]:
