@@ -18,7 +18,9 @@ def _slice(d: Draw, n: int) -> slice:
     start = d.integer(0, n - 1)
     if d.chance(0.2):
         return slice(d.choice(None, d.signed(start, n)), None, d.choice(-1, -2))
-    return slice(d.choice(None, d.signed(start, n)), d.choice(None, d.integer(start + 1, n + 1)), d.choice(None, None, 2))
+    return slice(
+        d.choice(None, d.signed(start, n)), d.choice(None, d.integer(start + 1, n + 1)), d.choice(None, None, 2)
+    )
 
 
 def _key(d: Draw, shape: Shape, arrays: float) -> Key:
@@ -74,7 +76,9 @@ def _take(d: Draw) -> Call:
     n = x.size if axis is None else x.shape[axis]
     mode = d.choice("raise", "raise", "raise", "wrap", "clip")
     shape = d.choice((d.side(),), (d.side(),), (d.side(),), (), (2, d.side()))
-    return call(x, d.constant(d.indices(n if mode == "raise" else n + 2, shape, negative=mode != "clip")), axis=axis, mode=mode)
+    return call(
+        x, d.constant(d.indices(n if mode == "raise" else n + 2, shape, negative=mode != "clip")), axis=axis, mode=mode
+    )
 
 
 @op(_take)

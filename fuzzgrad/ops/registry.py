@@ -16,7 +16,7 @@ from fuzzgrad.ops.draw import Call, Draw, broadcasting, one_array
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 Domains = Domain | Sequence[Domain]
-FAMILIES = ("elementwise", "reductions", "shapes", "indexing", "products", "nn")
+_FAMILIES = "elementwise reductions shapes indexing products linalg special nn activations losses norms spatial"
 _REGISTERED: dict[str, Op] = {}
 
 
@@ -85,7 +85,7 @@ def binary(name: str, forward: Callable[..., Any], **options: Any) -> None:
 @cache
 def catalogue() -> Mapping[str, Op]:
     """Every op by name: ours, then those of plug-ins."""
-    for family in FAMILIES:
+    for family in _FAMILIES.split():
         importlib.import_module(f"fuzzgrad.ops.{family}")
     for plugin in entry_points(group="fuzzgrad.ops"):
         try:

@@ -150,7 +150,9 @@ def rot90(x: Array, *, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
 def _roll(d: Draw) -> Call:
     x = d.array(1)
     axis = d.axes(x.ndim)
-    return call(x, shift=tuple(d.integer(-4, 7) for _ in axis) if isinstance(axis, tuple) else d.integer(-4, 7), axis=axis)
+    return call(
+        x, shift=tuple(d.integer(-4, 7) for _ in axis) if isinstance(axis, tuple) else d.integer(-4, 7), axis=axis
+    )
 
 
 @op(_roll)
@@ -359,7 +361,9 @@ def linspace(start: Array, stop: Array, *, num: int, endpoint: bool = True) -> A
 def _windows(d: Draw) -> Call:
     x = d.array(1, 4)
     axis = d.axis(x.ndim)
-    return call(x, window=d.integer(1, min(4, x.shape[axis])), axis=axis, step=d.integer(1, math.isqrt(x.shape[axis]) + 1))
+    return call(
+        x, window=d.integer(1, min(4, x.shape[axis])), axis=axis, step=d.integer(1, math.isqrt(x.shape[axis]) + 1)
+    )
 
 
 @op(_windows)

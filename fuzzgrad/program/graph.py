@@ -121,7 +121,9 @@ class Program:
 
     def listing(self, most: int | None = 40) -> list[str]:
         """The program as people read it. Arrays of more than `most` elements show only their shape."""
-        lines = [f"{self.names[i]} = {describe(x.value, x.layout, most)}" for i, x in self.leaves.items() if not x.is_scalar]
+        lines = [
+            f"{self.names[i]} = {describe(x.value, x.layout, most)}" for i, x in self.leaves.items() if not x.is_scalar
+        ]
         for i, node in self.nodes.items():
             args = [self.names.get(a) or literal(self.leaves[a].value) for a in node.args]
             args += [f"{key}={literal(value)}" for key, value in node.attrs.items()]

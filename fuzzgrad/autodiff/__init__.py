@@ -1,0 +1,1 @@
+"""The built-in reverse-mode tape over NumPy, and its rules."""

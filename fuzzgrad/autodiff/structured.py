@@ -1,0 +1,168 @@
+"""The rules of ops that mix elements: reductions, moves, scatters, products and convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.ops import nn
+from fuzzgrad.ops.domains import lanes
+from fuzzgrad.ops.reductions import Axes, reduced_axes, sum_to_size
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import is_float
+
+Rule = Callable[..., Sequence[Any]]
+Array = np.ndarray
+
+
+def sum_to(g: Array, like: Array) -> Array:
+    return np.asarray(sum_to_size(g, shape=like.shape))
+
+
+def _numbered(x: Array, start: int = 0) -> Array:
+    return np.arange(start, start + x.size).reshape(x.shape)
+
+
+def _collect(g: Array, places: Array, size: int) -> Array:
+    """Add each element of `g` to the place that it came from."""
+    return np.bincount(np.ravel(places).astype(int), np.broadcast_to(g, np.shape(places)).ravel(), size)
+
+
+def _moving(op: str) -> Rule:
+    """The rule of an op that only copies elements: run it on their serial numbers, where 0 is any filler."""
+
+    def rule(g: Array, y: Array, *xs: Any, **attrs: Any) -> list[Any]:
+        starts = np.cumsum([1, *(x.size * is_float(x) for x in xs)]).tolist()
+        numbers = [_numbered(x, start) if is_float(x) else x for x, start in zip(xs, starts, strict=False)]
+        attrs.pop("constant_values", None)
+        total = _collect(g, catalogue()[op].forward(*numbers, **attrs), starts[-1])
+        pairs = zip(xs, starts, strict=False)
+        return [total[start : start + x.size].reshape(x.shape) if is_float(x) else None for x, start in pairs]
+
+    return rule
+
+
+def _spread(g: Array, x: Array, axis: Axes) -> Array:
+    """The cotangent of a reduction, with the reduced axes put back at length 1."""
+    gone = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
+    return np.reshape(g, [1 if k in gone else n for k, n in enumerate(x.shape)])
+
+
+def _count(x: Array, axis: Axes) -> int:
+    return lanes(x, axis).shape[-1]
+
+
+def _sum(g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, **_: Any) -> list[Any]:
+    return [np.broadcast_to(_spread(g, x, axis) * where, x.shape)]
+
+
+def _mean(g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, **_: Any) -> list[Any]:
+    used = np.broadcast_to(where, x.shape)
+    return [_spread(g, x, axis) * used / np.sum(used, axis, keepdims=True)]
+
+
+def _prod(
+    g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, initial: float = 1, **_: Any
+) -> list[Any]:
+    # The products before and after each element need no division, so zeros are safe.
+    rows = lanes(np.where(where, x, 1).astype(np.float64), axis)
+    ones = np.ones_like(rows[..., :1])
+    before = np.cumprod(np.concatenate([ones, rows[..., :-1]], -1), -1)
+    after = np.cumprod(np.concatenate([ones, rows[..., :0:-1]], -1), -1)[..., ::-1]
+    others = _collect(before * after, lanes(_numbered(x), axis), x.size).reshape(x.shape)
+    return [_spread(g, x, axis) * others * where * initial]
+
+
+def _var(g: Array, y: Array, x: Array, axis: Axes = None, ddof: int = 0, **_: Any) -> list[Any]:
+    return [2 * _spread(g, x, axis) * (x - np.mean(x, axis, keepdims=True)) / (_count(x, axis) - ddof)]
+
+
+def _extreme(g: Array, y: Array, x: Array, axis: Axes = None, exclude: bool = False, **_: Any) -> list[Any]:
+    axis = reduced_axes(x.ndim, axis, exclude)
+    return _mean(g, y, x, axis, x == _spread(y, x, axis))
+
+
+def _ptp(g: Array, y: Array, x: Array, axis: Axes = None, **_: Any) -> list[Any]:
+    return [_extreme(g, np.max(x, axis), x, axis)[0] - _extreme(g, np.min(x, axis), x, axis)[0]]
+
+
+def _cumsum(g: Array, y: Array, x: Array, axis: int | None = None) -> list[Any]:
+    return [np.flip(np.cumsum(np.flip(g, axis), axis), axis).reshape(x.shape)]
+
+
+def _sort(g: Array, y: Array, x: Array, axis: int = -1) -> list[Any]:
+    return [np.take_along_axis(g, np.argsort(np.argsort(x, axis), axis), axis)]
+
+
+def _diff(g: Array, y: Array, x: Array, n: int = 1, axis: int = -1) -> list[Any]:
+    for _ in range(n):
+        g = -np.diff(g, axis=axis, prepend=0, append=0)
+    return [g]
+
+
+def _trace(g: Array, y: Array, x: Array, **attrs: Any) -> list[Any]:
+    return [_collect(g[..., None], np.diagonal(_numbered(x), **attrs), x.size).reshape(x.shape)]
+
+
+def _matmul(g: Array, y: Array, a: Array, b: Array) -> list[Any]:
+    left, right = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
+    g = g.reshape(*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+    da, db = g @ np.swapaxes(right, -1, -2), np.swapaxes(left, -1, -2) @ g
+    return [sum_to(da, left).reshape(a.shape), sum_to(db, right).reshape(b.shape)]
+
+
+def _dense(g: Array, y: Array, x: Array, weight: Array, bias: Array | None = None) -> list[Any]:
+    return [g @ weight, g.reshape(-1, len(weight)).T @ x.reshape(-1, x.shape[-1]), g]
+
+
+def _conv(
+    g: Array, y: Array, x: Array, weight: Array, bias: Array | None = None, groups: int = 1, **attrs: Any
+) -> list[Any]:
+    count, kernel = x.ndim - 2, weight.shape[2:]
+
+    def columns(image: Array) -> Array:
+        padded = nn.padded(image, attrs.get("padding", 0), count)
+        view = nn.windows(padded, kernel, attrs.get("stride", 1), attrs.get("dilation", 1))
+        return view.reshape(len(x), groups, weight.shape[1], -1, math.prod(kernel))
+
+    grouped = g.reshape(len(x), groups, len(weight) // groups, -1)
+    filters = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    taps = np.einsum("ngup,guck->ngcpk", grouped, filters)
+    dx = _collect(taps, columns(_numbered(x, 1)), x.size + 1)[1:].reshape(x.shape)
+    dw = np.einsum("ngup,ngcpk->guck", grouped, columns(x)).reshape(weight.shape)
+    return [dx, dw, np.sum(g, (0, *range(2, g.ndim)))]
+
+
+_MOVES = """reshape reshape_like ravel batch_flatten squeeze expand_dims atleast_1d atleast_2d atleast_3d transpose
+swapaxes moveaxis rollaxis flip flipud fliplr rot90 roll broadcast_to full tile repeat pad concatenate stack hstack
+vstack dstack column_stack append split array_split vsplit hsplit dsplit tril triu diag diagflat diagonal
+sliding_window_view getitem setitem take take_along_axis put_along_axis"""
+
+RULES: dict[str, Rule] = {
+    **{name: _moving(name) for name in _MOVES.split()},
+    "sum": _sum,
+    "nansum": _sum,
+    "mean": _mean,
+    "nanmean": _mean,
+    "prod": _prod,
+    "var": _var,
+    "std": lambda g, y, x, **attrs: _var(g / (2 * y), y, x, **attrs),
+    "max": _extreme,
+    "min": _extreme,
+    "ptp": _ptp,
+    "cumsum": _cumsum,
+    "sort": _sort,
+    "diff": _diff,
+    "sum_to_size": lambda g, y, x, shape: [np.broadcast_to(g, x.shape)],
+    "trace": _trace,
+    "scatter_add": lambda g, y, x, indices, values, axis: [g, None, np.take_along_axis(g, indices, axis)],
+    "index_add": lambda g, y, x, indices, values, axis: [g, None, np.take(g, indices, axis)],
+    "matmul": _matmul,
+    "vdot": lambda g, y, a, b: [g * b.reshape(a.shape), g * a.reshape(b.shape)],
+    "outer": lambda g, y, a, b: [(g @ b.ravel()).reshape(a.shape), (a.ravel() @ g).reshape(b.shape)],
+    "dense": _dense,
+    "conv2d": _conv,
+}

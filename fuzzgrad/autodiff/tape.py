@@ -1,0 +1,71 @@
+"""A small reverse-mode engine. Forward values come from the catalogue; `rules` holds the derivatives."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.autodiff.rules import RULES
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import FLOATS, is_float, widen
+
+_clock = itertools.count()
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value, the operands that it came from, and the map from its cotangent to theirs."""
+
+    value: np.ndarray
+    parents: Sequence[Any] = ()
+    pullback: Callable[[np.ndarray], Sequence[Any]] | None = None
+    born: int = field(default_factory=_clock.__next__)
+
+
+def _working(x: Any) -> Any:
+    # As kernels do, compute 16-bit floats in float32 and round each result.
+    return x.astype(np.float32) if is_float(x) and x.itemsize == 2 else x
+
+
+def apply(op: str, /, *operands: Any, **attrs: Any) -> Tensor:
+    """Run an op of the catalogue on tensors, arrays and Python numbers, and record it."""
+    given = [x.value if isinstance(x, Tensor) else x for x in operands]
+    xs = [_working(x) for x in given]
+    y = np.asarray(catalogue()[op].forward(*xs, **attrs))
+    if not is_float(y):
+        return Tensor(y)
+    like = given[1] if op == "cast_like" else next(x for x in given if is_float(x))
+    dtype = FLOATS[attrs["dtype"]] if op == "cast" else like.dtype
+    return Tensor(y.astype(dtype, copy=False), operands, lambda g: RULES[op](_working(g), y, *xs, **attrs))
+
+
+def _unbroadcast(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if g.shape == shape:
+        return g
+    g = np.broadcast_to(g, np.broadcast_shapes(g.shape, shape))
+    return catalogue()["sum_to_size"].forward(widen(g), shape=shape)
+
+
+def accumulate(total: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Join the cotangents of a value that is used more than once."""
+    return np.asarray(total + share)
+
+
+def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs: Sequence[Tensor]) -> list[np.ndarray]:
+    """The gradient, for each of `inputs`, of the sum of the outputs times their cotangents."""
+    pending = dict(zip(outputs, cotangents, strict=True))
+    done = {}
+    while pending:
+        tensor = max(pending, key=lambda t: t.born)
+        g = done[tensor] = pending.pop(tensor)
+        shares = tensor.pullback(g) if tensor.pullback else ()
+        # A rule stops at its last differentiable operand.
+        for parent, share in zip(tensor.parents, shares, strict=False):
+            if isinstance(parent, Tensor) and share is not None:
+                share = np.asarray(_unbroadcast(np.asarray(share), parent.value.shape)).astype(parent.value.dtype)
+                pending[parent] = accumulate(pending[parent], share) if parent in pending else share
+    return [done[x] if x in done else np.zeros_like(x.value) for x in inputs]

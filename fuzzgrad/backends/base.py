@@ -1,0 +1,164 @@
+"""The protocol between the judge and a framework.
+
+A back end is a declaration that imports no framework, and a *driver* module that does. The driver has a function
+for each mode, which takes the program as a function `f(*variables, *constants) -> tuple` of the framework's
+tensors and returns `run(variables, constants, cotangents) -> (outputs, gradients)` on NumPy arrays. Its `forward`
+function returns `run(variables, constants) -> outputs`. A standalone script quotes these functions, so they may use
+only NumPy, the framework and each other.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.backends.recording import Recorder
+from fuzzgrad.backends.tables import OpTable, Spelling
+from fuzzgrad.errors import Unsupported, UsageError
+from fuzzgrad.program.dtypes import is_float
+from fuzzgrad.program.graph import Leaf, Node, Program
+
+Run = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A way to get gradients; its driver function has the mode's name.
+
+    A `compiled` mode is also compared with `eager` on every program. With `order` 2, `run` takes a fourth list, a
+    direction for each variable, and returns the gradients and the gradient of their product with the directions.
+    `unavailable` is the reason why the mode cannot run, or a function that returns the reason or None.
+    """
+
+    compiled: bool = False
+    order: int = 1
+    unavailable: str | Callable[[], str | None] | None = None
+
+    def obstacle(self) -> str | None:
+        return self.unavailable() if callable(self.unavailable) else self.unavailable
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A framework, declared without importing it.
+
+    `table` returns the op table; each of its parameters receives the driver's global of that name, or a recording
+    stand-in. `unsupported` gives the reason for each op that the table lacks. `refusals` is a regular expression for
+    "ExceptionType: message" that marks an explicit refusal. `scalars` names the ops that take a Python number for an
+    operand, if not all do. `devices` says that the driver has a global `DEVICE` to set. `max_size` caps the size of
+    tensors. `fragile` says that the framework can corrupt its process, so a finding is confirmed in a new one.
+    """
+
+    name: str
+    table: Callable[..., OpTable]
+    driver: str
+    package: str  # The name to import.
+    requirement: str  # The name to install.
+    modes: Mapping[str, Mode] = field(default_factory=lambda: {"eager": Mode()})
+    dtypes: tuple[str, ...] = ("float64", "float32")
+    unsupported: Mapping[str, str] = field(default_factory=dict)
+    refusals: str = r"^NotImplementedError"
+    scalars: frozenset[str] | None = None
+    devices: bool = False
+    max_size: int | None = None
+    fragile: bool = False
+
+    @property
+    def install(self) -> str:
+        return f"pip install {self.requirement}"
+
+    def version(self) -> str | None:
+        """The installed version, or None. Nothing is imported."""
+        if importlib.util.find_spec(self.package) is None:
+            return None
+        try:
+            return importlib.metadata.version(self.requirement.split()[0])
+        except importlib.metadata.PackageNotFoundError:
+            return "unknown"
+
+    @cached_property
+    def module(self) -> ModuleType:
+        try:
+            return importlib.import_module(self.driver)
+        except ImportError as error:
+            raise UsageError(f"back end {self.name!r} cannot be imported ({error}); run: {self.install}") from error
+
+    def _table(self, lookup: Callable[[str], Any]) -> dict[str, tuple[Spelling, ...]]:
+        table = self.table(*map(lookup, inspect.signature(self.table).parameters))
+        return {name: entry if isinstance(entry, tuple) else (entry,) for name, entry in table.items()}
+
+    @cached_property
+    def ops(self) -> dict[str, tuple[Spelling, ...]]:
+        """The table, bound to the framework."""
+        return self._table(lambda name: getattr(self.module, name))
+
+    @cached_property
+    def _recorder(self) -> tuple[Recorder, dict[str, tuple[Spelling, ...]]]:
+        recorder = Recorder()
+        return recorder, self._table(recorder.symbol)
+
+    @cached_property
+    def spellings(self) -> dict[str, int]:
+        """Each op of the table, with the number of ways to write it."""
+        return {name: len(entry) for name, entry in self._recorder[1].items()}
+
+    def why_not(self, op: str) -> str:
+        return self.unsupported.get(op, f"the {self.name} back end has no entry for {op}")
+
+    def spell(self, node: Node, names: Sequence[str], operands: Sequence[Any], dtypes: Sequence[str]) -> list[str]:
+        """The call as source lines in the framework's API; the last is an expression. Raises `Unsupported`."""
+        recorder, table = self._recorder
+        if node.op not in table:
+            raise Unsupported(self.why_not(node.op))
+        arrays = [isinstance(x, np.ndarray) for x in operands]
+        if self.scalars is not None and node.op not in self.scalars and not all(arrays):
+            raise Unsupported(f"{node.op} takes no Python scalar")
+        spelling = table[node.op][node.spelling % len(table[node.op])]
+        with recorder.lock:
+            symbols: dict[str, Any] = {}
+            for name, x, dtype, is_array in zip(names, operands, dtypes, arrays, strict=True):
+                if is_array and name not in symbols:
+                    symbols[name] = recorder.tensor(name, x.shape, dtype if is_float(x) else x.dtype.name)
+            args = [symbols[name] if a else x for name, x, a in zip(names, operands, arrays, strict=True)]
+            return recorder.lines(lambda: spelling(*args, **node.attrs))
+
+    def refuses(self, error: BaseException) -> bool:
+        text = f"{type(error).__name__}: {error}"
+        return isinstance(error, Unsupported) or re.search(self.refusals, text, re.DOTALL) is not None
+
+    def function(self, program: Program) -> Callable[..., tuple[Any, ...]]:
+        """`program` as a function of the framework's tensors."""
+        inputs = [*program.variables, *program.constants]
+        start = [step.value if isinstance(step, Leaf) and step.is_scalar else None for step in program.steps]
+        outputs, calls = program.outputs, []
+        for i, node in program.nodes.items():
+            if node.op not in self.ops:
+                raise Unsupported(self.why_not(node.op))
+            entry = self.ops[node.op]
+            calls.append((i, entry[node.spelling % len(entry)], node.args, dict(node.attrs)))
+
+        def f(*tensors: Any) -> tuple[Any, ...]:
+            values = list(start)
+            for i, tensor in zip(inputs, tensors, strict=True):
+                values[i] = tensor
+            for i, spelling, args, attrs in calls:
+                values[i] = spelling(*[values[a] for a in args], **attrs)
+            return tuple([values[i] for i in outputs])
+
+        return f
+
+    def prepare(self, program: Program, mode: str, device: str | None = None) -> Run:
+        """The driver's `run` for `program`, in a mode or in "forward". It serves any inputs of the same shapes."""
+        if self.devices:
+            vars(self.module)["DEVICE"] = device or "cpu"
+        return getattr(self.module, mode)(self.function(program))

@@ -1,0 +1,123 @@
+"""A stand-in for a framework that writes down what a table entry does, so that scripts come from the same table."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from fuzzgrad.program.source import Code, literal
+
+_OPERATORS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "matmul": "@",
+    "and": "&",
+    "or": "|",
+}
+_COMPARISONS = {"gt": ">", "lt": "<", "ge": ">=", "le": "<="}
+
+
+class Recorder:
+    """Collects the statements of one call. Only an assignment to an item makes a statement."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.statements: list[str] = []
+
+    def symbol(self, text: str) -> Symbol:
+        return Symbol(text, self)
+
+    def tensor(self, name: str, shape: tuple[int, ...], dtype: str) -> Symbol:
+        """An operand. Entries may branch on its `shape` and `ndim`; `str(x.dtype)` ends in the dtype's name."""
+        symbol, kind = Symbol(name, self), Symbol(f"{name}.dtype", self)
+        vars(kind)["_shown"] = dtype
+        vars(symbol).update(shape=shape, ndim=len(shape), dtype=kind)
+        return symbol
+
+    def lines(self, call: Callable[[], Any]) -> list[str]:
+        self.statements = []
+        result = call()
+        bare = isinstance(result, Symbol) and result._bracketed
+        return [*self.statements, repr(result)[1:-1] if bare else literal(result)]
+
+
+class Symbol(Code):
+    """An expression. Whatever is done to it gives a longer one."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, text: str, recorder: Recorder, bracketed: bool = False) -> None:
+        super().__init__(f"({text})" if bracketed else text)
+        self._recorder, self._bracketed, self._shown = recorder, bracketed, self._text
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def __getattr__(self, name: str) -> Symbol:
+        if name.startswith("__") or not name.isidentifier():
+            raise AttributeError(name)
+        return Symbol(f"{self._text}.{name}", self._recorder)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Symbol:
+        if not all(key.isidentifier() for key in kwargs):
+            raise TypeError(f"not a keyword: {list(kwargs)}")
+        parts = [*map(literal, args), *(f"{key}={literal(value)}" for key, value in kwargs.items())]
+        return Symbol(f"{self._text}({', '.join(parts)})", self._recorder)
+
+    def __getitem__(self, key: Any) -> Symbol:
+        return Symbol(f"{self._text}[{_subscript(key)}]", self._recorder)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not self._text.isidentifier():
+            self._recorder.statements.append(f"out = {self._text}")
+            self._text, self._bracketed = "out", False
+        self._recorder.statements.append(f"{self._text}[{_subscript(key)}] = {literal(value)}")
+
+    def __neg__(self) -> Symbol:
+        return Symbol(f"-{self._text}", self._recorder, True)
+
+    def __pos__(self) -> Symbol:
+        return Symbol(f"+{self._text}", self._recorder, True)
+
+    def __abs__(self) -> Symbol:
+        return Symbol(f"abs({self._text})", self._recorder)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"a table entry may not branch on {self._text}, only on shapes and attributes")
+
+    def __iter__(self) -> Any:
+        raise TypeError(f"a table entry may index {self._text}, but not iterate over it")
+
+
+def _subscript(key: Any) -> str:
+    if isinstance(key, slice):
+        ends = ["" if end is None else literal(end) for end in (key.start, key.stop, key.step)]
+        return ":".join(ends if ends[2] else ends[:2])
+    if isinstance(key, tuple) and key:
+        return ", ".join(map(_subscript, key)) + "," * (len(key) == 1)
+    return literal(key)
+
+
+def _operand(value: Any) -> str:
+    text = literal(value)
+    return f"({text})" if text.startswith("-") else text
+
+
+def _define(method: str, sign: str, reflected: bool) -> None:
+    def operate(self: Symbol, other: Any) -> Symbol:
+        left, right = (other, self) if reflected else (self, other)
+        return Symbol(f"{_operand(left)} {sign} {_operand(right)}", self._recorder, True)
+
+    setattr(Symbol, f"__{'r' * reflected}{method}__", operate)
+
+
+for _method, _sign in {**_OPERATORS, **_COMPARISONS}.items():
+    _define(_method, _sign, False)
+    if _method in _OPERATORS:
+        _define(_method, _sign, True)

@@ -1,0 +1,1 @@
+"""A verdict for one program on one back end."""

@@ -1,0 +1,25 @@
+"""Which calls a back end can express, told from its table alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.errors import Unsupported
+from fuzzgrad.program.dtypes import NAMES
+from fuzzgrad.program.graph import Leaf, Node, Program, Step
+
+
+def expresses(backend: Backend, node: Node, steps: Sequence[Step], values: Sequence[Any], dtype: str) -> bool:
+    leaves = [steps[a] for a in node.args]
+    dtypes = [NAMES[s.value.dtype] if isinstance(s, Leaf) and not s.is_scalar else dtype for s in leaves]
+    try:
+        backend.spell(node, [f"v{a}" for a in node.args], [values[a] for a in node.args], dtypes)
+    except Unsupported:
+        return False
+    return True
+
+
+def expresses_all(backend: Backend, program: Program, values: Sequence[Any]) -> bool:
+    return all(expresses(backend, node, program.steps, values, program.dtype) for node in program.nodes.values())

@@ -1,0 +1,109 @@
+"""A program at its inputs, as the float64 reference sees it, with its measured sensitivity to rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.ops import reference
+from fuzzgrad.program.dtypes import EPS, is_float, widen
+from fuzzgrad.program.graph import Program
+
+# The relative error allowed to one op. Library functions in float64 and float32 lose a few last digits.
+_LEVELS = {
+    "float64": 1e-14,
+    "float32": 2 * EPS["float32"],
+    "float16": EPS["float16"] / 2,
+    "bfloat16": EPS["bfloat16"] / 2,
+}
+_STEP = 1e-6
+
+
+def rms(x: np.ndarray) -> float:
+    return math.sqrt(float(np.vdot(x, x)) / x.size)
+
+
+def flatten(arrays: Sequence[Any]) -> np.ndarray:
+    return np.concatenate([np.ravel(widen(np.asarray(a))) for a in arrays])
+
+
+class Point:
+    """The reference values of a program, and the function that the oracle differences."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.values = reference.evaluate(program.steps)
+        self.dtypes = reference.step_dtypes(program.steps, self.values)
+        self.inputs = [self.values[i] for i in program.variables]
+        self.names = [program.names[i] for i in program.variables]
+        self.weights = flatten([w.value for w in program.cotangents])
+        self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
+        self._reach = {i: program.downstream([i]) for i in program.variables}
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """All outputs as one vector. Only what depends on a changed input is computed again."""
+        values, stale = list(self.values), set()
+        for (i, reach), x in zip(self._reach.items(), arrays, strict=True):
+            if x is not values[i]:
+                values[i] = np.asarray(x)
+                stale |= reach
+        for i, node in self.program.nodes.items():
+            if i in stale:
+                values[i] = reference.apply(node, values)
+        return np.concatenate([values[i].ravel() for i in self.program.outputs])
+
+    def rounding(self, rng: np.random.Generator, samples: int) -> tuple[np.ndarray, list[float]]:
+        """The typical error that rounding leaves in each output element, and in an element of each gradient.
+
+        The reference runs again with noise of each step's own precision added to its value and to its tangent. That
+        takes in conditioning and cancellation between ops, with no table of tolerances.
+        """
+        # Noise at float64's level would drown in the reference's own rounding, so it is magnified.
+        gain = max(1.0, 1e-7 / _LEVELS[self.precision])
+        levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
+        clean = self(self.inputs)
+        forward, backward = np.zeros(clean.size), np.zeros(len(self.inputs))
+        for _ in range(samples):
+            exact, noisy = self._noisy_values(levels, rng)
+            forward += (flatten([noisy[i] for i in self.program.outputs]) - clean) ** 2
+            for k, i in enumerate(self.program.variables):
+                step = _STEP * rng.choice((-1.0, 1.0), self.inputs[k].shape)
+                true = self([x + step if j == k else x for j, x in enumerate(self.inputs)]) - clean
+                error = self._noisy_tangent(i, step, exact, noisy, levels, rng) - true
+                backward[k] += np.sum((self.weights * error / _STEP) ** 2) / step.size
+        return np.sqrt(forward / samples) / gain, (np.sqrt(backward / samples) / gain).tolist()
+
+    def _noisy_values(self, levels: list[float], rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
+        """Each step's value from noisy operands, before and after its own noise."""
+        exact, noisy = list(self.values), list(self.values)
+        for i, level in enumerate(levels):
+            if i in self.program.nodes:
+                exact[i] = reference.apply(self.program.nodes[i], noisy)
+            noisy[i] = np.asarray(exact[i] * (1 + level * _jitter(exact[i], rng))) if is_float(exact[i]) else exact[i]
+        return exact, noisy
+
+    def _noisy_tangent(
+        self, source: int, step: np.ndarray, exact: list[Any], noisy: list[Any], levels: list[float], rng: Any
+    ) -> np.ndarray:
+        tangents = {source: step}
+        for i, node in self.program.nodes.items():
+            moving = [a for a in node.args if a in tangents]
+            if not moving or not is_float(exact[i]):
+                continue
+            moved = list(noisy)
+            for a in moving:
+                moved[a] = np.asarray(noisy[a] + tangents[a] * (1 + levels[a] * _jitter(tangents[a], rng)))
+            tangent = reference.apply(node, moved) - exact[i]
+            # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
+            incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in map(tangents.__getitem__, moving))
+            tangents[i] = np.asarray(tangent + levels[i] * _jitter(tangent, rng) * (np.abs(tangent) + incoming / 2))
+        return flatten([tangents.get(i, np.zeros(self.values[i].shape)) for i in self.program.outputs])
+
+
+def _jitter(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Noise of about unit size that is never near zero, so that a few samples suffice."""
+    unit = rng.uniform(-0.75, 0.75, np.shape(like))
+    return unit + np.copysign(0.5, unit)

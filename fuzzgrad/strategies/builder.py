@@ -1,0 +1,226 @@
+"""Grow a program one op at a time, evaluating as it goes, so that every value stays clear of singularities."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.ops import reference
+from fuzzgrad.ops.domains import REAL, Domain, Shape
+from fuzzgrad.ops.draw import Draw, Slot
+from fuzzgrad.ops.registry import Op, catalogue
+from fuzzgrad.program.dtypes import EPS, FLOATS, NAMES, is_float, rounded, widen
+from fuzzgrad.program.graph import Leaf, Node, Program, Step
+
+# An op's name, and the seed of its attributes, shapes and values.
+Instruction = tuple[str, int]
+Accept = Callable[[Node, Sequence[Step], Sequence[Any], int], bool]
+_ATTEMPTS = 8
+_SPECIAL = 0.4
+
+
+@dataclass(frozen=True)
+class Space:
+    """What may be generated. `accept(node, steps, values, attempt)` can send a call back to be drawn again."""
+
+    dtype: str = "float64"
+    casts: tuple[str, ...] = tuple(FLOATS)
+    max_size: int = 300
+    values: tuple[float, float] | None = None
+    spellings: Mapping[str, int] = field(default_factory=dict)
+    accept: Accept | None = None
+
+
+def build(instructions: Sequence[Instruction], space: Space) -> Program | None:
+    """The program that `instructions` describe. One that cannot be placed is skipped; None if all were."""
+    builder = _Builder(space)
+    with np.errstate(all="ignore"):
+        for name, seed in instructions:
+            builder.add(catalogue()[name], seed)
+    return builder.finish()
+
+
+def draw_values(domain: Domain, shape: Shape, rng: np.random.Generator, space: Space, special: float) -> np.ndarray:
+    """New values for a leaf, exact in the program's dtype; awkward ones with chance `special`."""
+    if space.values is not None and domain is REAL:
+        return rounded(rng.uniform(*space.values, shape), space.dtype)
+    for _ in range(4):
+        x = rounded((domain.special if rng.random() < special else domain.sample)(shape, rng), space.dtype)
+        if domain.contains(x) and reference.in_range(x, space.dtype):
+            break
+    return x
+
+
+def draw_cotangent(shape: Shape, dtype: str, rng: np.random.Generator, space: Space) -> np.ndarray:
+    """No element is small, so that no output hides."""
+    if space.values is not None:
+        return np.asarray(rng.uniform(*space.values, shape)).astype(FLOATS[dtype])
+    unit = rng.uniform(-1, 1, shape)
+    return np.asarray(unit + np.copysign(0.5, unit)).astype(FLOATS[dtype])
+
+
+class _Builder:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.steps: list[Step] = []
+        self.values: list[Any] = []
+        self.dtypes: list[str] = []
+        self.live: list[bool] = []  # Whether each step depends on a variable.
+        self.pool: list[tuple[int, Shape]] = []
+        self.sinks: list[int] = []
+
+    def add(self, op: Op, seed: int) -> None:
+        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        start = len(self.steps)
+        for attempt in range(_ATTEMPTS):
+            # Later attempts stand alone and shrink, since that always fits.
+            size = self.space.max_size if attempt < 5 else min(12, self.space.max_size)
+            d = Draw(self.random, self.pool if attempt < 3 else (), size, self.space.casts)
+            if self._place(op, *op.draw(d), attempt) and (self.dtypes[-1] in EPS or self._use_mask(d)):
+                self._commit(start)
+                return
+            self._rewind(start)
+
+    def finish(self) -> Program | None:
+        if not self.sinks:
+            return None
+        outputs = list(self.sinks)
+        if self.random.random() < 0.15:
+            inner = self.random.choice(self.pool)[0]
+            outputs += [inner] if inner not in outputs and isinstance(self.steps[inner], Node) else []
+        cotangents = [
+            Leaf(
+                w := draw_cotangent(self.values[i].shape, self.dtypes[i], self.rng, self.space), False, self._layout(w)
+            )
+            for i in outputs
+        ]
+        return Program(tuple(self.steps), tuple(outputs), tuple(cotangents))
+
+    def _commit(self, start: int) -> None:
+        for i in range(start, len(self.steps)):
+            step = self.steps[i]
+            if isinstance(step, Node):
+                # No gradient comes back through a flat op, so its operands stay outputs.
+                if not catalogue()[step.op].flat:
+                    self.sinks = [k for k in self.sinks if k not in step.args]
+            elif step.variable:
+                self.pool.append((i, step.value.shape))
+        last = len(self.steps) - 1
+        self.sinks.append(last)
+        if self.values[last].size <= self.space.max_size:
+            self.pool.append((last, self.values[last].shape))
+
+    def _rewind(self, length: int) -> None:
+        del self.steps[length:], self.values[length:], self.dtypes[length:], self.live[length:]
+
+    def _push(self, step: Step, value: Any, dtype: str) -> int:
+        self.steps.append(step)
+        self.values.append(value)
+        self.dtypes.append(dtype)
+        self.live.append(step.variable if isinstance(step, Leaf) else any(self.live[a] for a in step.args))
+        return len(self.steps) - 1
+
+    def _leaf(self, value: Any, variable: bool = False, layout: str = "c") -> int:
+        dtype = NAMES[value.dtype] if isinstance(value, np.ndarray) else "scalar"
+        return self._push(Leaf(value, variable, layout), widen(value), dtype)
+
+    def _node(self, node: Node) -> int:
+        value = reference.apply(node, self.values)
+        return self._push(node, value, reference.result_dtype(node, self.dtypes, value))
+
+    def _layout(self, x: np.ndarray) -> str:
+        if x.size < 2 or self.random.random() < 0.75:
+            return "c"
+        return "fortran" if x.ndim > 1 and self.random.random() < 0.5 else "strided"
+
+    def _place(self, op: Op, slots: Sequence[Slot], attrs: dict[str, Any], attempt: int) -> bool:
+        domains = op.domains(slots, attrs)
+        if all(slot.fixed for slot in slots):
+            next(slot for slot in slots if slot.value is None and not slot.scalar).fixed = False
+        bound: dict[Slot, int] = {}
+        fresh: dict[int, Domain] = {}
+        for slot, domain in zip(slots, domains, strict=True):
+            if slot not in bound:
+                bound[slot] = self._bind(slot, domain, len(slots) > 1, fresh, attempt)
+            if self.dtypes[bound[slot]] in (*EPS, "scalar") and not domain.contains(
+                np.asarray(self.values[bound[slot]])
+            ):
+                return False
+        attrs = {key: value for key, value in attrs.items() if not op.is_default(key, value)}
+        spelling = self.random.randrange(self.space.spellings.get(op.name, 1))
+        node = Node(op.name, tuple(bound[slot] for slot in slots), attrs, spelling)
+        if len(fresh) > 1 and self.space.values is None and self.random.random() < 0.08:
+            self._tie(fresh)
+        if not any(self.live[a] for a in node.args) or not self._clear(node, fresh):
+            return False
+        result = self._node(node)
+        value, dtype = self.values[result], self.dtypes[result]
+        if value.size > 4 * self.space.max_size or not reference.in_range(value, dtype):
+            return False
+        return self.space.accept is None or self.space.accept(node, self.steps, self.values, attempt)
+
+    def _bind(self, slot: Slot, domain: Domain, mixed: bool, fresh: dict[int, Domain], attempt: int) -> int:
+        """The step that fills `slot`: the earlier value if it fits or can be made to, else a new leaf."""
+        dtype = self.space.dtype
+        if slot.value is not None:
+            return self._leaf(slot.value)
+        if slot.source is not None:
+            source, x = slot.source, self.values[slot.source]
+            fits = domain.contains(x)
+            # Shifting a large value into a narrow domain would cancel most of its digits.
+            if (fits or np.abs(x).max() < 8) and reference.in_range(x, dtype):
+                if self.dtypes[source] != dtype and (mixed or not fits):
+                    source = self._node(Node("cast", (source,), {"dtype": dtype}, repair=True))
+                if fits:
+                    return source
+                shift = self._leaf(np.asarray(domain.repair(x, self.rng) - x).astype(FLOATS[dtype]))
+                return self._node(Node("add", (source, shift), repair=True))
+        x = draw_values(domain, slot.shape, self.rng, self.space, _SPECIAL if attempt < 6 else 0)
+        if slot.scalar:
+            return self._leaf(float(x))
+        index = self._leaf(x.astype(FLOATS[dtype]), not slot.fixed, self._layout(x))
+        fresh[index] = domain
+        return index
+
+    def _set(self, index: int, x: np.ndarray) -> None:
+        leaf = self.steps[index]
+        assert isinstance(leaf, Leaf)
+        self.steps[index], self.values[index] = replace(leaf, value=x.astype(leaf.value.dtype)), x
+
+    def _tie(self, fresh: dict[int, Domain]) -> None:
+        """Give two operands some equal elements."""
+        giver, taker = self.random.sample(list(fresh), 2)
+        x, other = self.values[taker], self.values[giver]
+        tied = np.where(self.rng.random(x.shape) < 0.6, np.resize(other, x.shape), x)
+        if fresh[taker].contains(tied):
+            self._set(taker, tied)
+
+    def _clear(self, node: Node, fresh: dict[int, Domain]) -> bool:
+        """Draw the new leaves again, only where they offend if that can be told, until no kink or pole is near."""
+        precision = max((self.dtypes[a] for a in node.args if is_float(self.values[a])), key=EPS.__getitem__)
+        for _ in range(5):
+            close = reference.too_close(node, self.values, precision, lambda: reference.nudged(self.steps))
+            if close is None or not fresh:
+                return close is None
+            for index, domain in fresh.items():
+                x = self.values[index]
+                new = draw_values(domain, x.shape, self.rng, self.space, 0)
+                patched = np.where(close, new, x) if close.shape == x.shape else new
+                self._set(index, patched if domain.contains(patched) else new)
+                if not domain.contains(self.values[index]):
+                    return False
+        return False
+
+    def _use_mask(self, d: Draw) -> bool:
+        """A comparison has no cotangent, so it selects between two values."""
+        mask = len(self.steps) - 1
+        shape = self.values[mask].shape
+        choices = [Slot(shape), Slot(d.narrower(shape))]
+        args = (mask, *(self._bind(slot, REAL, True, {}, 0) for slot in choices))
+        node = Node("where", args, repair=True)
+        self._node(node)
+        return self.space.accept is None or self.space.accept(node, self.steps, self.values, 0)

@@ -1,0 +1,38 @@
+"""New inputs for the same program, so that one compile serves many points."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzgrad.ops.reference import evaluate, is_regular
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import widen
+from fuzzgrad.program.graph import Program
+from fuzzgrad.strategies.builder import Space, draw_values
+
+
+def revalue(program: Program, rng: np.random.Generator, space: Space) -> Program:
+    """`program` with its variables drawn again, op by op, mostly awkward. A draw that meets a singularity is undone."""
+    values = evaluate(program.steps)
+    done: set[int] = set()
+    for node in program.nodes.values():
+        domains = catalogue()[node.op].domains([values[a] for a in node.args], node.attrs)
+        todo = {a: domain for a, domain in zip(node.args, domains, strict=True) if a in program.variables}
+        todo = {a: domain for a, domain in todo.items() if a not in done}
+        done.update(todo)
+        for _ in range(2 if todo else 0):
+            new = {a: draw_values(domain, values[a].shape, rng, space, 0.75) for a, domain in todo.items()}
+            if len(new) > 1 and space.values is None and rng.random() < 0.15:
+                giver, taker = rng.permutation(list(new))[:2]
+                shape = new[taker].shape
+                new[taker] = np.where(rng.random(shape) < 0.6, np.resize(widen(new[giver]), shape), new[taker])
+            leaves = program.leaves
+            trial = program.with_steps(
+                {a: replace(leaves[a], value=x.astype(leaves[a].value.dtype)) for a, x in new.items()}
+            )
+            if is_regular(trial):
+                program = trial
+                break
+    return program

@@ -1,0 +1,41 @@
+"""Every cell of the matrix of op by back end is implemented and right, or unsupported with a reason."""
+
+import pytest
+from cells import single_op_programs
+
+from fuzzgrad.backends.registry import backend_names, find_backend
+from fuzzgrad.judge.outcome import Target
+from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.registry import catalogue
+
+
+@pytest.mark.parametrize("name", backend_names())
+def test_every_op_is_in_the_table_or_has_a_reason(name):
+    backend = find_backend(name)
+
+    assert set(backend.spellings) | set(backend.unsupported) == set(catalogue())
+    assert not set(backend.spellings) & set(backend.unsupported)
+
+
+def cells():
+    for name in backend_names():
+        marks = [] if name == "numpy" else [pytest.mark.framework]
+        yield from (pytest.param(name, op, marks=marks, id=f"{name}-{op}") for op in find_backend(name).spellings)
+
+
+@pytest.mark.parametrize(("name", "op"), list(cells()))
+def test_the_forward_matches_the_reference(name, op):
+    backend = find_backend(name)
+    pytest.importorskip(backend.package)
+    # Compiling frameworks take a third of a second for each program.
+    wanted = 1 if name in ("jax", "tvm", "tinygrad") else 4
+    matched = 0
+
+    for program in single_op_programs(backend, op, backend.dtypes[0], 12, max_size=12):
+        outcome = Judge(Target(name)).forward(program)
+        assert not outcome.failed, f"{outcome.reason}\n{program}"
+        matched += outcome.verdict == "pass"
+        if matched == wanted:
+            break
+
+    assert matched
