@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fuzzgrad.errors import FuzzgradError
 from fuzzgrad.functions.adapters.base import Broken, Program, Pulled
 from fuzzgrad.functions.cases import Case
-from fuzzgrad.oracle import Report, examine
+from fuzzgrad.oracle import Mismatch, Report, Verdict, examine
 from fuzzgrad.strategies.spec_domains import Domain, epsilon, is_inexact, widen
 
 Gradients = dict[int, np.ndarray]
+
+# An uncertainty that admits any gradient.
+_ANYTHING = 1e100
 
 
 class Refused(Exception):
@@ -140,40 +143,85 @@ class Point:
         weights = self._flat({name: widen(c).conj() if flip else widen(c) for name, c in self.case.cotangents.items()})
         return weights[self._kept]
 
-    def examine(self, i: int, claim: np.ndarray, uncertainty: np.ndarray | float, locate: bool) -> Report:
-        """The oracle's verdict on `claim` as the gradient in leaf `i`."""
-        original, domain = self.case.arrays[i], self.domains[i]
-        x = as_real(original)
-        held = None if np.isfinite(x).all() else ~np.isfinite(x)
-        start = x if held is None else np.where(held, x.dtype.type(0), x)
-        start_value = self._flat(self.outputs)[self._kept]
-        start_bytes = start.tobytes()
+    def examine(
+        self,
+        i: int,
+        claim: np.ndarray,
+        uncertainty: np.ndarray,
+        locate: bool,
+        company: Sequence[int] = (),
+        attempt: int = 0,
+    ) -> Report:
+        """The oracle's verdict on `claim` as the gradient in leaf `i`.
+
+        The leaves in `company` are not judged, but may move too, which shows a tie that spans several inputs.
+        """
+        ask = partial(self._ask, [i, *company], claim, uncertainty, locate, self.setup.seed + 2 * i + attempt)
+        plain, units = ask(None), self._units(i)
+        if units is None or plain.verdict is Verdict.FAIL:
+            return plain
+        scaled = ask(units)
+        if scaled.verdict is Verdict.FAIL:
+            found = [
+                Mismatch(m.input, m.index, *(float(v / units[m.index]) for v in (m.analytic, m.numeric, m.error)))
+                for m in scaled.mismatches
+            ]
+            return replace(scaled, mismatches=tuple(found))
+        if scaled.verdict is not Verdict.PASS or not (scale := norm(claim)):
+            return plain
+        name = self.setup.names[i]
+        share = scaled.resolution * scaled.scales[name] / float(units.min()) / scale
+        return plain if plain.resolution < share else Report(Verdict.PASS, share, {name: share}, {name: scale})
+
+    def _units(self, i: int) -> np.ndarray | None:
+        """For parameters of very different sizes, a unit for each: a power of two, so that nothing is rounded."""
+        x = self.case.arrays[i]
+        if not self.program.adapter.elements_have_units or self.domains[i].project or x.dtype.kind == "c":
+            return None
+        sizes = np.where(np.isfinite(x) & (x != 0), np.abs(widen(x)), 1.0)
+        return np.exp2(np.round(np.log2(sizes))) if sizes.max() > 100 * sizes.min() else None
+
+    def _ask(
+        self,
+        leaves: Sequence[int],
+        claim: np.ndarray,
+        uncertainty: np.ndarray,
+        locate: bool,
+        seed: int,
+        units: np.ndarray | None,
+    ) -> Report:
+        starts = [as_real(self.case.arrays[k]) for k in leaves]
+        bounds = [(d.low, d.high) if (d := self.domains[k]).bounded else None for k in leaves]
+        if units is not None:
+            starts[0], claim, uncertainty = (
+                (starts[0] / units).astype(starts[0].dtype),
+                claim * units,
+                uncertainty * units,
+            )
+            bounds[0] = bounds[0] and (bounds[0][0] / units, bounds[0][1] / units)
+        known = [self._flat(self.outputs)[self._kept]]
 
         def f(moved: list[np.ndarray]) -> np.ndarray:
-            new = np.asarray(moved[0], x.dtype)
-            if new.tobytes() == start_bytes:
-                return start_value
-            new = new if held is None else np.where(held, x, new)
-            new = as_complex(new).astype(original.dtype) if original.dtype.kind == "c" else new
-            try:
-                outputs = evaluate(self.program, self.case.with_array(i, new))
-                if all(outputs[name].shape == self.outputs[name].shape for name in self.used):
-                    return self._flat(outputs)[self._kept]
-            except (Refused, KeyError):
-                pass
-            # The step has left the function's domain, and the oracle will try a shorter one.
-            return np.full(start_value.shape, np.nan)
+            if known and all(new is old for new, old in zip(moved, starts, strict=True)):
+                return known.pop()
+            arrays = list(self.case.arrays)
+            if units is not None:
+                moved = [(moved[0] * units).astype(moved[0].dtype), *moved[1:]]
+            for k, new in zip(leaves, moved, strict=True):
+                arrays[k] = as_complex(new).astype(arrays[k].dtype) if arrays[k].dtype.kind == "c" else new
+            # An exception tells the oracle that the step has left the function's domain.
+            return self._flat(self.program.values(arrays, self.setup))[self._kept]
 
         return examine(
             f,
-            [start],
-            [claim],
-            names=[self.setup.names[i]],
+            starts,
+            [claim, *(np.zeros(x.shape) for x in starts[1:])],
+            names=[self.setup.names[k] for k in leaves],
             weights=self.weights,
-            seed=self.setup.seed + i,
-            uncertainty=[uncertainty],
-            bounds=[(domain.low, domain.high) if domain.bounded else None],
-            project=[self.projection(i)],
+            seed=seed,
+            uncertainty=[uncertainty, *[_ANYTHING] * len(starts[1:])],
+            bounds=bounds,
+            project=[self.projection(k) for k in leaves],
             locate=locate,
         )
 
@@ -188,7 +236,9 @@ class Point:
         up, down = list(self.case.arrays), list(self.case.arrays)
         for i, x in enumerate(self.case.arrays):
             if is_inexact(x.dtype) and x.size:
-                step = np.where(np.isfinite(x), widen(x), 0) * rng.uniform(-size, size, x.shape)
+                # Zeros move too, so that a gradient that jumps there shows its kink.
+                reach = np.where(x == 0, rms(x) or 1.0, widen(x)) if i in self.setup.live else widen(x)
+                step = np.where(np.isfinite(x), reach, 0) * rng.uniform(-size, size, x.shape)
                 domain = self.domains[i]
                 step = step if domain.project is None else domain.project(step)
                 for arrays, moved in ((up, widen(x) + step), (down, widen(x) - step)):
@@ -214,10 +264,11 @@ class Point:
         """
         rng = np.random.default_rng(self.setup.seed)
         cases = [*self.shaken(4 * self.epsilon, rng), self.shaken(4 * self.epsilon, rng)[0]]
-        samples = [g for case in cases if (g := self.gradients_at(case, rng.uniform(0.7, 1.4))) is not None]
+        samples = [found for case in cases if (found := self.gradients_at(case, rng.uniform(0.7, 1.4)))]
         spreads = {}
         for i, g in self.gradients.items():
             spread = np.nan_to_num(np.ptp([sample[i] for sample in samples] or [g], axis=0), nan=0.0, posinf=0.0)
             # Three samples of one element may agree by luck, but not those of all its neighbours.
-            spreads[i] = spread + rms(spread)
+            alike = not self.program.adapter.elements_have_units
+            spreads[i] = spread + rms(spread) if alike else 4 * spread
         return spreads

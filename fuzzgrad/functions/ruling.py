@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,13 +23,10 @@ _LISTED = 20
 
 @dataclass(frozen=True)
 class Terms:
-    """`usual` is the size of an element of this gradient at the user's example, or 0 if that is not known.
-
-    A gradient that saturates, as `1 - tanh(x)**2` does, keeps the absolute error that it had at that size.
-    """
+    """`size` is what counts as the size of each element of the gradient, for rounding and for `floor`."""
 
     floor: float
-    usual: float
+    size: np.ndarray
     locate: bool
 
 
@@ -61,28 +57,31 @@ def rule(
 ) -> Ruling:
     """Judge the point's own gradient in leaf `i`, or else `claim`, each element of which may be off by `slack`."""
     g = point.gradients[i] if claim is None else claim
-    size = max(rms(g), terms.usual)
-    rounding = point.epsilon * (np.abs(np.nan_to_num(g, nan=0.0, posinf=0.0, neginf=0.0)) + size) + slack
-    least = terms.floor * size * math.sqrt(g.size)
+    size = terms.size
+    rounding = point.epsilon * (np.where(np.isfinite(g), np.abs(g), 0.0) + size) + slack
+
+    def retrial(suspect: np.ndarray, company: Sequence[int] = (), locate: bool = False) -> Report:
+        """Along other directions, allowing for the floor and for how much the backward pass itself rounds."""
+        # The oracle allows six deviations of the sum of these.
+        allowed = rounding + point.jitter[i] + terms.floor * size / 6
+        return point.examine(i, suspect, allowed, locate, company, attempt=1)
 
     def rejects(suspect: np.ndarray) -> bool:
-        allowed = rounding + point.jitter[i] + terms.floor * size / 4
-        return point.examine(i, suspect, allowed, locate=False).verdict is Verdict.FAIL
+        return retrial(suspect).verdict is Verdict.FAIL
 
     report, note = point.examine(i, g, rounding, locate=False), None
     if report.verdict is Verdict.FAIL:
-        # Only now is it worth measuring how much the backward pass itself rounds.
-        report = point.examine(i, g, rounding + point.jitter[i], terms.locate)
-    if report.verdict is Verdict.FAIL:
-        seen = math.hypot(*(m.analytic - m.numeric for m in report.mismatches))
-        if not np.isfinite(g).all() or seen > least or rejects(g):
-            return _failure(point, i, g, report)
-        note = f"the gradient of {point.setup.names[i]} is off by less than floor={terms.floor:g} of its norm"
-        report = point.examine(i, g, rounding + point.jitter[i] + terms.floor * size, locate=False)
+        others = [k for k in point.setup.live if k != i]
+        if (report := retrial(g, others)).verdict is Verdict.FAIL:
+            return _failure(point, i, g, retrial(g, locate=True) if terms.locate else report)
+        if others and (report := retrial(g)).verdict is Verdict.FAIL:
+            return Undecided("the function has a tie here that spans several inputs")
+        if point.examine(i, g, rounding + point.jitter[i], locate=False).verdict is Verdict.FAIL:
+            note = f"the gradient of {point.setup.names[i]} is off by less than floor={terms.floor:g} of its norm"
     if report.verdict is not Verdict.PASS:
         return Undecided(report.reason)
     (scale,) = report.scales.values()
-    resolution = max(report.resolution, 8 * least / scale)
+    resolution = max(report.resolution, 4 * terms.floor * norm(size) / scale)
     if resolution > _COARSEST:
         return Undecided("the gradient all but vanishes here")
     return Passed(resolution, scale, lambda error: all(map(rejects, _spoilt(point, i, g, error))), note)
@@ -128,8 +127,8 @@ class Twin:
                             moved = np.abs(y - self.wide.outputs[name])
                             self._output_reach[name] = np.fmax(self._output_reach[name], moved)
 
-    def _tolerance(self, exact: np.ndarray, reach: np.ndarray, usual: float = 0.0) -> np.ndarray:
-        return 2 * reach + 2 * self.point.epsilon * (np.abs(exact) + max(rms(exact), usual))
+    def _tolerance(self, exact: np.ndarray, reach: np.ndarray, usual: np.ndarray | float) -> np.ndarray:
+        return 2 * reach + 2 * self.point.epsilon * (np.abs(exact) + np.maximum(rms(exact), usual))
 
     def _other_output(self) -> str | None:
         for name, y in self.point.outputs.items():
@@ -183,7 +182,7 @@ class Twin:
 
         def tolerance() -> np.ndarray:
             own = self.point.jitter[i] / 8  # measured over eight times the rounding
-            return self._tolerance(exact, self._reach[i] + rms(self._reach[i]) / 2 + own, terms.usual) + (
+            return self._tolerance(exact, self._reach[i] + rms(self._reach[i]) / 2 + own, terms.size) + (
                 terms.floor * rms(exact)
             )
 

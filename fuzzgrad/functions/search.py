@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzgrad.errors import Unsupported, UsageError
-from fuzzgrad.functions.cases import REVERSE, Case, Failure, plain_cotangents
+from fuzzgrad.functions.cases import Case, Failure, plain_cotangents
 from fuzzgrad.functions.generate import Generator
 from fuzzgrad.functions.point import Refused, describe, evaluate
 from fuzzgrad.functions.results import FunctionReport, Tally
@@ -21,11 +21,12 @@ from fuzzgrad.functions.space import Space, example_case, infer_symmetry
 from fuzzgrad.functions.subject import Subject
 from fuzzgrad.functions.trial import Judge
 
-# `check` tries this many outputs on their own, since a small one hides in a sum with a large one.
+# At the example this many outputs are tried on their own, since a small one hides in a sum with a large one.
 _SINGLE_OUTPUTS = 8
 # A search gives up on a function that refuses this many cases for each one that was asked for.
 _REFUSALS = 5
-_LEAST_SHRINKING = 4.0
+# Seconds that `check` may spend on making a failure easier to read.
+_AT_ONE_POINT = 4.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Budget:
     cases: int
     seconds: float
     corpus: Path | None
+
+    @property
+    def afterwards(self) -> float:
+        """Seconds for shrinking a failure."""
+        return min(max(self.seconds / 2, 4.0), 300.0)
 
 
 class Search:
@@ -72,7 +78,7 @@ class Search:
         try:
             return evaluate(subject.program, case)
         except Refused as refusal:
-            error = refusal.__cause__
+            error = refusal.__cause__ or refusal
         try:
             outputs = evaluate(subject.program, case.with_setup(live=()))
         except Refused:
@@ -89,32 +95,32 @@ class Search:
     def _try(self, case: Case) -> Failure | None:
         outcome = self.judge.run(case)
         self.tally.add(outcome)
-        self.cause = outcome.failure and outcome.failure.cause
         return outcome.failure
 
-    def _try_example(self, case: Case) -> Failure | None:
+    def _try_example(self, case: Case) -> tuple[Case, Failure] | None:
         try:
             failure = self._try(case)
         except Refused as refusal:
             raise UsageError(f"{self.subject.name} does not take the same arguments twice: {refusal}") from refusal
-        if (why := self.tally.unchecked.get(REVERSE, "")).startswith("the reference"):
-            raise UsageError(why)
+        if failure:
+            return case, failure
+        if why := self.tally.unchecked.get("reference"):
+            raise UsageError(f"the reference fails in double precision: {why}")
         # What the function cannot do at the user's own example is not asked again.
         self.judge.modes = tuple(mode for mode in self.judge.modes if mode not in self.tally.unchecked)
-        return failure
+        if len(case.cotangents) > 1 and self.judge.modes:
+            for name in [name for name in case.cotangents if name not in self.tally.unchecked][:_SINGLE_OUTPUTS]:
+                single = replace(case, cotangents={name: case.cotangents[name]})
+                if failure := self.judge.run(single).failure:
+                    return single, failure
+        return None
 
     def check(self) -> FunctionReport:
-        if (case := self._example()) is None:
+        if (example := self._example()) is None or (found := self._try_example(example)) is None:
             return self.tally.conclude()
-        if failure := self._try_example(case):
-            return self.tally.failed(case, failure, "case")
-        if len(case.cotangents) > 1 and self.judge.modes:
-            for name in list(case.cotangents)[:_SINGLE_OUTPUTS]:
-                single = replace(case, cotangents={name: case.cotangents[name]})
-                if name not in self.tally.unchecked and (failure := self.judge.run(single).failure):
-                    self.cause = failure.cause
-                    return self.tally.failed(single, failure, "case")
-        return self.tally.conclude()
+        shrinker = Shrinker(self.judge, Space(self.subject, example, vary=False), *found)
+        shrinker.shrink(_AT_ONE_POINT, keep_inputs=True)
+        return self._report(shrinker, _AT_ONE_POINT, "case", None)
 
     def fuzz(self, budget: Budget) -> FunctionReport:
         deadline = time.monotonic() + budget.seconds
@@ -132,11 +138,13 @@ class Search:
                 if case is None:
                     raise Refused("the arguments have changed")
                 if failure := self._try(case):
-                    return self._report(Shrinker(self.judge, space, case, failure), budget, "saved case", path)
+                    return self._report(
+                        Shrinker(self.judge, space, case, failure), budget.afterwards, "saved case", path
+                    )
             except Refused as refusal:
                 self.tally.notes.append(f"the saved case {path} no longer applies: {refusal}")
         if at_example:
-            return self._shrink(Shrinker(self.judge, space, space.example, at_example), budget, shelf)
+            return self._shrink(Shrinker(self.judge, space, *at_example), budget, shelf)
 
         generator, refusals, found = Generator(space, self.finite, self.rng), Counter[str](), 0
         while found + 1 < budget.cases and refusals.total() < _REFUSALS * budget.cases:
@@ -161,16 +169,16 @@ class Search:
         return self.tally.conclude("it refuses every case but the example; state its domains" if starved else None)
 
     def _shrink(self, shrinker: Shrinker, budget: Budget, shelf: Shelf | None) -> FunctionReport:
-        if not shrinker.shrink(max(budget.seconds / 2, _LEAST_SHRINKING)):
+        if not shrinker.shrink(budget.afterwards):
             self.tally.notes.append("time ran out while the case was being made smaller")
         path = None
         try:
             path = shelf.save(shrinker.case, shrinker.failure) if shelf else None
         except OSError as error:
             self.tally.notes.append(f"the case could not be saved: {error}")
-        return self._report(shrinker, budget, "smallest case", path)
+        return self._report(shrinker, budget.afterwards, "smallest case", path)
 
-    def _report(self, shrinker: Shrinker, budget: Budget, title: str, path: Path | None) -> FunctionReport:
-        change = shrinker.explain(max(budget.seconds / 4, _LEAST_SHRINKING))
+    def _report(self, shrinker: Shrinker, seconds: float, title: str, path: Path | None) -> FunctionReport:
+        change = shrinker.explain(seconds / 2)
         self.cause = shrinker.failure.cause
         return self.tally.failed(shrinker.case, shrinker.failure, title, change, path)

@@ -13,7 +13,7 @@ from fuzzgrad.functions.cases import Case, Failure, Outcome, Passed, plain_cotan
 from fuzzgrad.functions.point import Refused, norm, rms
 from fuzzgrad.functions.space import Space
 from fuzzgrad.functions.trial import Judge
-from fuzzgrad.strategies.spec_domains import is_inexact, widen
+from fuzzgrad.strategies.spec_domains import widen
 
 _CONTEXTS = {
     "fan-out": "no residual branch shares the cotangent",
@@ -23,8 +23,10 @@ _CONTEXTS = {
 
 
 def _rounded(x: np.ndarray, digits: int) -> np.ndarray:
-    size = rms(x)
-    return np.asarray(np.round(widen(x), digits - 1 - round(math.log10(size)))) if size else widen(x)
+    """Each element to so many significant digits."""
+    x = widen(x)
+    unit = 10.0 ** (np.floor(np.log10(np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0))) + 1 - digits)
+    return np.asarray(np.where(unit < 1, np.round(x / unit) / np.round(1 / unit), np.round(x / unit) * unit))
 
 
 class Shrinker:
@@ -52,14 +54,19 @@ class Shrinker:
             return True
         return False
 
-    def shrink(self, seconds: float) -> bool:
+    def shrink(self, seconds: float, *, keep_inputs: bool = False) -> bool:
         """Whether it got to the end within `seconds`."""
         self.deadline, original = time.monotonic() + seconds, self.case
-        self._circumstances()
-        while any([self._dimension(name) for name in sorted(self.case.sizes, key=self._length, reverse=True)]):  # noqa: C419
-            pass
-        self._values()
-        self._circumstances()
+        if not keep_inputs:
+            self._circumstances()
+            sizes = None
+            while sizes != self.case.sizes:
+                sizes = self.case.sizes
+                for name in sorted(sizes, key=self._length, reverse=True):
+                    self._dimension(name)
+            self._values()
+            self._circumstances()
+        self._cotangents()
         if self.case is not original:
             located = self.judge.run(self.case, like=self.failure).failure
             self.case, self.failure = (self.case, located) if located else (original, self.failure)
@@ -78,8 +85,8 @@ class Shrinker:
                 yield f"{name} is contiguous", self.case.with_layout(i, "contiguous")
 
     def _circumstances(self) -> None:
-        for _, case in self._plainer():
-            self._take(case)
+        while any(self._take(case) for _, case in self._plainer()):
+            pass
         for name, c in self.case.cotangents.items():
             if len(self.case.cotangents) > 1 and self._take(replace(self.case, cotangents={name: c})):
                 break
@@ -88,33 +95,49 @@ class Shrinker:
         sizes = {**self.case.sizes, name: size}
         return any(self._take(self.space.resize(self.case, sizes, end), end) for end in (False, True))
 
-    def _dimension(self, name: str) -> bool:
+    def _dimension(self, name: str) -> None:
         start = self.case.sizes[name]
         if name[0] == "*":
             # Dropping an axis keeps the leading elements in their order, which is often enough.
-            _ = any(self._cut(name, start[k:]) for k in range(len(start), 0, -1))
+            any(self._cut(name, start[k:]) for k in range(len(start), 0, -1))
         for k in range(len(self.case.sizes[name])):
             now = self.case.sizes[name]
             # A fault that begins at a block's edge needs that size, and any other needs one of the first few.
             for size in sorted({1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, (now[k] + 1) // 2, now[k] - 1}):
                 if 0 < size < now[k] and self._cut(name, (*now[:k], size, *now[k + 1 :])):
                     break
-        return self.case.sizes[name] != start
 
     def _values(self) -> None:
         for i in self.case.setup.live:
-            x = self.case.arrays[i]
-            for values in (np.ones(x.shape), *(_rounded(x, digits) for digits in (1, 2, 3))):
+            x, example = self.case.arrays[i], self.space.subject.leaves[i].example
+            plainest = refit(example, x.shape) if self.space.subject.adapter.elements_have_units else np.ones(x.shape)
+            for values in (plainest, *(_rounded(x, digits) for digits in (1, 2, 3))):
                 plain = self.space.place(i, values)
                 if np.array_equal(plain, x) or self._take(self.case.with_array(i, plain)):
                     break
+
+    def _take_cotangent(self, name: str, values: np.ndarray) -> bool:
+        old = self.case.cotangents[name]
+        new = np.asarray(values).astype(old.dtype)
+        if self.case.setup.cotangent_layout == "broadcast" and np.any(new != new.flat[0]):
+            return False
+        return np.array_equal(new, old) or self._take(
+            replace(self.case, cotangents={**self.case.cotangents, name: new})
+        )
+
+    def _cotangents(self) -> None:
+        """At best a single 1, which makes the gradient one row of the Jacobian."""
         for name, c in self.case.cotangents.items():
-            for values in (np.ones(c.shape), *(_rounded(c, digits) for digits in (1, 2))):
-                plain = values.astype(c.dtype)
-                if np.array_equal(plain, c) or self._take(
-                    replace(self.case, cotangents={**self.case.cotangents, name: plain})
-                ):
+            kept = np.flatnonzero(c)
+            while len(kept) > 1 and self.failure.input and self.failure.kind == "wrong-gradient":
+                for half in np.array_split(kept, 2):
+                    if self._take_cotangent(name, np.where(np.isin(np.arange(c.size), half).reshape(c.shape), c, 0)):
+                        kept = half
+                        break
+                else:
                     break
+            c = self.case.cotangents[name]
+            any(self._take_cotangent(name, v) for v in (c != 0, 2 * (c != 0), _rounded(c, 1), _rounded(c, 2)))
 
     def explain(self, seconds: float) -> str | None:
         """One change to the case after which the same check passes, sharply enough to have seen the same error."""
@@ -164,19 +187,26 @@ class Shrinker:
     def _other_values(self) -> Iterator[tuple[str, int, np.ndarray]]:
         """The most telling changes come first."""
         leaves = self.space.subject.leaves
-        arrays = {i: widen(self.case.arrays[i]) for i in self.case.setup.live if is_inexact(self.case.arrays[i].dtype)}
+        # The input at fault is the likeliest cause.
+        live = sorted(self.case.setup.live, key=lambda i: leaves[i].name != self.failure.input)
+        arrays = {i: widen(self.case.arrays[i]) for i in live}
         examples = {i: widen(refit(leaves[i].example, x.shape)) for i, x in arrays.items()}
         for i, x in arrays.items():
-            if (x.size and np.all(examples[i] == examples[i].flat[0]) and leaves[i].example.size > 1) or not x.ndim:
-                yield f"is {examples[i].flat[0]:g}, as in the example", i, examples[i]
+            yield (
+                "has no zeros",
+                i,
+                np.where(x == 0, (rms(x) or rms(examples[i]) or 1.0) * self.rng.uniform(0.5, 1, x.shape), x),
+            )
         for i, x in arrays.items():
-            yield "has no zeros", i, np.where(x == 0, (rms(examples[i]) or 1.0) * self.rng.uniform(0.5, 1, x.shape), x)
+            if x.dtype.kind != "c":
+                # Not the mirror image, or -1 would become a special value.
+                yield "has no negative elements", i, np.where(x < 0, -1.1 * x, x)
+        for i, x in examples.items():
+            if x.size and np.all(leaves[i].example == leaves[i].example.flat[0]):
+                yield f"is {x.flat[0]:g}, as in the example", i, x
         for i, x in arrays.items():
             if norm(x) and norm(examples[i]) and (power := round(math.log10(rms(examples[i]) / rms(x)))):
                 yield f"is {10 ** abs(power)} times {'larger' if power > 0 else 'smaller'}", i, x * 10.0**power
-        for i, x in arrays.items():
-            if x.dtype.kind != "c":
-                yield "has no negative elements", i, np.abs(x)
         for i, x in arrays.items():
             yield "has the example's values", i, examples[i]
             yield "is 10 times smaller", i, x / 10

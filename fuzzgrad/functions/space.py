@@ -74,14 +74,14 @@ def _depends_on(subject: Subject, case: Case, i: int, noise: np.ndarray, outputs
 class Space:
     """`axes` names each axis of each leaf that may change, and `base` gives the example's sizes for those names."""
 
-    def __init__(self, subject: Subject, example: Case) -> None:
+    def __init__(self, subject: Subject, example: Case, *, vary: bool = True) -> None:
         self.subject = subject
         self.axes: list[tuple[Axis, ...]] = [
             leaf.spec.axes if leaf.spec else leaf.example.shape for leaf in subject.leaves
         ]
         self.base = dict(example.sizes)
         self.example = example
-        for places in self._ties():
+        for places in self._ties() if vary else ():
             if not self._release(places) and len(places) > 1 and self._meets_parameter(places):
                 # In Linear(8, 8) on an 8x8 batch, the batch is as wide as the layer only by chance.
                 for axis in sorted({axis for _, axis in places}):

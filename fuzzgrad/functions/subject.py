@@ -89,7 +89,7 @@ class Subject:
         self._modules = self._add_modules(adapters.owner(fn), around, taken)
         self._choose_live(wanted)
         self._set_domains(request.bounds, request.domains)
-        self._list_skipped(flat, adapters.captured(fn), wanted)
+        self._list_skipped(flat, fn, wanted)
 
         attributes = getattr(adapters.owner(fn), "__dict__", {})
         nearby = [*around.values(), *attributes.values(), *adapters.captured(request.jac).values()]
@@ -206,7 +206,7 @@ class Subject:
                 raise UsageError(f"{leaf.name} is not {domain}")
             leaf.domain = domain
 
-    def _list_skipped(self, flat: list[tuple[str, Any]], captured: dict[str, Any], wanted: list[str] | None) -> None:
+    def _list_skipped(self, flat: list[tuple[str, Any]], fn: Any, wanted: list[str] | None) -> None:
         if wanted is not None or isinstance(self.adapter, Scipy):
             return
         for leaf in self.leaves:
@@ -217,7 +217,10 @@ class Subject:
         for slot, (name, value) in enumerate(flat):
             if slot not in slots and isinstance(value, float) and self.adapter.differentiates_numbers:
                 self.unchecked[name] = "a Python number is held fixed unless wrt= names it"
-        for name, value in captured.items():
+        for name, value in trees.flatten(adapters.owner(fn), "self")[0]:
+            if self.adapter.owns(value) and self.adapter.is_output(value):
+                self.unchecked[name] = "it is part of the callable; pass that as an argument"
+        for name, value in adapters.captured(fn).items():
             if self.adapter.wants_gradient(value) and not any(value is leaf.like for leaf in self.leaves):
                 self.unchecked[name] = "it is captured by the function; pass it as an argument"
 

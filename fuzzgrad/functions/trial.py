@@ -24,7 +24,7 @@ from fuzzgrad.functions.cases import (
     Undecided,
     plain_cotangents,
 )
-from fuzzgrad.functions.point import Point, Refused, describe, evaluate, rms
+from fuzzgrad.functions.point import Point, Refused, as_real, describe, evaluate, rms
 from fuzzgrad.functions.ruling import Terms, Twin, rule
 from fuzzgrad.functions.subject import Subject
 from fuzzgrad.oracle import Verdict
@@ -40,7 +40,7 @@ class Judge:
 
     def __init__(self, subject: Subject, wanted: Sequence[str], floor: float) -> None:
         self.subject, self.modes, self.floor = subject, tuple(wanted), floor
-        self._usual: dict[tuple[str, str], float] = {}
+        self._usual: dict[tuple[str, ...], np.ndarray] = {}
         self._derivatives: dict[tuple[Program, tuple[int, ...], int], Program] = {}
         self._takes_double: bool | None = None
 
@@ -106,12 +106,26 @@ class Judge:
         cotangents = plain_cotangents(evaluate(program, case), np.random.default_rng([case.setup.seed, 2]))
         run.judge(Point(program, replace(case, cotangents=cotangents), domains), reference and derivative(reference))
 
-    def terms(self, point: Point, key: tuple[str, str], locate: bool) -> Terms:
-        return Terms(self.floor, self._usual.get(key, 0.0) * rms(point.weights), locate)
+    def _measure(self, point: Point, i: int) -> np.ndarray:
+        """The size of the gradient's elements, and that of its products with the input's."""
+        g = point.gradients[i]
+        return np.array(
+            [rms(g), rms(g * as_real(point.case.arrays[i])) if point.program.adapter.elements_have_units else 0]
+        )
 
-    def remember(self, point: Point, i: int, key: tuple[str, str]) -> None:
-        if key not in self._usual and (weight := rms(point.weights)):
-            self._usual[key] = rms(point.gradients[i]) / weight
+    def terms(self, point: Point, i: int, mode: str, locate: bool) -> Terms:
+        # A gradient that saturates, as 1 - tanh(x)**2 does, keeps the absolute error that it had at the example.
+        usual = self._usual.get((point.setup.names[i], mode, *point.used), 0.0) * rms(point.weights)
+        plain, scaled = np.maximum(self._measure(point, i), usual)
+        size = np.full(point.gradients[i].shape, plain)
+        if scaled:
+            # In other units the slope in a large parameter would be as large as the rest, so it may not hide.
+            size = np.asarray(np.minimum(size, scaled / np.abs(widen(as_real(point.case.arrays[i])))))
+        return Terms(self.floor, size, locate)
+
+    def remember(self, point: Point, i: int, mode: str) -> None:
+        if (key := (point.setup.names[i], mode, *point.used)) not in self._usual and (weight := rms(point.weights)):
+            self._usual[key] = self._measure(point, i) / weight
 
     def own_twin(self, point: Point) -> Twin | None:
         """The function itself in double precision, if it takes that."""
@@ -141,9 +155,9 @@ class _Run:
         else:
             rule_on = self._with_reference(point, reference) if reference else self._alone(point)
             for i in live:
-                rulings[i] = ruling = rule_on(i, self.memory.terms(point, (names[i], self.mode), self.locate))
+                rulings[i] = ruling = rule_on(i, self.memory.terms(point, i, self.mode, self.locate))
                 if isinstance(ruling, Passed):
-                    self.memory.remember(point, i, (names[i], self.mode))
+                    self.memory.remember(point, i, self.mode)
                 elif isinstance(ruling, Failure) and ruling.kind != "non-finite":
                     rulings = {i: ruling}
                     break
@@ -186,8 +200,8 @@ class _Run:
             # A gradient that cancels to nothing is all rounding, so the function has to show that one of them is wrong.
             if point.differ(g := point.gradients[i], again[i]):
                 name = point.setup.names[i]
-                terms = self.memory.terms(point, (name, self.mode), self.locate)
-                allowed = max(8 * point.epsilon, terms.floor) * (np.nan_to_num(np.abs(g)) + max(rms(g), terms.usual))
+                terms = self.memory.terms(point, i, self.mode, self.locate)
+                allowed = max(8 * point.epsilon, terms.floor) * (np.nan_to_num(np.abs(g)) + terms.size)
                 for claim in (g, again[i]):
                     if (report := point.examine(i, claim, allowed, self.locate)).verdict is Verdict.FAIL:
                         reason = f"the gradient of {name} changes when the backward pass is repeated"
@@ -217,7 +231,10 @@ class _Run:
             twin = Twin(point, reference)
         except Exception as error:
             cause = str(error) if isinstance(error, Refused) else describe(error)
-            raise Unsupported(f"the reference fails in double precision: {cause}") from error
+            if self.mode != REVERSE:
+                raise Unsupported(f"the reference: {cause}") from error
+            self.outcome.unchecked["reference"] = cause
+            return lambda i, terms: Undecided(f"the reference fails here: {cause}")
         if twin.disagreement and not _overflowing(point):
             failure = Failure("forward-mismatch", f"the function is not its reference: {twin.disagreement}")
             return lambda i, terms: failure
@@ -249,4 +266,4 @@ def _has_no_excuse(point: Point) -> bool:
             return True
     # The oracle rejects a NaN only where the function is smooth.
     claims = point.real_gradients([None] * len(point.setup.live))
-    return all(point.examine(i, g + np.nan, 0.0, locate=False).verdict is Verdict.FAIL for i, g in claims.items())
+    return all(point.examine(i, g + np.nan, g, locate=False).verdict is Verdict.FAIL for i, g in claims.items())

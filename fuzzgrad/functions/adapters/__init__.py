@@ -45,7 +45,7 @@ def choose(fn: Any, values: Iterable[Any], backend: str | None, jac: Any, hess: 
     return getattr(importlib.import_module(f"{__name__}.{name}"), name.capitalize())()
 
 
-def _origin(value: Any) -> str | None:
+def _origin(value: Any) -> str:
     if isinstance(value, ModuleType):
         modules = [value.__name__]
     elif inspect.isroutine(value):
@@ -55,7 +55,7 @@ def _origin(value: Any) -> str | None:
     else:
         modules = [kind.__module__ for kind in (value if isinstance(value, type) else type(value)).__mro__]
     roots = [str(module).partition(".")[0].removesuffix("lib") for module in modules]
-    return next((root for root in roots if root in _FRAMEWORKS), None)
+    return next((root for root in roots if root in _FRAMEWORKS), "")
 
 
 def owner(fn: Any) -> Any:

@@ -38,7 +38,7 @@ class Jax(Adapter):
 
     def precision(self, double: bool) -> contextlib.AbstractContextManager[None]:
         # Without the switch, JAX rounds float64 to float32 in silence.
-        switch = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+        switch = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
         return switch(True) if double else contextlib.nullcontext()
 
     def bind(self, call: Call, likes: Sequence[Any]) -> Program:
