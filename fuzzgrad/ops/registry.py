@@ -16,7 +16,8 @@ from fuzzgrad.ops.draw import Call, Draw, broadcasting, one_array
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 Domains = Domain | Sequence[Domain]
-_FAMILIES = "elementwise reductions shapes indexing products linalg special nn activations losses norms spatial"
+_FAMILIES = """elementwise reductions shapes indexing products linalg factors special signals nn activations losses
+norms spatial"""
 _REGISTERED: dict[str, Op] = {}
 
 

@@ -28,7 +28,7 @@ def literal(value: Any) -> str:
         return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
     if value is Ellipsis:
         return "..."
-    if value is None or isinstance(value, bool | int | float | str | slice | Code):
+    if value is None or isinstance(value, bool | int | float | complex | str | slice | Code):
         return repr(value)
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"

@@ -1,0 +1,113 @@
+"""Matrix factorisations.
+
+Libraries may differ in the sign of a vector, or in the order of eigenvalues, so each op returns a `part` that is the
+same for all of them. The `*_part` functions take any library's result, and the back ends' tables share them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from fuzzgrad.ops.draw import Call, Draw, call
+from fuzzgrad.ops.linalg import matrix
+from fuzzgrad.ops.matrices import DEFINITE, DIAGONALISABLE, DISTINCT, LEADING_RANK, SIMPLE, singular_values, symmetrised
+from fuzzgrad.ops.registry import op
+
+Array = np.ndarray
+
+
+@op(lambda d: call(matrix(d), upper=d.chance(0.3)), domain=DEFINITE)
+def cholesky(x: Array, *, upper: bool = False) -> Array:
+    """Of the symmetric part of `x`."""
+    lower = np.linalg.cholesky(symmetrised(x))
+    return lower.swapaxes(-1, -2) if upper else lower
+
+
+@op(lambda d: call(matrix(d), UPLO=d.choice("L", "L", "U")), domain=DISTINCT)
+def eigvalsh(x: Array, *, UPLO: Any = "L") -> Array:
+    """Of the symmetric part of `x`, ascending."""
+    return np.linalg.eigvalsh(symmetrised(x), UPLO)
+
+
+def eigh_part(result: Any, part: str) -> Any:
+    """The values, or each vector times its own first element."""
+    return result[0] if part == "values" else result[1] * result[1][..., :1, :]
+
+
+def _eigh(d: Draw) -> Call:
+    return call(matrix(d), part=d.choice("values", "vectors", "vectors"), UPLO=d.choice("L", "L", "U"))
+
+
+@op(_eigh, domain=DISTINCT)
+def eigh(x: Array, *, part: str, UPLO: Any = "L") -> Array:
+    """Of the symmetric part of `x`."""
+    return eigh_part(np.linalg.eigh(symmetrised(x), UPLO), part)
+
+
+def eigvals_part(values: Any) -> Any:
+    """The sum of the cubes, which is real and does not depend on the order."""
+    return (values**3).sum(-1).real
+
+
+@op(lambda d: call(matrix(d)), domain=DIAGONALISABLE)
+def eigvals(x: Array) -> Array:
+    return eigvals_part(np.linalg.eigvals(x))
+
+
+def eig_part(result: Any) -> Any:
+    """Each unit vector's projector times its value, summed: real, and free of order and phase."""
+    return ((result[1] * result[0][..., None, :]) @ result[1].conj().swapaxes(-1, -2)).real
+
+
+@op(lambda d: call(matrix(d)), domain=DIAGONALISABLE)
+def eig(x: Array) -> Array:
+    return eig_part(np.linalg.eig(x))
+
+
+op(lambda d: call(matrix(d, square=False)), "svdvals", domain=SIMPLE)(singular_values)
+
+
+def svd_part(result: Any, part: str, shape: tuple[int, ...]) -> Any:
+    """The values `s`; the leading vectors `u` or `vh`, each times its first element; or their product, `polar`."""
+    k = min(shape[-2:])
+    if part == "s":
+        return result[1]
+    u, vh = result[0][..., :k], result[2][..., :k, :]
+    return u * u[..., :1, :] if part == "u" else vh * vh[..., :1] if part == "vh" else u @ vh
+
+
+def _svd(d: Draw) -> Call:
+    return call(matrix(d, square=False), part=d.choice("u", "s", "vh", "polar"), full_matrices=d.chance(0.2))
+
+
+@op(_svd, domain=SIMPLE)
+def svd(x: Array, *, part: str, full_matrices: bool) -> Array:
+    return svd_part(np.linalg.svd(x, full_matrices), part, x.shape)
+
+
+def qr_part(result: Any, part: str) -> Any:
+    """Each column of `q`, or row of `r`, times its element of the diagonal of `r`."""
+    diagonal = result[1].diagonal(0, -2, -1)
+    return result[0] * diagonal[..., None, :] if part == "q" else result[1] * diagonal[..., None]
+
+
+@op(lambda d: call(matrix(d, square=False), part=d.choice("q", "r")), domain=LEADING_RANK)
+def qr(x: Array, *, part: str) -> Array:
+    """Of the reduced factorisation."""
+    return qr_part(np.linalg.qr(x), part)
+
+
+def _pivot_leads(x: Array, part: str) -> Array:
+    """How far each rival falls short of its pivot, as a share. At a tie the rows change places."""
+    return 1 - np.abs(np.tril(scipy.linalg.lu(x)[1], -1))
+
+
+@op(lambda d: call(matrix(d, False, batched=False), part=d.choice("l", "u")), domain=LEADING_RANK, poles=_pivot_leads)
+def lu(x: Array, *, part: str) -> Array:
+    """A factor of `x = p @ l @ u`, with partial pivoting."""
+    if x.ndim != 2:
+        raise ValueError("lu takes one matrix")
+    return scipy.linalg.lu(x)["plu".index(part)]

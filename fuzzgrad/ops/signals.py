@@ -1,0 +1,100 @@
+"""Steps, interpolation, phases and Fourier transforms. Of a complex result, `part` picks "real" or "imag"."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.ops.domains import REAL, Domain, Shape, from_integers
+from fuzzgrad.ops.draw import Call, Draw, call
+from fuzzgrad.ops.registry import binary, op
+
+Array = np.ndarray
+
+binary("heaviside", np.heaviside, poles=lambda x, at_zero: x, flat=True)
+
+
+class _Increasing(Domain):
+    def contains(self, x: Array) -> bool:
+        return x.ndim == 1 and x.size > 1 and bool((np.diff(x) >= 0.15).all())
+
+    def sample(self, shape: Shape, rng: np.random.Generator) -> Array:
+        x = np.cumsum(rng.uniform(0.25, 1, shape))
+        return x - x.mean()
+
+
+def _interp(d: Draw) -> Call:
+    n = d.side(2)
+    return call(
+        d.array(0, 3), d.shaped(n), d.shaped(n), left=d.choice(None, None, 1.5), right=d.choice(None, None, 0.0)
+    )
+
+
+def _from_knots(x: Array, xp: Array, fp: Array, **_: Any) -> Array:
+    return np.abs(x[..., None] - xp).min(-1)
+
+
+@op(_interp, domain=(REAL, _Increasing(), REAL), poles=_from_knots)
+def interp(x: Array, xp: Array, fp: Array, *, left: float | None = None, right: float | None = None) -> Array:
+    return np.interp(x, xp, fp, left, right)
+
+
+def _unwrap(d: Draw) -> Call:
+    x = d.array(1)
+    return call(x, axis=d.axis(x.ndim), period=d.choice(math.tau, 2.0, 3.0))
+
+
+@op(_unwrap, poles=lambda x, axis=-1, period=math.tau: from_integers(np.diff(x, axis=axis) / period + 0.5))
+def unwrap(x: Array, *, axis: int = -1, period: float = math.tau) -> Array:
+    return np.unwrap(x, axis=axis, period=period)
+
+
+def _shift(d: Draw) -> Call:
+    x = d.array(1)
+    return call(x, axes=d.axes(x.ndim))
+
+
+@op(_shift)
+def fftshift(x: Array, *, axes: Any = None) -> Array:
+    return np.fft.fftshift(x, axes)
+
+
+@op(_shift)
+def ifftshift(x: Array, *, axes: Any = None) -> Array:
+    return np.fft.ifftshift(x, axes)
+
+
+def _scaling(d: Draw) -> str | None:
+    return d.choice(None, None, None, "ortho", "forward", "backward")
+
+
+def _transform(d: Draw) -> Call:
+    x = d.array(1, 4)
+    n = d.integer(1, 8) if d.chance(0.35) else None
+    return call(x, part=d.choice("real", "imag"), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
+
+
+@op(_transform)
+def fft(x: Array, *, part: str, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
+    return getattr(np.fft.fft(x, n, axis, norm), part)
+
+
+@op(_transform)
+def rfft(x: Array, *, part: str, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
+    return getattr(np.fft.rfft(x, n, axis, norm), part)
+
+
+def _inverse(d: Draw) -> Call:
+    x = d.array(1, 4, min_side=2)
+    n = d.integer(2, 8) if d.chance(0.35) else None
+    return call(x, d.shaped(*x.shape), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
+
+
+@op(_inverse)
+def irfft(real: Array, imag: Array, *, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
+    """Of `real + 1j * imag`."""
+    if real.shape != imag.shape or real.shape[axis] < 2:
+        raise ValueError("the two parts need one shape, with two elements or more along the axis")
+    return np.fft.irfft(real + 1j * imag, n, axis, norm)
