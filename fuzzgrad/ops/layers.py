@@ -1,0 +1,109 @@
+"""Embeddings, bilinear layers and attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.ops.activations import CLEAR
+from fuzzgrad.ops.domains import neighbour_gaps
+from fuzzgrad.ops.draw import Call, Draw, Slot, call
+from fuzzgrad.ops.nn import softmax
+from fuzzgrad.ops.registry import op
+
+Array = np.ndarray
+
+
+def _embedding(d: Draw) -> Call:
+    weight = d.array(2, 2)
+    shape = tuple(d.integer(1, 4) for _ in range(d.choice(0, 1, 1, 2, 2, 3)))
+    return call(weight, d.constant(d.indices(weight.shape[0], shape, negative=False)))
+
+
+@op(_embedding)
+def embedding(weight: Array, indices: Array) -> Array:
+    """The rows of the weight that the indices name."""
+    return weight[indices, :]
+
+
+def _embedding_bag(d: Draw) -> Call:
+    weight, shape, mode = d.array(2, 2), (d.side(), d.side()), d.choice("mean", "sum", "sum", "max")
+    indices = d.constant(d.indices(weight.shape[0], shape, negative=False))
+    return call(weight, indices, d.shaped(*shape) if mode == "sum" and d.chance() else None, mode=mode)
+
+
+def _bag_ties(weight: Array, indices: Array, *_: Array, mode: str = "mean") -> Array:
+    return neighbour_gaps(weight[indices], 1) if mode == "max" else CLEAR
+
+
+@op(_embedding_bag, kinks=_bag_ties)
+def embedding_bag(weight: Array, indices: Array, per_sample_weights: Any = None, *, mode: str = "mean") -> Array:
+    """Each row of the indices is one bag. Only a sum takes weights."""
+    rows = embedding(weight, indices)
+    if per_sample_weights is not None:
+        if mode != "sum" or per_sample_weights.shape != indices.shape:
+            raise ValueError("weights need a sum, and the shape of the indices")
+        rows = rows * per_sample_weights[..., None]
+    return getattr(rows, mode)(1)
+
+
+def _bilinear(d: Draw) -> Call:
+    x, units = d.array(1, 3), d.integer(1, 3)
+    y = x if d.chance(0.15) and x.shape[-1] < 7 else d.shaped(*x.shape[:-1], d.integer(1, 3))
+    return call(x, y, d.shaped(units, x.shape[-1], y.shape[-1]), d.shaped(units) if d.chance() else None)
+
+
+@op(_bilinear)
+def bilinear(x: Array, y: Array, weight: Array, bias: Array | None = None) -> Array:
+    if x.shape[:-1] != y.shape[:-1] or weight.shape[1:] != (x.shape[-1], y.shape[-1]):
+        raise ValueError("the weight does not fit the operands")
+    out = np.einsum("...i,kij,...j->...k", x, weight, y)
+    return out if bias is None else out + bias.reshape(len(weight))
+
+
+def _attention(d: Draw) -> Call:
+    lead = d.choice((), (2,), (1, 1), (1, 2), (2, 2), (2, 1), (1, 4))
+    query = d.reuse(lambda s: 2 <= len(s) <= 4) or Slot((*lead, d.integer(1, 4), d.integer(1, 4)))
+    *outer, rows, width = query.shape
+    grouped = bool(outer) and outer[-1] % 2 == 0 and d.chance(0.3)
+    shared = (*outer[:-1], outer[-1] // 2) if grouped else outer
+    if not grouped and d.chance(0.15):
+        key = value = query
+    else:
+        key = d.shaped(*shared, d.integer(1, 4), width)
+        value = d.shaped(*key.shape[:-1], d.choice(width, width, d.integer(1, 3)))
+    shape = (*d.choice((), outer, [d.choice(1, n) for n in outer]), rows, key.shape[-2])
+    allowed = d.mask(shape)
+    allowed[..., d.integer(0, shape[-1] - 1)] |= ~allowed.any(-1)
+    mask = d.choice(None, None, d.constant(allowed), d.shaped(*shape))
+    causal, scale = mask is None and d.chance(), d.choice(None, None, 0.5, 2.0, -1.0)
+    return call(query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=grouped)
+
+
+@op(_attention)
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Array:
+    """Operands have shape (..., heads, length, width). A bool mask says what may be seen; a float one is added.
+
+    With `enable_gqa`, consecutive heads of the query share one head of the key and the value.
+    """
+    if enable_gqa:
+        key, value = (np.repeat(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
+        raise ValueError("the leading axes differ")
+    scores = query @ key.swapaxes(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = np.where(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, -np.inf)
+    if mask is not None:
+        mask = np.broadcast_to(mask, scores.shape)
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    return softmax(scores, axis=-1) @ value
