@@ -67,7 +67,7 @@ def parts(slot: Slot) -> list[list[Family]]:
 
 def _families(slot: Slot, signs: np.ndarray | None, *, one_sided: bool) -> list[Family]:
     """Equal steps show every error equally. Steps in proportion to each element stay clear of a kink or pole at 0."""
-    ulps = 4 * slot.precision.eps
+    ulps = 2.5 * slot.precision.eps
     length = slot.magnitude
     bottom = max(ulps * slot.largest or 1e-18, 4 * slot.least) / length
     ceiling = max(1.0, 1 / length)

@@ -19,6 +19,8 @@ from fuzzgrad.oracle.precision import norm
 from fuzzgrad.oracle.subject import Slot
 
 _MOST_RUNGS = 64
+# Rungs beyond those that the fit needs, before a window's scatter counts as a measurement of the noise.
+SPARE = 3
 
 
 class Rung(NamedTuple):
@@ -36,7 +38,8 @@ class Estimates:
 
     step: np.ndarray
     order: np.ndarray
-    spare: np.ndarray
+    # Whether the window has enough spare rungs to support a fail.
+    proven: np.ndarray
     slope: np.ndarray
     error: np.ndarray
     # One observed deviation of the slope, without the margin.
@@ -66,6 +69,8 @@ class Ladder:
         self.top = min(top, self.ceiling)
         self.rungs: list[Rung] = []
         self.met_non_finite = False
+        # The height of the steps in which f is known to move, if it rounds coarsely inside.
+        self.quantum = 0.0
         self._touched = np.zeros(self.slot.subject.value.size, bool)
 
     @property
@@ -112,6 +117,10 @@ class Ladder:
         weights = solve(self.ratio, len(model), model)[0]
         return float(weights @ [rung.odd for rung in self.rungs[: len(model)]]) / top
 
+    def residual(self, step: float) -> float:
+        """One sample, off the rungs."""
+        return self._sample(step)[0]
+
     def _sample(self, step: float) -> tuple[float, float, float]:
         subject = self.slot.subject
         others = {slot.position: slot.move(direction, step)[0] for slot, direction in self.company}
@@ -154,7 +163,7 @@ class Ladder:
 
         # An output that moves at a coarse step and not at a fine one is being rounded at both.
         moving = np.maximum(sizes, norm(subject.weights * subject.value * self._touched))
-        floors = np.maximum(0.3 * form.eps * moving, subject.jitter)
+        floors = np.maximum(0.3 * form.eps * moving, max(subject.jitter, self.quantum / 2, self.slot.least))
         floor = np.maximum.accumulate(floors[::-1])[::-1][table.top]
         # Where f does not move at all, its noise cannot be seen: assume intermediate values of ordinary size.
         flat = np.logical_and.accumulate([not any(rung.moves) for rung in self.rungs[::-1]])[::-1][table.top]
@@ -173,7 +182,7 @@ class Ladder:
         return Estimates(
             step=self.top / self.ratio**table.top,
             order=table.order,
-            spare=table.spare,
+            proven=table.spare >= (SPARE - 1 if self.exhausted and len(self.rungs) < 2 * SPARE else SPARE),
             slope=table.odd.weights @ odd / self.top,
             error=np.where(np.isnan(error), np.inf, error),
             deviation=deviation,

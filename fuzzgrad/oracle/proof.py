@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -29,17 +29,23 @@ def glance(family: Family, direction: np.ndarray, like: Slope) -> float:
 def repeats(family: Family, direction: np.ndarray, slope: Slope, rng: np.random.Generator) -> Slope:
     """The same slope if fresh ladders find it too, and otherwise one whose error bar admits the claim."""
     # Noise that is independent between ladders beats a wide margin far more rarely than a narrow one.
-    for _ in range(1 if abs(slope.residual) > 10 * slope.error else 2):
-        ladder = start(family, direction, rng, slope.step * math.sqrt(family.slot.precision.ratio))
+    needed = 1 if abs(slope.residual) > 10 * slope.error else 2
+    for attempt in range(needed + 3):
+        ladder = start(family, direction, rng, slope.step * family.slot.precision.ratio ** (0.5 * (attempt < needed)))
         again = sketch(ladder, slope.order)
         if not again.differs or abs(again.residual - slope.residual) > again.error + slope.error:
             again = measure(ladder, 0.0)
+        if again.doubt in (Doubt.NO_ROOM, Doubt.NOT_FINITE):
+            continue
         if again.doubt is not None:
             return again
         if not again.differs or abs(again.residual - slope.residual) > again.error + slope.error:
             widest = max(abs(slope.residual), abs(again.residual), again.error)
             return Slope(0.0, widest, step=slope.step, order=slope.order, noise=slope.noise)
-    return slope
+        needed -= 1
+        if not needed:
+            return slope
+    return Slope(doubt=Doubt.NO_ROOM)
 
 
 def roughness(
@@ -50,7 +56,8 @@ def roughness(
     claimed = norm(family.slot.g * direction)
     # Kinks of opposite signs can cancel along one direction.
     for _ in range(2 if family.slot.x.size > 1 else 0):
-        if matters(_kink(start(family, family.draw(rng), rng, slope.step), slope), size, claimed):
+        ladder = start(family, family.draw(rng), rng, slope.step * family.slot.precision.ratio)
+        if matters(_kink(ladder, slope), size, claimed):
             return Doubt.KINK
     if not _adds_up(family, direction, slope, size, rng) or not _ignores(family, direction, slope, size, others, rng):
         return Doubt.TIE
@@ -58,7 +65,7 @@ def roughness(
 
 
 def _kink(ladder: Ladder, like: Slope) -> float:
-    while len(ladder.rungs) < like.order + 2 and ladder.descend():
+    while len(ladder.rungs) < like.order + 3 and ladder.descend():
         pass
     found = ladder.estimates()
     if found is not None and (found.kink <= found.kink_error).all():
@@ -69,19 +76,27 @@ def _kink(ladder: Ladder, like: Slope) -> float:
 def _adds_up(family: Family, direction: np.ndarray, slope: Slope, size: float, rng: np.random.Generator) -> bool:
     """The median of three equal values is straight along every line, yet its slopes are not linear in the line."""
     slot = family.slot
-    bits = (slot.x.size - 1).bit_length()
-    for bit in range(min(bits, 8)):
-        # The bits of the index part every pair of elements; beyond eight, random halves almost surely do.
-        half = (np.arange(slot.x.size) >> bit) & 1 == 1 if bits <= 8 else rng.integers(2, size=slot.x.size, dtype=bool)
-        total = sum(glance(family, slot.allowed(direction * side), slope) for side in (half, ~half))
-        if abs(total - slope.residual) <= size / 4:
+    for share in _shares(slot.x.size, rng):
+        total = sum(glance(family, slot.allowed(direction * side), slope) for side in (share, 1 - share))
+        if abs(total - slope.residual) <= max(size / 32, slope.error):
             continue
-        one, two = (measure(start(family, slot.allowed(direction * s), rng, slope.step), 0.0) for s in (half, ~half))
+        ladders = (start(family, slot.allowed(direction * side), rng, slope.step) for side in (share, 1 - share))
+        one, two = (measure(ladder, 0.0) for ladder in ladders)
         if any(matters(part.kink, size, math.inf) for part in (one, two)):
             return False
-        if abs(one.residual + two.residual - slope.residual) > one.error + two.error + slope.error + size / 4:
+        if abs(one.residual + two.residual - slope.residual) > one.error + two.error + slope.error + size / 32:
             return False
     return True
+
+
+def _shares(size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Ways to split a direction in two: each element's share of the first part."""
+    bits = (size - 1).bit_length()
+    for bit in range(min(bits, 8)):
+        # The bits of the index part every pair of elements; beyond eight, random halves almost surely do.
+        yield (np.arange(size) >> bit) & 1 if bits <= 8 else rng.integers(2, size=size, dtype=np.int8)
+    for _ in range(min(bits, 2)):
+        yield rng.random(size, dtype=np.float32)
 
 
 def _ignores(

@@ -8,11 +8,10 @@ from enum import Enum
 
 import numpy as np
 
-from fuzzgrad.oracle.ladder import Estimates, Ladder
+from fuzzgrad.oracle import texture
+from fuzzgrad.oracle.ladder import SPARE, Estimates, Ladder
 from fuzzgrad.oracle.precision import norm
 
-# Rungs beyond those that the fit needs, before a window's scatter counts as a measurement of the noise.
-_SPARE_FOR_PROOF = 3
 
 
 class Doubt(Enum):
@@ -61,19 +60,19 @@ def measure(ladder: Ladder, target: float) -> Slope:
         if found.error[best] <= target and abs(found.slope[best]) <= found.error[best] + allowance:
             return _slope(found, best, allowance)
         found = _complete(ladder, found, allowance)
-    if found is None or not (found.spare >= _SPARE_FOR_PROOF).any():
+    if found is None or not found.proven.any():
         return Slope(doubt=Doubt.NOT_FINITE if ladder.met_non_finite else Doubt.NO_ROOM)
     return _interpret(ladder, found, allowance)
 
 
 def sketch(ladder: Ladder, order: int) -> Slope:
     """A slope with its error from a few rungs, for scales that `measure` has already found trustworthy."""
-    for _ in range(order + _SPARE_FOR_PROOF + 2):
+    for _ in range(order + SPARE + 2):
         ladder.descend()
     found = ladder.estimates()
-    if found is None or not (usable := found.spare >= _SPARE_FOR_PROOF).any():
+    if found is None or not found.proven.any():
         return Slope(doubt=Doubt.NO_ROOM)
-    return _slope(found, _best(found, usable), ladder.slot.allowance(ladder.direction))
+    return _slope(found, _best(found, found.proven), ladder.slot.allowance(ladder.direction))
 
 
 def _refine(ladder: Ladder, target: float) -> Estimates | None:
@@ -105,8 +104,8 @@ def _complete(ladder: Ladder, first: Estimates, allowance: float) -> Estimates |
     climbed = False
     while True:
         last = math.inf
-        if found is not None and (found.spare >= _SPARE_FOR_PROOF).any():
-            best = _best(found, found.spare >= _SPARE_FOR_PROOF)
+        if found is not None and found.proven.any():
+            best = _best(found, found.proven)
             gap, error = abs(found.slope[best]), found.error[best]
             if gap > error + allowance and not climbed:
                 while ladder.climb():
@@ -135,7 +134,6 @@ def _slope(found: Estimates, row: int, allowance: float) -> Slope:
     residual, error = float(found.slope[row]), float(found.error[row]) + allowance
     enough = (found.error < abs(residual) / 16) & (np.abs(found.slope - residual) < abs(residual) / 16)
     cheap = _best(found, enough & (found.order == found.order[enough].min())) if enough.any() else row
-    kinked = found.spare[row] >= _SPARE_FOR_PROOF and found.kink[row] > found.kink_error[row]
     return Slope(
         residual,
         error,
@@ -143,33 +141,40 @@ def _slope(found: Estimates, row: int, allowance: float) -> Slope:
         order=int(found.order[row]),
         cheap=(float(found.step[cheap]), int(found.order[cheap])),
         noise=float(max(found.misfit[row], found.floor[row])),
-        kink=float(found.kink[row]) if kinked else 0.0,
         flat=bool(found.flat[row]),
     )
 
 
 def _interpret(ladder: Ladder, found: Estimates, allowance: float) -> Slope:
     """Choose the window to believe, giving the claim the benefit of every doubt."""
-    usable = found.spare >= _SPARE_FOR_PROOF
+
+    def differs(row: int) -> bool:
+        return bool(abs(found.slope[row]) > found.error[row] + allowance)
+
     claimed = norm(ladder.slot.g * ladder.direction)
-    if found.flat.any() and _is_tread(ladder, claimed):
-        usable &= ~found.flat
-        if not usable.any():
-            return Slope(doubt=Doubt.STAIRS)
+    usable = found.proven
     best = _best(found, usable)
-    slope = _slope(found, best, allowance)
-    if slope.differs and (rivals := _rivals(ladder, found, best) & usable).any():
-        slope = _slope(found, _best(found, rivals), allowance)
-    if slope.flat and not slope.differs:
-        sloped = usable & (np.abs(found.slope) > found.error + allowance + slope.error)
-        if sloped.any():
-            return replace(slope, doubt=Doubt.STAIRS)
-    if matters(slope.kink, slope.residual, claimed):
-        return replace(slope, doubt=Doubt.KINK)
-    if slope.differs and _is_unresolved(ladder, found, slope):
-        return replace(slope, doubt=Doubt.UNRESOLVED)
-    if slope.differs and _creeps(ladder, slope):
-        return replace(slope, doubt=Doubt.CREEP)
+    kink = texture.kink(found)
+    if kink and matters(kink, float(found.slope[best]), claimed):
+        return replace(_slope(found, best, allowance), doubt=Doubt.KINK, kink=kink)
+    if differs(best) and texture.ripples(ladder, found, best):
+        usable = usable & (found.misfit < np.maximum(found.misfit[best] / 30, 4 * found.floor))
+        if not usable.any():
+            return Slope(doubt=Doubt.UNRESOLVED)
+        best = _best(found, usable)
+    if differs(best) and (rivals := usable & _rivals(ladder, found, best)).any():
+        best = _best(found, rivals)
+    if differs(best) and (height := texture.tread(ladder, found, best)):
+        ladder.quantum = height
+        found = ladder.estimates() or found
+        best = _best(found, found.proven)
+
+    slope = replace(_slope(found, best, allowance), kink=kink)
+    if slope.differs:
+        tests = (texture.outruns, Doubt.UNRESOLVED), (texture.counts, Doubt.STAIRS), (texture.creeps, Doubt.CREEP)
+        return replace(slope, doubt=next((doubt for test, doubt in tests if test(ladder, found, best)), None))
+    if slope.flat and (usable & (np.abs(found.slope) > 4 * found.error + allowance + slope.error)).any():
+        return replace(slope, doubt=Doubt.STAIRS)
     return slope
 
 
@@ -178,54 +183,16 @@ def matters(kink: float, residual: float, claimed: float) -> bool:
     return kink > 1e-3 * claimed or kink > abs(residual) / 16
 
 
-def _is_tread(ladder: Ladder, claimed: float) -> bool:
-    """Whether f is flat at fine steps only because the claimed change is less than its last digit."""
-    moves = np.abs([rung.moves for rung in ladder.rungs])
-    if not moves.any(axis=0).all():
-        return False
-    last = int(np.flatnonzero(moves.any(axis=1))[-1])
-    return bool(moves[last].max() < 30 * claimed * ladder.top / ladder.ratio**last)
-
-
 def _rivals(ladder: Ladder, found: Estimates, best: int) -> np.ndarray:
-    """The windows at another scale that are clearly nearer to the claim than the best one is.
+    """The windows at another scale that contradict the best one in the claim's favour.
 
     A finer one is the truth under a ripple. A coarser one is the truth over a part of f that rounds coarsely, but
     only if the fine slope ends as a tread does: abruptly, or soon after it has risen above the noise.
     """
     gap = abs(found.slope[best])
-    nearer = np.abs(found.slope) + found.deviation + found.kink < gap / 2
-    finer = found.step <= found.step[best]
-    if gap > 30 * found.error[best]:
-        # Among the straight-line fits, curvature raises the misfit by at most ratio^4 a rung.
-        lines = (found.order == 1) & (found.spare >= _SPARE_FOR_PROOF)
-        noise = np.maximum(found.misfit, found.floor)[lines]
-        breaks = found.step[lines][:-1][noise[:-1] > 8 * ladder.ratio**4 * noise[1:]]
-        nearer &= finer | (found.step >= breaks.min(initial=math.inf))
-    return nearer
-
-
-def _is_unresolved(ladder: Ladder, found: Estimates, slope: Slope) -> bool:
-    """Whether the scatter at the finest rungs is more than rounding, and may be the very slope that is missing."""
-    slot = ladder.slot
-    lines = np.flatnonzero(found.spare == _SPARE_FOR_PROOF)
-    finest = lines[np.argmin(found.misfit[lines])]
-    scatter = found.misfit[finest]
-    if not ladder.exhausted or 30 * abs(slope.residual) * found.step[finest] < found.misfit.min():
-        return False
-    # Rounding acts on the output, on the inputs, and on what the true slope makes of the inputs.
-    length = float(np.abs(ladder.direction).max())
-    true = abs(float(slot.g @ ladder.direction) + slope.residual) / length
-    smallest = float(np.abs(slot.x).min(where=ladder.direction != 0, initial=math.inf))
-    inside = slot.precision.eps * max(smallest * slot.subject.unit, true * slot.largest)
-    return bool(scatter > 16 * max(found.floor[finest], inside))
-
-
-def _creeps(ladder: Ladder, slope: Slope) -> bool:
-    """Whether the difference quotients follow a fractional power of the step, which no polynomial extrapolates."""
-    last = round(math.log(ladder.top / slope.step) / math.log(ladder.ratio)) + slope.order
-    odd = np.array([rung.odd for rung in ladder.rungs[max(last - 5, 0) : last]])
-    if len(odd) < 4 or not (odd * slope.residual > 0).all():
-        return False
-    drift = np.abs(np.log(odd[:-1] / odd[1:] / ladder.ratio))
-    return bool(drift.min() > 0.01 and drift.max() < min(1.5 * drift.min(), 0.8 * math.log(ladder.ratio)))
+    rivals = (np.abs(found.slope) + found.deviation + found.kink < gap / 2) & (
+        np.abs(found.slope - found.slope[best]) > found.error
+    )
+    if gap > 30 * found.error[best] and rivals.any():
+        rivals &= (found.step <= found.step[best]) | (found.step >= texture.break_above(ladder, found, best))
+    return rivals

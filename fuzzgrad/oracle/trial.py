@@ -79,6 +79,9 @@ def _judge_part(families: list[Family], others: Sequence[Slot], rng: np.random.G
             return outcome
         if isinstance(outcome, Agreed) and outcome.caught <= 2 * slot.precision.goal * outcome.scale:
             return outcome
+        # Other steps can avoid a near kink or pole, but not these. A second try would only be a chance to miss them.
+        if isinstance(outcome, Undecided) and outcome.doubt in (Doubt.TIE, Doubt.CREEP, Doubt.STAIRS):
+            return outcome
         outcomes.append(outcome)
     return min(outcomes, key=lambda outcome: (isinstance(outcome, Undecided), outcome.caught))
 

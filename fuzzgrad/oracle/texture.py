@@ -1,0 +1,128 @@
+"""Ways in which a ladder can converge on a slope that is not the derivative, and how to recognise each."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fuzzgrad.oracle.ladder import Estimates, Ladder
+from fuzzgrad.oracle.precision import norm
+
+
+def jump(ladder: Ladder, reach: float, least: float) -> tuple[float, float]:
+    """The height and the distance of a discontinuity up to the step `reach`, or zeros if none exceeds `least`.
+
+    Bisection follows the half that rises more, and then the half that falls more. The gap between the two halves
+    fades where the function is continuous, and stays at a jump.
+    """
+    end = ladder.residual(reach)
+    for sign in (1.0, -1.0):
+        (near, here), (far, there) = (0.0, 0.0), (reach, end)
+        gaps: list[float] = []
+        while len(gaps) < 60 and (len(gaps) < 3 or math.inf > max(gaps[-2:]) > least):
+            middle = (near + far) / 2
+            between = ladder.residual(middle)
+            gap = (between - here) - (there - between)
+            if sign * gap > 0:
+                far, there = middle, between
+            else:
+                near, here = middle, between
+            gaps.append(abs(gap))
+            if len(gaps) >= 7 and min(gaps[-7:]) > max(least, max(gaps[-7:]) / 2):
+                return gaps[-1], abs(middle)
+    return 0.0, 0.0
+
+
+def break_above(ladder: Ladder, found: Estimates, row: int) -> float:
+    """The finest step above a window at which the samples abruptly stop being smooth, or infinity."""
+    lines = (found.order == 1) & found.proven
+    steps, noise = found.step[lines][:-1], np.maximum(found.misfit, found.floor)[lines]
+    # Among the straight-line fits, curvature raises the misfit by at most ratio^4 a rung.
+    abrupt = (noise[:-1] > 8 * ladder.ratio**4 * noise[1:]) & (steps > found.step[row] / ladder.ratio**4)
+    return float(steps[abrupt].min(initial=math.inf))
+
+
+def tread(ladder: Ladder, found: Estimates, row: int) -> float:
+    """The height of the steps, if a window lies on one tread of a staircase that could make up its residual.
+
+    A term that passes through a coarse rounding, as in (x + 1e4) - 1e4, stands still at fine steps, and shows no
+    noise there either. It gives itself away by jumping on both sides. A lone discontinuity jumps on one.
+    """
+    slope, ratio = float(found.slope[row]), ladder.ratio
+    first = break_above(ladder, found, row)
+    first = float(found.step[row]) * ratio if math.isinf(first) else first
+    least = 8 * float(max(found.misfit[row] if first > found.step[row] else 0.0, found.floor[row]))
+    sides = (1.0,) if ladder.family.one_sided else (1.0, -1.0)
+    jumps = dict.fromkeys(sides, (0.0, 0.0))
+    for reach in sorted({min(first * ratio**k, ladder.ceiling) for k in (1, 2, 4)}):
+        for side in sides:
+            if not jumps[side][0]:
+                jumps[side] = jump(ladder, side * reach, max(least, abs(slope) * reach / 1000))
+        heights, distances = zip(*jumps.values(), strict=True)
+        if not any(heights):
+            break
+        if all(heights):
+            return max(heights) if min(heights) < 100 * abs(slope) * max(distances) else 0.0
+    return 0.0
+
+
+def ripples(ladder: Ladder, found: Estimates, row: int) -> bool:
+    """Whether a window's scatter is not rounding but continuous detail.
+
+    Detail such as sin(1000 x) / 1000 passes for a little noise at coarse steps, yet it has a slope of its own.
+    """
+    scatter = float(found.misfit[row])
+    floor = float(max(found.floor[row], ladder.slot.precision.eps * abs(found.slope[row]) * found.step[row]))
+    alike = (found.order == found.order[row]) & (found.misfit > scatter / 4)
+    width = float(found.step[alike].min(initial=math.inf))
+    # Truncation error fades within a rung or two. Noise and detail persist.
+    if scatter < 12 * floor or width > found.step[row] / ladder.ratio**1.5:
+        return False
+    sides = (1.0,) if ladder.family.one_sided else (1.0, -1.0)
+    reaches = [side * min(width * ladder.ratio**k, ladder.ceiling) for k in (0, 1) for side in sides]
+    return not any(jump(ladder, reach, max(scatter / 16, 4 * floor))[0] for reach in reaches)
+
+
+def outruns(ladder: Ladder, found: Estimates, row: int) -> bool:
+    """Whether the function leaps between neighbouring numbers, and the claim is that slope and not the visible one."""
+    slot, gap = ladder.slot, abs(float(found.slope[row]))
+    true = max(abs(float(slot.g @ ladder.direction + found.slope[row])) - float(found.error[row]), 0.0)
+    if not ladder.exhausted or gap < 3 * true:
+        return False
+    step = ladder.next_step * ladder.ratio**4
+    moved = float(np.abs([rung.moves for rung in ladder.rungs[-4:]]).max())
+    inputs = slot.precision.eps * max(slot.largest, slot.magnitude) * slot.subject.unit
+    return 16 * max(float(found.floor[np.argmin(found.step)]), inputs, true * step) < moved < 100 * gap * step
+
+
+def counts(ladder: Ladder, found: Estimates, row: int) -> bool:
+    """Whether a claim of zero meets a slope that is made of jumps too large for rounding, like floor's far from 0."""
+    slot, gap = ladder.slot, abs(float(found.slope[row]))
+    if 16 * norm(slot.g * ladder.direction) > gap:
+        return False
+    moving = ladder.direction != 0
+    span = float(np.abs(slot.x[moving] / ladder.direction[moving]).max(initial=0.0))
+    least = 8 * max(float(found.floor[row]), slot.precision.eps * gap * span)
+    reach = min(float(found.step[row]), 300 * float(found.misfit[row]) / gap)
+    return found.misfit[row] > least / 2 and jump(ladder, reach, least)[0] > 0
+
+
+def creeps(ladder: Ladder, found: Estimates, row: int) -> bool:
+    """Whether the difference quotients follow a fractional power of the step, which no polynomial extrapolates."""
+    last = round(math.log(ladder.top / found.step[row]) / math.log(ladder.ratio)) + int(found.order[row])
+    odd = np.array([rung.odd for rung in ladder.rungs[max(last - 4, 0) : last]])
+    if abs(found.slope[row]) > 30 * found.error[row] or len(odd) < 3 or not (odd * found.slope[row] > 0).all():
+        return False
+    drift = np.abs(np.log(odd[:-1] / odd[1:] / ladder.ratio))
+    return bool(drift.min() > 0.01 and drift.max() < min(1.5 * drift.min(), 0.8 * math.log(ladder.ratio)))
+
+
+def kink(found: Estimates) -> float:
+    """Half the gap between the left and right slopes, if some window proves one and no finer window rules it out."""
+    seen = found.proven & (found.kink > found.kink_error)
+    for row in np.flatnonzero(seen)[np.argsort(found.step[seen])][:3]:
+        finer = found.proven & (found.step <= found.step[row])
+        if (found.kink + found.kink_error / 2)[finer].min() > found.kink[row] / 2:
+            return float(found.kink[row])
+    return 0.0
