@@ -156,10 +156,7 @@ def _add_power(count: int, avg_pool: Callable[..., Array]) -> None:
     def domain(x: Any, norm_type: float, **_: Any) -> Any:
         return REAL if norm_type in (1, 2) else POSITIVE
 
-    def poles(x: Array, **attrs: Any) -> Array:
-        return lp_pool(x if attrs["norm_type"] != 1 else np.ones_like(x), **attrs)
-
-    op(draw, f"lp_pool{count}d", domain=domain, poles=poles)(lp_pool)
+    op(draw, f"lp_pool{count}d", domain=domain, poles=lp_pool)(lp_pool)
 
 
 def _add_adaptive(count: int) -> None:

@@ -20,10 +20,12 @@ Array = np.ndarray
 
 
 def _kernel(distance: Array, mode: str, a: float = -0.75) -> Array:
-    """The tent, or Keys' cubic with parameter `a`."""
+    """The tent, Lanczos' window of radius 3, or Keys' cubic with parameter `a`."""
     t = np.abs(distance)
     if mode == "linear":
         return np.maximum(1 - t, 0)
+    if mode == "lanczos":
+        return (t < 3) * np.sinc(t) * np.sinc(t / 3)
     return np.where(t < 1, ((a + 2) * t - a - 3) * t * t + 1, (t < 2) * a * (((t - 5) * t + 8) * t - 4))
 
 
@@ -63,7 +65,8 @@ def _interpolate(d: Draw) -> Call:
     count = 2 if mode == "cubic" else d.choice(1, 1, 2, 2, 3)
     x = image(d, [d.choice(1, 2, 2)] * count, (4, 3, 1)[count - 1])
     smooth = mode in ("linear", "cubic")
-    antialias = smooth and count == 2 and d.chance(0.3)
+    antialias = smooth and count == 2 and d.chance(0.35)
+    mode = "lanczos" if antialias and d.chance(0.25) else mode
     attrs = {"mode": mode, "antialias": antialias, "align_corners": smooth and not antialias and d.chance(0.4)}
     if d.chance(0.4):
         return call(x, size=spatial(d, count, *range(1, 9 - count)), **attrs)
@@ -97,7 +100,8 @@ def interpolate(
 
     The factor itself spaces the samples, unless `recompute_scale_factor` puts the ratio of the lengths in its place.
     "nearest" rounds `i * step` down, and "nearest-exact" `(i + 0.5) * step`. "area" is adaptive average pooling.
-    "linear" leaves an axis alone if its length stays. "cubic" has a = -0.75, or -0.5 with `antialias`.
+    "linear" leaves an axis alone if its length stays. "cubic" has a = -0.75, or -0.5 with `antialias`, which
+    "lanczos" needs.
     """
     axes = resized_axes(x.shape[2:], size, scale_factor, recompute_scale_factor)
     if not all(m for _, m, _ in axes):
