@@ -41,3 +41,8 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> UsageError:
         return UsageError(f"unknown {what} {name!r}; did you mean {' or '.join(map(repr, near))}?")
     shown = ", ".join(choices[:16]) + (", ..." if len(choices) > 16 else "")
     return UsageError(f"unknown {what} {name!r}; choose from {shown}")
+
+
+def printable(text: object) -> str:
+    """One line without control characters, so that a file's text cannot steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

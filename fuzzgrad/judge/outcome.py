@@ -20,6 +20,7 @@ KINDS = {
     "crash": "crashes the process",
     "timeout": "hangs",
 }
+FATAL = ("crash", "timeout")
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.codec import MAX_ELEMENTS
 from fuzzgrad.program.dtypes import EPS, NAMES, is_float, widen
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
 
 # The largest magnitude that a value may have: rules square their operands, which must not overflow.
 LIMITS = {"float64": 1e6, "float32": 1e4, "float16": 120.0, "bfloat16": 1e3}
-MAX_ELEMENTS = 100_000
 
 
 def apply(node: Node, values: Sequence[Any]) -> np.ndarray:

@@ -29,7 +29,7 @@ class Profile:
     name: str = "default"
     backends: tuple[str, ...] = ("numpy",)
     modes: tuple[str, ...] = ("eager",)
-    dtypes: tuple[str, ...] = ("float64",)
+    dtypes: tuple[str, ...] = ("best",)
     ops: tuple[str, ...] = ()
     time: float = 60.0
     timeout: float = 60.0

@@ -1,0 +1,190 @@
+"""A slice of the search: draw programs, judge them, and stop at the first failure that no known bug explains."""
+
+from __future__ import annotations
+
+import random
+import re
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.campaign import child, coverage, worker
+from fuzzgrad.errors import UsageError
+from fuzzgrad.judge.finding import Finding, Signature, signatures
+from fuzzgrad.judge.fitting import expresses
+from fuzzgrad.judge.outcome import Outcome, Target
+from fuzzgrad.judge.verdict import Judge, brief
+from fuzzgrad.ops.traits import traits
+from fuzzgrad.program.graph import Node, Program, Step
+from fuzzgrad.reduce.blame import blame, isolated
+from fuzzgrad.report.summary import Tally
+from fuzzgrad.strategies import recipes
+from fuzzgrad.strategies.builder import Space, build
+from fuzzgrad.strategies.profiles import Profile
+from fuzzgrad.strategies.revalue import revalue
+
+_BATCH = 100
+_INJECT = 0.04
+# A program that takes longer than this was compiled, and is worth judging at more points.
+_COSTLY_SECONDS = 0.05
+_MOST_POINTS = 24
+
+
+@dataclass(frozen=True)
+class Job:
+    """Up to `count` programs, for up to `seconds`. The search steers around `known` bugs; `muted` ones it only drops."""
+
+    target: Target
+    dtype: str
+    ops: tuple[str, ...]
+    profile: Profile
+    seed: int
+    count: int
+    seconds: float
+    known: tuple[Signature, ...] = ()
+    muted: tuple[Signature, ...] = ()
+    seen: coverage.Coverage = field(default_factory=dict)
+    costly: bool = False
+
+
+@dataclass
+class Haul:
+    """`costly` is the number of costly programs less the number of cheap ones."""
+
+    tally: Tally = field(default_factory=Tally)
+    gained: coverage.Coverage = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    costly: int = 0
+
+
+def explore(job: Job, backend: Backend | None = None) -> Haul:
+    return _Search(job, backend or load_backend(job.target.backend)).run()
+
+
+class _Search:
+    def __init__(self, job: Job, backend: Backend) -> None:
+        self.job, self.backend, self.haul = job, backend, Haul()
+        self.random, self.rng = random.Random(job.seed), np.random.default_rng(job.seed)
+        self.shunned: dict[str, list[frozenset[str]]] = {}
+        for s in job.known:
+            if s.backend == backend.name and s.mode in ("eager", job.target.mode):
+                self.shunned.setdefault(s.op, []).append(s.traits - {job.dtype})
+        size = min(job.profile.max_size, backend.max_size or job.profile.max_size)
+        if job.target.mode == "jvp":
+            size = min(size, 70)  # Forward mode takes a pass for each element.
+        self.space = Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept)
+
+    def run(self) -> Haul:
+        end, drawn = time.monotonic() + self.job.seconds, 0
+        for instructions in self._instructions():
+            drawn += 1
+            child.note(None)
+            try:
+                if program := build(instructions, self.space):
+                    self._try(program)
+            except UsageError:
+                raise
+            except Exception as error:  # Our own fault, or a plug-in's: say so, and go on.
+                where = traceback.extract_tb(error.__traceback__)[-1]
+                self.haul.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
+            enough = self.haul.tally.programs >= self.job.count or drawn >= 20 * self.job.count
+            if enough or self.haul.findings or time.monotonic() > end:
+                break
+        return self.haul
+
+    def _instructions(self) -> Iterator[list[tuple[str, int]]]:
+        job = self.job
+        weights = coverage.weights(job.seen, job.ops)
+        # An op that is always wrong would spoil every program that it is in.
+        weights = [
+            w / 10 if frozenset() in self.shunned.get(op, ()) else w for op, w in zip(job.ops, weights, strict=True)
+        ]
+        strategy = recipes.recipes(job.profile.min_ops, job.profile.max_ops)
+        while True:
+            schedule = self.random.choices(job.ops, weights, k=1009)
+            batch = recipes.sample(strategy, 30 if job.costly else _BATCH, self.random.getrandbits(32))
+            if job.costly:
+                batch = sorted(batch, key=len)[len(batch) // 3 :]  # Many ops for each compile.
+            self.random.shuffle(batch)
+            for recipe in batch:
+                yield recipes.instructions(recipe, schedule, self.random.getrandbits(32))
+
+    def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
+        if not expresses(self.backend, node, steps, values, self.job.dtype):
+            return False
+        if node.repair:
+            return True
+        found = traits(node, steps, values)
+        if any(needs and needs <= found for needs in self.shunned.get(node.op, ())) and self.random.random() < 0.95:
+            return False
+        keys = [*found, *(coverage.AFTER + s.op for s in (steps[a] for a in node.args) if isinstance(s, Node))]
+        picky = attempt < 2 if self.job.costly else attempt == 0 and self.random.random() < 0.25
+        if picky and not coverage.is_rare(self.job.seen, node.op, keys):
+            return False
+        self.haul.gained.setdefault(node.op, Counter()).update([coverage.CALLS, *keys])
+        return True
+
+    def _try(self, program: Program) -> None:
+        tally, judge, start = self.haul.tally, Judge(self.job.target, self.backend), time.process_time()
+        outcome = self._judge(judge, program)
+        cost = time.process_time() - start
+        self.haul.costly += 1 if cost > _COSTLY_SECONDS else -1
+        if self.job.costly and cost > _COSTLY_SECONDS and outcome.verdict in ("pass", "inconclusive"):
+            for _ in range(_MOST_POINTS):
+                other = revalue(program, self.rng, self.space)
+                again = self._judge(judge, other)
+                if again.failed or (again.verdict == "pass" and outcome.verdict != "pass"):
+                    program, outcome = other, again
+                if outcome.failed or time.process_time() - start > 1.6 * cost:
+                    break
+        if outcome.failed and not self._triage(judge, program, outcome):
+            outcome = Outcome("inconclusive", "a mismatch that a closer look explains")
+        tally.verdicts[outcome.verdict] += 1
+        tally.ops += program.op_count
+        tally.approximate += outcome.approximate
+        if outcome.verdict in ("pass", "fail"):
+            # The operands of a flat op stay outputs, so a gradient reaches every op.
+            tally.covered.update({node.op for node in program.nodes.values() if node.op in self.job.ops})
+            tally.resolutions += [outcome.resolution] if outcome.resolution is not None else []
+        else:
+            tally.reasons[f"{outcome.verdict}: {re.sub(r'[0-9][0-9.e+-]*', '#', outcome.reason)[:110]}"] += 1
+
+    def _judge(self, judge: Judge, program: Program) -> Outcome:
+        child.note(program)
+        tally = self.haul.tally
+        inject = self.random.random() < _INJECT or not tally.injected
+        outcome = judge(program, self.random.getrandbits(32), inject=inject, thorough=False)
+        tally.points += 1
+        tally.injected += outcome.rejected is not None
+        tally.rejected += bool(outcome.rejected)
+        return outcome
+
+    def _triage(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
+        """Look for ops that fail alone, else blame the composition. False if nothing is confirmed."""
+        alone = []
+        for part in isolated(program) if len(program.nodes) > 1 else ():
+            child.note(part)
+            own = Judge(self.job.target, self.backend)
+            if (verdict := own(part, thorough=False)).failed:
+                alone.append(self._confirm(own, part, verdict))
+        return any(alone) or self._confirm(judge, program, outcome)
+
+    def _confirm(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
+        backend, job = self.backend, self.job
+        old = [*job.known, *job.muted, *(finding.signature for finding in self.haul.findings)]
+        if any(s.covers(c) for c in signatures(program, backend.name, backend.dtypes[0], outcome) for s in old):
+            return True
+        child.note(program)
+        outcome = judge(program)
+        if outcome.failed:
+            signature = blame(program, signatures(program, backend.name, backend.dtypes[0], outcome), job.known)
+            self.haul.findings.append(worker.record(judge, program, outcome, signature))
+        return outcome.failed

@@ -1,0 +1,103 @@
+"""A run's account of bugs: what the corpus knew, what is new, and the files that hold them."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from fuzzgrad.corpus import store
+from fuzzgrad.judge.finding import Finding, Signature
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.report.summary import Entry, Summary
+
+
+def standing(finding: Finding, outcome: Outcome) -> tuple[str, str]:
+    """How a saved entry stands after its replay, and any detail."""
+    if outcome.failed:
+        changed = "" if outcome.kind == finding.signature.kind else f"now {outcome.kind}: {outcome.reason}"
+        return "still open" if finding.status == "open" else "regressed", changed
+    if outcome.verdict == "pass":
+        return "now fixed" if finding.status == "open" else "fixed", ""
+    return "not run", f"{outcome.verdict}: {outcome.reason}"
+
+
+class Ledger:
+    """A finding is written as soon as it is confirmed, and replaced when it has been shrunk."""
+
+    def __init__(self, folder: Path, summary: Summary) -> None:
+        corpus = store.load(folder) if folder.is_dir() else store.Corpus()
+        self.folder, self.summary = folder, summary
+        self.saved = {path: Entry(finding, path, "not run") for path, finding in corpus.entries.items()}
+        self.unshrunk: list[Entry] = []
+        self._found: list[Entry] = []
+        self._taken = {*corpus.entries, *corpus.problems}
+        summary.entries += self.saved.values()
+        summary.problems += corpus.problems.values()
+
+    def known(self) -> tuple[Signature, ...]:
+        """The bugs that are taken to be there now."""
+        live = [
+            entry
+            for entry in self.saved.values()
+            if entry.standing == "regressed" or (entry.finding.status == "open" and entry.standing != "now fixed")
+        ]
+        return tuple(entry.finding.signature for entry in (*live, *self._found))
+
+    def muted(self) -> tuple[Signature, ...]:
+        """While a failure waits to be shrunk, others of its op and kind are most likely the same."""
+        return tuple(replace(entry.finding.signature, traits=frozenset()) for entry in self.unshrunk)
+
+    def replayed(self, path: Path, outcome: Outcome) -> None:
+        entry = self.saved[path]
+        entry.standing, entry.detail = standing(entry.finding, outcome)
+
+    def suspect(self, finding: Finding) -> Entry | None:
+        """Keep a failure that nothing explains yet."""
+        if any(s.covers(finding.signature) for s in (*self.known(), *self.muted())):
+            return None
+        self.unshrunk.append(entry := self._add(finding))
+        return entry
+
+    def settle(self, draft: Entry, finding: Finding | None) -> None:
+        """Put the shrunk `finding` in the place of `draft`; None if the failure did not repeat."""
+        self.unshrunk.remove(draft)
+        stale = [draft]
+        if finding is not None and not any(s.covers(finding.signature) for s in self.known()):
+            # What this run found earlier, under conditions that prove needless, was the same bug.
+            stale += [entry for entry in self._found if finding.signature.covers(entry.finding.signature)]
+            self._found = [entry for entry in self._found if entry not in stale]
+            self._found.append(self._add(finding))
+            if self._found[-1].detail:
+                stale = [entry for entry in stale if entry.detail]  # The old files are all that holds this bug.
+        self.summary.entries = [entry for entry in self.summary.entries if entry not in stale]
+        for path in {entry.path for entry in stale} - {entry.path for entry in self.summary.entries}:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def close(self) -> None:
+        """Write again what a full disk refused, or another run removed."""
+        for entry in (*self._found, *self.unshrunk):
+            if entry.detail or not entry.path.exists():
+                self._write(entry)
+            if entry.detail:
+                self.summary.problems.append(entry.detail)
+            elif entry in self.unshrunk:
+                entry.detail = "The run ended before this case was shrunk."
+
+    def _add(self, finding: Finding) -> Entry:
+        was_fixed = any(
+            entry.finding.status == "fixed" and entry.finding.signature.covers(finding.signature)
+            for entry in self.saved.values()
+        )
+        entry = Entry(finding, store.path_for(self.folder, finding, self._taken), "regressed" if was_fixed else "new")
+        self.summary.entries.append(entry)
+        self._write(entry)
+        return entry
+
+    def _write(self, entry: Entry) -> None:
+        try:
+            store.write(entry.path, entry.finding)
+            entry.detail = ""
+        except OSError as error:
+            entry.detail = f"{entry.path}: could not be saved: {error.strerror}"

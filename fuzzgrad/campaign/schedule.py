@@ -1,0 +1,200 @@
+"""What each worker does next, and what its result changes. One thread at a time calls this."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.campaign import coverage
+from fuzzgrad.campaign.explore import Job
+from fuzzgrad.campaign.ledger import Ledger
+from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.tasks import Explore, Reduce, Replay, Result, Task
+from fuzzgrad.judge.outcome import FATAL, Target
+from fuzzgrad.program.graph import Program
+from fuzzgrad.report.summary import Entry, Lane, Summary, Tally
+
+_SLICE_SECONDS = 3.0
+_SLICE_PROGRAMS = 200
+# A lane that yields no program this many times in a row is given up.
+_BARREN = 20
+_MOST_REMARKS = 20
+
+
+@dataclass
+class Ticket:
+    """A task on its way. Its `lane` is charged for the time."""
+
+    task: Task
+    lane: Lane
+    started: float
+    draft: Entry | None = None
+
+
+class Schedule:
+    """Known bugs are replayed first, new ones are shrunk next, and the rest of the time is shared evenly."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.start = plan, time.monotonic()
+        self.summary = Summary(
+            plan.seed, plan.profile.name, {lane: Tally() for lane in plan.lanes}, notes=[*plan.notes]
+        )
+        self.summary.versions = {name: find_backend(name).version() or "unknown" for name in plan.ops}
+        self.summary.available = {name: list(ops) for name, ops in plan.ops.items()}
+        self.ledger = Ledger(plan.corpus, self.summary)
+        self.seconds = plan.seconds or math.inf
+        self.refusal = ""
+        self._random = random.Random(plan.seed)
+        self._seen = {lane: coverage.load(plan.corpus, lane) for lane in plan.lanes}
+        self._gained: dict[Lane, coverage.Coverage] = {lane: {} for lane in plan.lanes}
+        self._barren: Counter[Lane] = Counter()
+        self._costly: Counter[Lane] = Counter()
+        self._busy: list[Ticket] = []
+        self._drafts: list[tuple[Entry, Lane, tuple[Program, ...]]] = []
+        self._replays = [(entry, lane) for entry in self.ledger.saved.values() if (lane := self._lane_of(entry))]
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.start
+
+    @property
+    def time_left(self) -> float:
+        """Until every task is cut off. The last findings get a moment past the run's time to be shrunk."""
+        return self.seconds + max(2.0, min(0.04 * self.seconds, 20.0)) - self.elapsed
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a task on its way may still bring more work."""
+        return bool(self._busy)
+
+    def next(self, loaded: str | None) -> Ticket | None:
+        """Work for a worker that has the back end `loaded`, which it keeps where that is fair."""
+        if self.time_left <= 0:
+            return None
+        lane = self._neediest(loaded) if self.elapsed < self.seconds else None
+        ticket = self._reduction(lane.backend if lane else None, loaded) or (lane and self._search(lane))
+        if ticket:
+            self._busy.append(ticket)
+        return ticket or None
+
+    def done(self, ticket: Ticket, result: Result) -> None:
+        self._busy.remove(ticket)
+        task, lane, summary = ticket.task, ticket.lane, self.summary
+        result.haul.tally.seconds = time.monotonic() - ticket.started
+        summary.lanes[lane].add(result.haul.tally)
+        for kept, new in ((summary.incidents, [result.incident]), (summary.errors, result.haul.errors)):
+            kept[:] = list(filter(None, dict.fromkeys([*kept, *new])))[:_MOST_REMARKS]
+        self._sample_memory(result.memory)
+        if isinstance(task, Replay) and result.outcome:
+            self.ledger.replayed(task.path, result.outcome)
+        elif ticket.draft and not result.stopped:
+            self.ledger.settle(ticket.draft, next(iter(result.haul.findings), None))
+        elif isinstance(task, Explore):
+            self._barren[lane] = 0 if result.haul.tally.programs else self._barren[lane] + 1
+            self._costly[lane] += result.haul.costly
+            coverage.merge(self._seen[lane], result.haul.gained)
+            coverage.merge(self._gained[lane], result.haul.gained)
+            for finding in result.haul.findings:
+                if draft := self.ledger.suspect(finding):
+                    self._drafts.append((draft, lane, result.recent))
+
+    def abandon(self, backend: str, reason: str) -> None:
+        """Give up a back end that cannot run. The others go on."""
+        self._barren.update({lane: _BARREN for lane in self.plan.lanes if lane.backend == backend})
+        if reason not in self.summary.problems:
+            self.summary.problems.append(reason)
+            self.refusal = reason
+
+    def close(self) -> Summary:
+        self.ledger.close()
+        try:
+            for lane, gained in self._gained.items():
+                if gained:
+                    coverage.save(self.plan.corpus, lane, gained)
+        except OSError as error:
+            self.summary.notes.append(f"coverage could not be saved in {self.plan.corpus}: {error.strerror}")
+        if self._replays:
+            self.summary.notes.append(f"there was no time to replay {len(self._replays)} saved entries")
+        self.summary.seconds = self.elapsed
+        return self.summary
+
+    def _lane_of(self, entry: Entry) -> Lane | None:
+        """The lane that replays a saved entry, if the entry bears on this run."""
+        signature = entry.finding.signature
+        if signature.op not in self.plan.ops.get(signature.backend, ()):
+            return None
+        lanes = [lane for lane in self.plan.lanes if lane.backend == signature.backend]
+        return next((lane for lane in lanes if signature.mode in (lane.mode, "eager")), None)
+
+    def _spent(self) -> dict[Lane, float]:
+        """Time by lane, scaled so that each mode of each back end gets one share, split among its dtypes."""
+        spent = {lane: tally.seconds for lane, tally in self.summary.lanes.items()}
+        for ticket in self._busy:
+            spent[ticket.lane] += max(time.monotonic() - ticket.started, self._slice())
+        dtypes = Counter(lane[:2] for lane in spent)
+        return {lane: seconds * dtypes[lane[:2]] for lane, seconds in spent.items() if self._barren[lane] < _BARREN}
+
+    def _slice(self) -> float:
+        return min(_SLICE_SECONDS, max(0.3, self.seconds * self.plan.workers / len(self.plan.lanes) / 6))
+
+    def _programs_left(self, lane: Lane) -> float:
+        """With a limit on programs, each lane gets an equal part."""
+        if self.plan.examples is None:
+            return math.inf
+        share, extra = divmod(self.plan.examples, len(self.plan.lanes))
+        promised = sum(t.task.job.count for t in self._busy if t.lane == lane and isinstance(t.task, Explore))
+        return share + (self.plan.lanes.index(lane) < extra) - self.summary.lanes[lane].programs - promised
+
+    def _neediest(self, loaded: str | None) -> Lane | None:
+        spent = {lane: seconds for lane, seconds in self._spent().items() if self._programs_left(lane) > 0}
+        # Loading a framework takes seconds, so a worker stays with one for a fair part of that one's share.
+        share = self.seconds * self.plan.workers / len({lane[:2] for lane in self.plan.lanes})
+        head_start = min(share / 4, 60.0)
+        return min(spent, key=lambda lane: spent[lane] - head_start * (lane.backend == loaded), default=None)
+
+    def _reduction(self, due: str | None, loaded: str | None) -> Ticket | None:
+        if not self._drafts:
+            return None
+        # The worker that found it has the framework loaded; any other takes it when that back end's turn comes.
+        fitting = [item for item in self._drafts if item[1].backend in (loaded, due) or None in (loaded, due)]
+        if not fitting:
+            return None
+        self._drafts.remove(fitting[0])
+        draft, lane, recent = fitting[0]
+        seconds = min(max(self.seconds / 40, 4.0), 30.0) * (2 if draft.finding.signature.kind in FATAL else 1)
+        return Ticket(Reduce(draft.finding, self.ledger.known(), seconds, recent), lane, time.monotonic(), draft)
+
+    def _search(self, lane: Lane) -> Ticket:
+        plan, tally = self.plan, self.summary.lanes[lane]
+        # Replays may take half of the run; an entry that is not reached still counts as known.
+        for item in self._replays if self.elapsed < self.seconds / 2 or tally.programs else ():
+            if item[1].backend == lane.backend:
+                self._replays.remove(item)
+                return Ticket(Replay(item[0].path, item[0].finding), item[1], time.monotonic())
+        timed = plan.seconds is not None
+        job = Job(
+            Target(lane.backend, lane.mode, plan.device, plan.profile.agreement),
+            lane.dtype,
+            plan.ops[lane.backend],
+            plan.profile,
+            seed=self._random.getrandbits(48),
+            count=int(min(self._programs_left(lane), 10**6 if timed else _SLICE_PROGRAMS)),
+            seconds=min(self._slice(), self.seconds - self.elapsed) if timed else 60.0,
+            known=self.ledger.known(),
+            muted=self.ledger.muted(),
+            seen={op: counts.copy() for op, counts in self._seen[lane].items()},
+            costly=self._costly[lane] > 0,
+        )
+        return Ticket(Explore(job), lane, time.monotonic())
+
+    def _sample_memory(self, mib: float) -> None:
+        """The peak of each hundredth of the run."""
+        samples, period = self.summary.memory, max(1.0, min(self.seconds / 100, 600.0))
+        if samples and self.elapsed - samples[-1][0] < period:
+            samples[-1] = samples[-1][0], max(samples[-1][1], round(mib))
+        else:
+            samples.append((round(self.elapsed, 1), round(mib)))

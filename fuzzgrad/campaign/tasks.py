@@ -1,0 +1,175 @@
+"""The units of a campaign. Each is plain data, runs beside a sandbox on any machine, and survives its death."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.campaign import worker
+from fuzzgrad.campaign.explore import Haul, Job, explore
+from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
+from fuzzgrad.judge.finding import Finding, Signature, signatures
+from fuzzgrad.judge.outcome import FATAL, Outcome, Target
+from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.program.graph import Program
+from fuzzgrad.reduce.blame import blame, isolated
+from fuzzgrad.reduce.shrink import Shrinker
+
+
+@dataclass
+class Result:
+    """What a task brings back. `recent` are the programs that ran just before a crash."""
+
+    haul: Haul = field(default_factory=Haul)
+    outcome: Outcome | None = None
+    recent: tuple[Program, ...] = ()
+    incident: str = ""
+    stopped: bool = False
+    memory: float = 0.0
+
+
+@dataclass(frozen=True)
+class Explore:
+    job: Job
+
+    def perform(self, sandbox: Sandbox) -> Result:
+        target = self.job.target
+        try:
+            return Result(sandbox.call(target.backend, explore, self.job))
+        except Died as death:
+            recent = [program for program in death.recent if program is not None]
+            if not recent:
+                return Result(incident=f"a {target.backend} worker ended outside any program: {death.reason}")
+            outcome = Outcome("fail", death.reason, death.kind, target.mode)
+            result = Result(recent=tuple(recent[1:]))
+            result.haul.tally.verdicts["fail"] = result.haul.tally.points = 1
+            result.haul.tally.ops = recent[0].op_count
+            candidates = _candidates(target, recent[0], outcome)
+            others = [c for program in recent[1:] for c in _candidates(target, program, outcome)]
+            known = [s for s in (*self.job.known, *self.job.muted) if s.kind == death.kind]
+            if not any(
+                s.covers(c) for c in (*candidates, *others[: len(others) * _backend(target).fragile]) for s in known
+            ):
+                signature = blame(recent[0], candidates, self.job.known)
+                result.haul.findings.append(worker.record(Judge(target), recent[0], outcome, signature))
+            return result
+
+
+@dataclass(frozen=True)
+class Replay:
+    path: Path
+    finding: Finding
+
+    def perform(self, sandbox: Sandbox) -> Result:
+        finding = self.finding
+        outcome = _probe(sandbox, finding.target, finding.program, provoke=finding.signature.kind == "crash")
+        if outcome.failed and _backend(finding.target).fragile and finding.signature.kind != "backward-error":
+            sandbox.retire()
+        return Result(outcome=outcome)
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Shrink a finding for about `seconds`. The haul holds the result, or nothing if the failure does not repeat."""
+
+    finding: Finding
+    known: tuple[Signature, ...]
+    seconds: float
+    recent: tuple[Program, ...] = ()
+
+    def perform(self, sandbox: Sandbox) -> Result:
+        finding, target = self.finding, self.finding.target
+        backend, kind = _backend(target), finding.signature.kind
+        if kind in FATAL:
+            found = self._pin_down(sandbox)
+            if found is None:
+                ops = sorted({node.op for p in (finding.program, *self.recent) for node in p.nodes.values()})
+                return Result(incident=f"{target.backend}: {finding.reason}, near {', '.join(ops)}; it does not repeat")
+            finding = found
+        outcomes = {finding.program: finding.outcome}
+
+        def fails(program: Program) -> bool:
+            outcomes[program] = outcome = _probe(sandbox, target, program, thorough=False, provoke=kind == "crash")
+            return (outcome.kind, outcome.mode) == (kind, finding.signature.mode)
+
+        shrinker = Shrinker(finding.program, backend, fails)
+        try:
+            shrinker.run(min(self.seconds, sandbox.deadline - time.monotonic() - 1))
+            if kind not in FATAL:
+                return Result(Haul(findings=self._confirmed(sandbox, [shrinker.best, finding.program])))
+        except Stopped:
+            if kind not in FATAL:
+                raise
+        return Result(Haul(findings=[self._fatal(shrinker.best, outcomes[shrinker.best])]))
+
+    def _confirmed(self, sandbox: Sandbox, programs: list[Program]) -> list[Finding]:
+        """The first of `programs` that fails under every confirmation, and in a new process if that can matter."""
+        target = self.finding.target
+        for program in programs:
+            if _backend(target).fragile:
+                sandbox.retire()
+            outcome = _probe(sandbox, target, program)
+            if outcome.kind in FATAL:
+                return [self._fatal(program, outcome)]
+            if outcome.failed:
+                signature = blame(program, _candidates(target, program, outcome), self.known)
+                try:
+                    return [sandbox.call(target.backend, worker.document, target, program, outcome, signature)]
+                except Died as death:
+                    return [self._fatal(program, Outcome("fail", death.reason, death.kind, target.mode))]
+        return []
+
+    def _fatal(self, program: Program, outcome: Outcome) -> Finding:
+        target = self.finding.target
+        signature = blame(program, _candidates(target, program, outcome), self.known)
+        return worker.record(Judge(target), program, outcome, signature)
+
+    def _pin_down(self, sandbox: Sandbox) -> Finding | None:
+        """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""
+        target, programs = self.finding.target, [self.finding.program, *self.recent]
+        suspects = {s.op for s in self.known if s.backend == target.backend}
+        for program in programs:
+            parts = list(isolated(program)) if len(program.nodes) > 1 else []
+            parts.sort(key=lambda part: suspects.isdisjoint(node.op for node in part.nodes.values()))
+            for part in (*parts, program):
+                outcome = _probe(sandbox, target, part, thorough=False, provoke=True)
+                if outcome.kind == self.finding.signature.kind:
+                    return self._fatal(part, outcome)
+        return None
+
+
+Task = Explore | Replay | Reduce
+
+
+def perform(task: Task, sandbox: Sandbox, seconds: float) -> Result:
+    """Run `task`, and give up after `seconds`."""
+    sandbox.deadline = time.monotonic() + seconds
+    try:
+        result = task.perform(sandbox)
+    except Stopped:
+        return Result(stopped=True)
+    return replace(result, memory=sandbox.memory())
+
+
+def _backend(target: Target) -> Backend:
+    return find_backend(target.backend)
+
+
+def _candidates(target: Target, program: Program, outcome: Outcome) -> list[Signature]:
+    return signatures(program, target.backend, _backend(target).dtypes[0], outcome)
+
+
+def _probe(sandbox: Sandbox, target: Target, program: Program, thorough: bool = True, provoke: bool = False) -> Outcome:
+    """The verdict on one program, with a death of the worker as a failure."""
+    fragile = _backend(target).fragile
+    used = sandbox.calls > 0 and sandbox.backend == target.backend
+    try:
+        return sandbox.call(target.backend, worker.judge, target, program, thorough, provoke and fragile)
+    except Died as death:
+        if used and fragile and death.kind == "crash":
+            # An earlier program may have corrupted that process; the next one is new.
+            return _probe(sandbox, target, program, thorough, provoke)
+        return Outcome("fail", death.reason, death.kind, target.mode)

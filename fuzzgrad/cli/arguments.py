@@ -1,0 +1,114 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import fuzzgrad
+from fuzzgrad.errors import UsageError
+from fuzzgrad.strategies.profiles import parse_duration
+
+_EXIT_CODES = """exit codes:
+  0  nothing new
+  1  new or regressed findings
+  2  bad usage or input
+  3  the run proves nothing: no program was decided, or injected noise got through"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def _duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+    if not names:
+        raise argparse.ArgumentTypeError("expected one or more names, separated by commas")
+    return names
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text[:30]) <= most):
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}, got {text!r}")
+        return int(text)
+
+    return parse
+
+
+def parser() -> argparse.ArgumentParser:
+    # No abbreviations: a flag added later would break the commands that relied on one.
+    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    root = _Parser(prog="fuzzgrad", description="A property-based gradient fuzzer.", epilog=_EXIT_CODES, **style)
+    root.add_argument("--version", action="version", version=f"fuzzgrad {fuzzgrad.__version__}")
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(group: Any, name: str, function: str, summary: str) -> argparse.ArgumentParser:
+        sub = group.add_parser(name, help=summary, description=summary, **style)
+        sub.set_defaults(command=function)
+        return sub
+
+    run = command(commands, "run", "run.run", "search for wrong gradients")
+    run.epilog = _EXIT_CODES
+    add = run.add_argument
+    add("--backend", dest="backends", type=_names, metavar="NAMES", help="comma-separated, or all (default: numpy)")
+    add("--mode", dest="modes", type=_names, metavar="NAMES", help="comma-separated, compiled or all (default: eager)")
+    add("--dtype", dest="dtypes", type=_names, metavar="NAMES", help="comma-separated, or all (default: float64)")
+    add("--ops", type=_names, metavar="NAMES", help="draw only these ops")
+    add("--profile", default="quick", metavar="NAME", help="quick (the default), nightly, conv2d, or a TOML file")
+    add("--time", type=_duration, help="how long to run, such as 2s, 10m or 8h (default: the profile's)")
+    add("--examples", type=_whole(1, 10**12), metavar="N", help="stop after this many programs")
+    add("--seed", type=_whole(0, 2**64), metavar="N", help="default: a new one, which is printed")
+    add("--workers", type=_whole(1, 1024), metavar="N", help="worker processes (default: one for each core)")
+    add("--timeout", type=_duration, help="a program that takes longer has hung (default: the profile's)")
+    add("--device", metavar="NAME", help="cpu (the default), cuda or cuda:N, for torch, JAX and TVM")
+    add("--scheduler", metavar="ADDRESS", help="run on the workers of this dask.distributed scheduler")
+    add("--corpus", type=Path, default=Path("corpus"), metavar="DIR", help="where findings are kept (default: corpus)")
+    for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("markdown", "Markdown"), ("html", "one HTML page")):
+        add(f"--{name}", type=Path, metavar="FILE", help=f"write the summary as {what}")
+
+    replay = command(commands, "replay", "saved.replay", "run saved findings again")
+    source = replay.add_mutually_exclusive_group()
+    source.add_argument("path", nargs="?", type=Path, metavar="PATH", help="a file or a folder (default: corpus)")
+    source.add_argument("--corpus", type=Path, metavar="DIR", help="the same as PATH")
+    source.add_argument("--known", action="store_true", help="see which of the shipped bugs affect your versions")
+    replay.add_argument("--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung")
+
+    repro = command(commands, "repro", "saved.repro", "print a standalone script for a finding")
+    repro.add_argument("file", type=Path, metavar="FILE")
+
+    corpus = command(commands, "corpus", "saved.listing", "list, show and mark saved findings")
+    corpus.add_argument("--corpus", type=Path, default=Path("corpus"), metavar="DIR", help="default: corpus")
+    corpus.set_defaults(path=None)
+    actions = corpus.add_subparsers(metavar="ACTION")
+    listing = command(actions, "list", "saved.listing", "one line for each entry (the default)")
+    listing.add_argument("path", nargs="?", type=Path, metavar="PATH")
+    listing.add_argument("--corpus", type=Path, default=argparse.SUPPRESS, metavar="DIR", help="the same as PATH")
+    command(actions, "show", "saved.show", "an entry in full").add_argument("file", type=Path, metavar="FILE")
+    for name, status, summary in (
+        ("fix", "fixed", "mark an entry as fixed"),
+        ("open", "open", "mark an entry as open"),
+    ):
+        mark = command(actions, name, "saved.mark", summary)
+        mark.add_argument("file", type=Path, metavar="FILE")
+        mark.add_argument("--upstream", metavar="URL", help="link to the report in the framework's tracker")
+        mark.add_argument("--note", metavar="TEXT", help="a remark to keep with the entry")
+        mark.set_defaults(status=status)
+
+    selftest = command(commands, "selftest", "selftest.selftest", "show that corrupted gradients are rejected")
+    selftest.add_argument("--seed", type=_whole(0, 2**64), default=0, metavar="N")
+
+    ops = command(commands, "ops", "listings.ops", "the matrix of op by back end")
+    ops.add_argument("--backend", dest="backends", type=_names, metavar="NAMES", help="only these back ends")
+    command(commands, "backends", "listings.backends", "what is installed, and how to get the rest")
+    return root

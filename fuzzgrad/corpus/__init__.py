@@ -1,0 +1,1 @@
+"""Findings on disk, one JSON file each. `docs/corpus.md` describes the format."""

@@ -1,0 +1,153 @@
+"""A finding to and from the text of its file. Nothing that is read is executed or imported."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.judge.finding import Evidence, Finding, Signature
+from fuzzgrad.judge.outcome import KINDS
+from fuzzgrad.ops import reference
+from fuzzgrad.ops.registry import find_op
+from fuzzgrad.oracle import Mismatch
+from fuzzgrad.program import codec
+from fuzzgrad.program.codec import field, one_of
+from fuzzgrad.program.dtypes import FLOATS, is_float
+from fuzzgrad.program.graph import Program
+
+FORMAT = "fuzzgrad-corpus"
+VERSION = 1
+STATUSES = ("open", "fixed")
+_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,63}", re.ASCII)
+_WIDTH = 116
+
+
+def dumps(finding: Finding) -> str:
+    signature = finding.signature
+    data = {
+        "format": FORMAT,
+        "version": VERSION,
+        "backend": signature.backend,
+        "framework_version": finding.version,
+        "op": signature.op,
+        "kind": signature.kind,
+        "mode": signature.mode,
+        "traits": sorted(signature.traits),
+        "status": finding.status,
+        "upstream": finding.upstream,
+        "note": finding.note,
+        "reason": finding.reason,
+        "device": finding.device,
+        "agreement": finding.agreement,
+        "program": codec.encode_program(finding.program),
+        "mismatches": [_encode_mismatch(m) for m in finding.mismatches],
+        "evidence": [
+            {key: None if x is None else codec.encode_array(x) for key, x in vars(item).items()}
+            for item in finding.evidence
+        ],
+    }
+    return _readable(data, "") + "\n"
+
+
+def _readable(data: Any, indent: str) -> str:
+    """JSON with a line for each item, except that what is short, and a list of numbers, stays on one."""
+    flat, inner = json.dumps(data, allow_nan=False), indent + "  "
+    if isinstance(data, dict) and len(inner + flat) > _WIDTH:
+        items = [f"{inner}{json.dumps(key)}: {_readable(value, inner)}" for key, value in data.items()]
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        return "[\n" + ",\n".join(inner + _readable(item, inner) for item in data) + f"\n{indent}]"
+    return flat
+
+
+def _encode_mismatch(m: Mismatch) -> dict[str, Any]:
+    numbers = {key: codec.encode_number(float(getattr(m, key))) for key in ("analytic", "numeric", "error")}
+    return {"input": m.input, "index": list(map(int, m.index)), **numbers}
+
+
+def loads(text: str) -> Finding:
+    """Raises a `UsageError` that names the cause."""
+    try:
+        data = json.loads(text)
+    except RecursionError:
+        raise UsageError("nested too deeply") from None
+    except ValueError as error:
+        raise UsageError(f"not valid JSON: {error}" if text.strip() else "the file is empty") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise UsageError(f'not a corpus entry: it lacks "format": "{FORMAT}"')
+    version = field(data, "version", int)
+    if version != VERSION:
+        advice = "; upgrade fuzzgrad" if version > VERSION else ""
+        raise UsageError(f"format version {version}, but this release reads version {VERSION}{advice}")
+    program = codec.decode_program(field(data, "program", dict))
+    _check_calls(program)
+    traits = field(data, "traits", list, [])
+    if not all(isinstance(trait, str) for trait in traits):
+        raise UsageError("'traits' must list strings")
+    backend, op, mode = (_name(data, key) for key in ("backend", "op", "mode"))
+    return Finding(
+        Signature(backend, op, one_of(data, "kind", KINDS), mode, frozenset(traits)),
+        program,
+        reason=field(data, "reason", str, ""),
+        version=field(data, "framework_version", str, "unknown"),
+        mismatches=tuple(map(_decode_mismatch, field(data, "mismatches", list, []))),
+        evidence=_decode_evidence(field(data, "evidence", list, []), program),
+        device=_name(data, "device") if data.get("device") is not None else None,
+        agreement=_decode_agreement(field(data, "agreement", dict, {})),
+        status=one_of(data, "status", STATUSES),
+        upstream=field(data, "upstream", str, ""),
+        note=field(data, "note", str, ""),
+    )
+
+
+def _name(data: dict[str, Any], key: str) -> str:
+    if not _NAME.fullmatch(field(data, key, str)):
+        raise UsageError(f"{key!r} must be a plain name, got {data[key][:80]!r}")
+    return data[key]
+
+
+def _check_calls(program: Program) -> None:
+    for node in program.nodes.values():
+        parameters = find_op(node.op[:80]).parameters
+        for key in node.attrs.keys() - parameters:
+            raise unknown_name(f"attribute of {node.op}", key[:80], parameters)
+        if node.op == "cast":
+            one_of(dict(node.attrs), "dtype", FLOATS)
+    try:
+        values = reference.evaluate(program.steps)
+        reference.step_dtypes(program.steps, values)
+    except Exception as error:  # NumPy and SciPy refuse a malformed call in many ways.
+        raise UsageError(f"the program cannot be evaluated: {str(error)[:200] or type(error).__name__}") from None
+    for i, w in zip(program.outputs, program.cotangents, strict=True):
+        if not (is_float(values[i]) and is_float(w.value) and values[i].shape == w.value.shape and w.value.size):
+            raise UsageError(f"the cotangent of step {i} must be floats of shape {values[i].shape}")
+    if not all(leaf.value.size for leaf in program.variables.values()):
+        raise UsageError("a variable is empty")
+
+
+def _decode_mismatch(data: Any) -> Mismatch:
+    index = field(data, "index", list)
+    if not all(type(k) is int for k in index):
+        raise UsageError("'index' must list whole numbers")
+    numbers = (codec.decode_number(data.get(key)) for key in ("analytic", "numeric", "error"))
+    return Mismatch(field(data, "input", str), tuple(index), *numbers)
+
+
+def _decode_evidence(listed: list[Any], program: Program) -> tuple[Evidence, ...]:
+    def array(item: Any, key: str) -> Any:
+        return codec.decode_array(item[key]).astype(float) if field(item, key, dict, {}) else None
+
+    found = tuple(Evidence(array(item, "analytic"), array(item, "numeric")) for item in listed)
+    shapes = [leaf.value.shape for leaf in program.variables.values()]
+    fitting = (e.numeric is None or e.numeric.shape == shape for e, shape in zip(found, shapes, strict=False))
+    if found and not (len(found) == len(shapes) and all(fitting)):
+        raise UsageError("'evidence' must have an item of the right shape for each variable")
+    return found
+
+
+def _decode_agreement(data: dict[str, Any]) -> dict[str, tuple[float, float]]:
+    if not all(key in FLOATS and isinstance(pair, list) and len(pair) == 2 for key, pair in data.items()):
+        raise UsageError("'agreement' must map dtypes to [atol, rtol]")
+    return {key: (codec.decode_number(atol), codec.decode_number(rtol)) for key, (atol, rtol) in data.items()}

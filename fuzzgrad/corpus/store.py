@@ -1,0 +1,67 @@
+"""Finding, reading and writing the files of a corpus folder."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fuzzgrad.corpus import format
+from fuzzgrad.errors import UsageError
+from fuzzgrad.judge.finding import Finding
+from fuzzgrad.program.files import read_text, write_text
+
+MAX_BYTES = 8_000_000
+# `fuzzgrad.fuzz` keeps its own cases there, which only the function that they belong to can run.
+_FUNCTIONS = "functions"
+
+
+@dataclass
+class Corpus:
+    """The entries that could be read, and a message for each file that could not."""
+
+    entries: dict[Path, Finding] = field(default_factory=dict)
+    problems: dict[Path, str] = field(default_factory=dict)
+
+
+def read(path: Path) -> Finding:
+    text = read_text(path, MAX_BYTES)
+    try:
+        return format.loads(text)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def load(path: Path) -> Corpus:
+    """One file, or every `.json` file under a folder. One bad file does not stop the rest."""
+    corpus = Corpus()
+    for file in _files(path) if path.is_dir() else [path]:
+        try:
+            corpus.entries[file] = read(file)
+        except UsageError as error:
+            # Another run that shares the folder may have replaced a file with a smaller case.
+            if file == path or os.path.lexists(file):
+                corpus.problems[file] = str(error)
+    return corpus
+
+
+def _files(folder: Path) -> list[Path]:
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != _FUNCTIONS]
+        found += [Path(parent, name) for name in names if name.lower().endswith(".json") and not name.startswith(".")]
+    return sorted(found)
+
+
+def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Path:
+    """Where a finding belongs. Its signature names the file, so two runs that find one bug write one file."""
+    signature = finding.signature
+    suffixes = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
+    paths = (folder / signature.backend / f"{signature.op}-{signature.digest}{suffix}.json" for suffix in suffixes)
+    return next(path for path in paths if path not in taken)
+
+
+def write(path: Path, finding: Finding) -> None:
+    write_text(path, format.dumps(finding))

@@ -1,0 +1,87 @@
+"""A failure as it is kept: its signature, its program, and the evidence."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fuzzgrad.judge.outcome import Outcome, Target
+from fuzzgrad.ops.reference import evaluate
+from fuzzgrad.ops.traits import traits
+from fuzzgrad.oracle import Mismatch
+from fuzzgrad.program.graph import Program
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One bug. `traits` are the classes of attribute and value that its shrunk case still needs."""
+
+    backend: str
+    op: str
+    kind: str
+    mode: str
+    traits: frozenset[str] = frozenset()
+
+    @property
+    def place(self) -> tuple[str, str, str, str]:
+        return self.backend, self.op, self.kind, self.mode
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256("\n".join([*self.place, *sorted(self.traits)]).encode()).hexdigest()[:8]
+
+    def covers(self, other: Signature) -> bool:
+        """Whether `other` meets every condition of this bug, and so is taken for the same."""
+        return self.place == other.place and self.traits <= other.traits
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The gradient of one variable as the back end gave it, if it did, and as differences give it."""
+
+    analytic: np.ndarray | None
+    numeric: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """`version` is the framework's. `status` is open or fixed, and `upstream` links to the framework's tracker."""
+
+    signature: Signature
+    program: Program
+    reason: str
+    version: str
+    mismatches: tuple[Mismatch, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    device: str | None = None
+    agreement: dict[str, tuple[float, float]] = field(default_factory=dict)
+    status: str = "open"
+    upstream: str = ""
+    note: str = ""
+
+    @property
+    def target(self) -> Target:
+        return Target(self.signature.backend, self.signature.mode, self.device, self.agreement)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome("fail", self.reason, self.signature.kind, self.signature.mode, mismatches=self.mismatches)
+
+
+def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str]]:
+    """The traits of each node, with those of the whole program."""
+    shared = {"in composition"} if program.op_count > 1 else set()
+    if program.dtype != best_dtype:
+        shared.add(program.dtype)
+    if any(w.layout != "c" for w in program.cotangents):
+        shared.add("cotangent not contiguous")
+    values = evaluate(program.steps)
+    return {i: traits(node, program.steps, values) | shared for i, node in program.nodes.items()}
+
+
+def signatures(program: Program, backend: str, best_dtype: str, outcome: Outcome) -> list[Signature]:
+    """The signature that a failure would have if each node in turn were to blame."""
+    found = program_traits(program, best_dtype)
+    return [Signature(backend, node.op, outcome.kind, outcome.mode, found[i]) for i, node in program.nodes.items()]

@@ -1,0 +1,142 @@
+"""A standalone script for a finding, in the framework's own API, from the table and driver that the fuzzer ran."""
+
+from __future__ import annotations
+
+import ast
+import math
+
+import numpy as np
+
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.errors import Unsupported, UsageError, printable, unknown_name
+from fuzzgrad.judge.finding import Evidence, Finding
+from fuzzgrad.judge.outcome import FATAL, KINDS
+from fuzzgrad.judge.point import Point
+from fuzzgrad.judge.verdict import directions
+from fuzzgrad.program.dtypes import EPS
+from fuzzgrad.program.graph import Leaf
+from fuzzgrad.program.source import array_literal, literal
+from fuzzgrad.report.excerpt import excerpt, used_names
+from fuzzgrad.report.text import headline
+
+_COMPARE = """\
+def compare(name, got, right, tolerance):
+    got = np.asarray(got).astype(float)
+    print(f"{name}:\\n  got      {got.tolist()}\\n  expected {right.tolist()}")
+    if got.shape != right.shape:
+        bug(f"{name} has shape {got.shape}, not {right.shape}")
+    if not np.all(np.abs(got - right) <= tolerance):
+        bug(f"{name} is off by {np.max(np.abs(got - right)):.3g}")
+
+
+def bug(text):
+    print("BUG:", *text.split())
+    sys.exit(1)"""
+
+_CALL = """\
+try:
+    outputs, gradients = {call}
+except Exception as error:
+    traceback.print_exc(file=sys.stdout)
+    bug(f"{{type(error).__name__}}: {{str(error)[:200]}}")"""
+
+
+def script(finding: Finding) -> str:
+    """It exits 1 with a last line that starts `BUG:` while the bug is there, and 0 once it is gone."""
+    backend, mode = find_backend(finding.signature.backend), finding.signature.mode
+    if mode not in backend.modes:
+        raise unknown_name(f"mode of {backend.name}", mode, backend.modes)
+    point = Point(finding.program)
+    function = _function(backend, point)
+    body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
+    wanted = used_names(ast.parse(f"{function}\n{body}")) & {"eager", mode, *used_names(ast.parse(function))}
+    statements, definitions = excerpt(backend.driver, wanted, finding.device)
+    imports = ["import sys", "import traceback", "import ml_dtypes" * ("ml_dtypes." in body + function)]
+    imports += [*statements, "import numpy as np"]
+    header = [headline(finding), printable(finding.reason), "Found by fuzzgrad. Exits 1 while the bug is there."]
+    top = "\n".join(f"# {line}" for line in header if line).replace("coding", "Coding")  # Never a file encoding.
+    top += "\n" + "\n".join(filter(None, dict.fromkeys(imports)))
+    return "\n\n\n".join([top, function, *definitions, _COMPARE, body]) + "\n"
+
+
+def _function(backend: Backend, point: Point) -> str:
+    program, lines = point.program, []
+    for i, node in program.nodes.items():
+        names = [program.names.get(a, "") for a in node.args]
+        try:
+            *statements, result = backend.spell(
+                node, names, [point.values[a] for a in node.args], [point.dtypes[a] for a in node.args]
+            )
+        except Unsupported as error:
+            raise UsageError(f"{backend.name} cannot express {node.op}: {error}") from None
+        lines += [*statements, f"{program.names[i]} = {result}"]
+    lines.append(f"return ({', '.join(program.names[i] for i in program.outputs)},)")
+    parameters = ", ".join(program.names[i] for i in (*program.variables, *program.constants))
+    return "\n    ".join([f"def f({parameters}):", *lines])
+
+
+def _data(backend: Backend, finding: Finding) -> str:
+    program = finding.program
+    groups = {
+        "variables": list(program.variables.values()),
+        "constants": list(program.constants.values()),
+        "cotangents": list(program.cotangents),
+    }
+    if backend.modes[finding.signature.mode].order == 2:
+        groups["directions"] = [Leaf(v) for v in directions(program)]
+    lines = [
+        f"{name} = [{', '.join(array_literal(x.value, x.layout) for x in group)}]" for name, group in groups.items()
+    ]
+    return "\n".join(lines)
+
+
+def _checks(backend: Backend, finding: Finding, point: Point) -> str:
+    program, kind, mode = finding.program, finding.signature.kind, finding.signature.mode
+    second = backend.modes[mode].order == 2
+    arguments = "variables, constants, cotangents" + ", directions" * second
+    before = ["copies = [x.copy() for x in variables + constants + cotangents]"] * (kind == "mutation")
+    lines = [_CALL.format(call=f"{mode}(f)({arguments})")]
+    if kind == "mutation":
+        lines.append("for x, copy in zip(variables + constants + cotangents, copies):")
+        lines.append('    compare("an argument after the call", x, copy.astype(float), 0)')
+    limits = finding.agreement.get(point.precision)
+    if kind == "mode-mismatch" and limits:
+        lines.append(f"eager_outputs, eager_gradients = eager(f)({arguments})")
+        lines.append("for got, right in zip([*outputs, *gradients], [*eager_outputs, *eager_gradients]):")
+        lines.append("    right = np.asarray(right).astype(float)")
+        lines.append(
+            f'    compare("{mode} against eager", got, right, {literal(limits[0])} + {literal(limits[1])} * abs(right))'
+        )
+    if kind in ("forward-mismatch", "mode-mismatch") and not second:
+        for k, i in enumerate(program.outputs):
+            right = point.values[i]
+            tolerance = max(1e-6, 16 * EPS[point.precision]) * max(1.0, np.abs(right).max())
+            lines.append(f'compare("{program.names[i]}", outputs[{k}], {_rounded(right)}, {tolerance:.1e})')
+    what = "Hessian-vector product for" if second else "gradient of"
+    source = "its own gradient" if second else "the same function in NumPy, in float64"
+    lines.append(f"# The expected values are central differences of {source}.")
+    for k, (name, evidence) in enumerate(zip(point.names, finding.evidence, strict=False)):
+        if evidence.numeric is not None and kind != "forward-mismatch":
+            tolerance = _tolerance(evidence, point.precision, any(m.input == name for m in finding.mismatches))
+            lines.append(f'compare("the {what} {name}", gradients[{k}], {_rounded(evidence.numeric)}, {tolerance:.1e})')
+    if kind in (*FATAL, "nondeterministic"):
+        lines = [f"for attempt in range(5):  # It {KINDS[kind]}, though perhaps not at once.", *lines]
+        return "\n".join(lines).replace("\n", "\n    ")
+    return "\n".join([*before, *lines])
+
+
+def _rounded(array: np.ndarray) -> str:
+    """Without the last digits, which are the noise of differencing."""
+    top = float(np.abs(np.nan_to_num(array)).max())
+    return array_literal(np.asarray(np.round(array, 9 - math.floor(math.log10(max(top, 1e-3)))) + 0.0))
+
+
+def _tolerance(evidence: Evidence, precision: str, wrong: bool) -> float:
+    """Well above rounding, and at most half of the error that was seen."""
+    assert evidence.numeric is not None
+    loose = max(1e-5, 2 * math.sqrt(EPS[precision])) * max(1.0, float(np.abs(evidence.numeric).max()))
+    if wrong and evidence.analytic is not None and evidence.analytic.shape == evidence.numeric.shape:
+        gap = float(np.abs(evidence.analytic - evidence.numeric).max())
+        return min(loose, gap / 2) if gap > 0 else loose
+    return loose

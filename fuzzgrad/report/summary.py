@@ -1,0 +1,180 @@
+"""What a run found, as data. Every report is a rendering of this."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import fuzzgrad
+from fuzzgrad.judge.finding import Finding
+from fuzzgrad.judge.outcome import KINDS
+
+# How an entry stands after a run or a replay. Only the first two fail it.
+STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", "not run")
+_KEPT = 2000
+
+
+class Lane(NamedTuple):
+    backend: str
+    mode: str
+    dtype: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+
+@dataclass
+class Tally:
+    """Counts for one lane. A program counts once, however many `points` it was judged at.
+
+    `covered` counts, by op, the decided programs in which a gradient flowed through it. `reasons` counts why
+    programs were left undecided, by "verdict: reason".
+    """
+
+    verdicts: Counter[str] = field(default_factory=Counter)
+    covered: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    resolutions: list[float] = field(default_factory=list)
+    ops: int = 0
+    points: int = 0
+    approximate: int = 0
+    injected: int = 0
+    rejected: int = 0
+    seconds: float = 0.0
+
+    @property
+    def programs(self) -> int:
+        return self.verdicts.total()
+
+    @property
+    def decided(self) -> int:
+        return self.verdicts["pass"] + self.verdicts["fail"]
+
+    @property
+    def resolution(self) -> float | None:
+        """The median, over the latest passes, of the smallest error caught as a share of the gradient's norm."""
+        return statistics.median(self.resolutions) if self.resolutions else None
+
+    def add(self, other: Tally) -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+        del self.resolutions[:-_KEPT]
+        self.reasons = Counter(dict(self.reasons.most_common(_KEPT)))
+
+    def counts(self) -> dict[str, Any]:
+        return {
+            "programs": self.programs,
+            "passed": self.verdicts["pass"],
+            "failed": self.verdicts["fail"],
+            "inconclusive": self.verdicts["inconclusive"],
+            "unsupported": self.verdicts["unsupported"],
+            "points": self.points,
+            "approximate": self.approximate,
+            "mean_ops": self.ops / self.programs if self.programs else 0.0,
+            "resolution": self.resolution,
+            "selftest": {"injected": self.injected, "rejected": self.rejected},
+        }
+
+
+@dataclass(eq=False)
+class Entry:
+    """A finding, its file, and one of `STANDINGS`. `detail` says why it was not run, or not saved."""
+
+    finding: Finding
+    path: Path
+    standing: str
+    detail: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        signature = self.finding.signature
+        return {
+            "backend": signature.backend,
+            "op": signature.op,
+            "kind": signature.kind,
+            "mode": signature.mode,
+            "dtype": self.finding.program.dtype,
+            "traits": sorted(signature.traits),
+            "status": self.standing,
+            "path": str(self.path),
+            "reason": self.finding.reason,
+        }
+
+
+@dataclass
+class Summary:
+    """`problems` are files that could not be read or written. `incidents` are worker deaths that no program repeats,
+    and `errors` are faults of fuzzgrad itself. `memory` samples (seconds, MiB of the largest worker).
+    """
+
+    seed: int = 0
+    profile: str = ""
+    lanes: dict[Lane, Tally] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    available: dict[str, list[str]] = field(default_factory=dict)  # By back end, the ops that the run could draw.
+    entries: list[Entry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    incidents: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    memory: list[tuple[float, float]] = field(default_factory=list)
+    seconds: float = 0.0
+    interrupted: bool = False
+
+    @property
+    def total(self) -> Tally:
+        total = Tally()
+        for tally in self.lanes.values():
+            total.add(tally)
+        total.resolutions = [r for tally in self.lanes.values() for r in tally.resolutions]
+        return total
+
+    def standing(self, *standings: str) -> list[Entry]:
+        """The entries with one of `standings`, in that order, and silent faults first."""
+
+        def order(entry: Entry) -> tuple[int, int, str]:
+            return standings.index(entry.standing), list(KINDS).index(entry.finding.signature.kind), str(entry.path)
+
+        return sorted((entry for entry in self.entries if entry.standing in standings), key=order)
+
+    @property
+    def exit_code(self) -> int:
+        total = self.total
+        if not total.decided or total.rejected < total.injected:
+            return 3
+        return 1 if self.standing("new", "regressed") else 2 if self.problems else 0
+
+    @property
+    def conclusion(self) -> str:
+        """The last line of every report."""
+        total, failing = self.total, len(self.standing("new", "regressed"))
+        if total.rejected < total.injected:
+            return f"This run proves nothing: {total.injected - total.rejected} corrupted gradients got through."
+        if not total.decided:
+            return "This run proves nothing: no program was decided."
+        if failing:
+            return f"{failing} new or regressed finding{'s' * (failing > 1)}."
+        return "Nothing new, but some files could not be used." if self.problems else "Nothing new."
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "fuzzgrad": fuzzgrad.__version__,
+            **self.total.counts(),
+            "findings": [entry.as_json() for entry in self.standing("new", "regressed", "still open")],
+            "now_fixed": [entry.as_json() for entry in self.standing("now fixed")],
+            "lanes": [
+                {
+                    **lane._asdict(),
+                    **tally.counts(),
+                    "seconds": tally.seconds,
+                    "covered": dict(sorted(tally.covered.items())),
+                    "undecided": dict(tally.reasons.most_common(10)),
+                }
+                for lane, tally in self.lanes.items()
+            ],
+            **{key: getattr(self, key) for key in ("seed", "profile", "versions", "seconds", "interrupted")},
+            **{key: getattr(self, key) for key in ("notes", "problems", "incidents", "errors", "memory")},
+            "exit_code": self.exit_code,
+        }

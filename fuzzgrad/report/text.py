@@ -1,0 +1,99 @@
+"""Findings and summaries for the terminal."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from fuzzgrad.errors import printable
+from fuzzgrad.judge.finding import Finding
+from fuzzgrad.judge.outcome import KINDS
+from fuzzgrad.report.summary import Entry, Summary
+
+
+def command(verb: str, path: Path) -> str:
+    name = str(path)
+    return printable(f"fuzzgrad {verb} {shlex.quote(f'./{name}' if name.startswith('-') else name)}")
+
+
+def headline(finding: Finding) -> str:
+    s = finding.signature
+    return printable(f"{s.op} {KINDS[s.kind]} on {s.backend} {finding.version} ({s.mode}, {finding.program.dtype})")
+
+
+def describe(finding: Finding, path: Path) -> str:
+    """What, where, how sure, and what next."""
+    body = [*finding.program.listing(), ""]
+    if finding.mismatches:
+        body += [f"d/d{finding.mismatches[0]}", ""]
+    lines = [headline(finding), "", *(f"    {printable(line)}".rstrip() for line in body)]
+    lines.append(printable(finding.reason[:1].upper() + finding.reason[1:]).rstrip(".") + ".")
+    if finding.signature.traits:
+        lines.append(printable(f"Needs: {', '.join(sorted(finding.signature.traits))}"))
+    lines += [
+        printable(f"{label}: {text}")
+        for label, text in (("Note", finding.note), ("Upstream", finding.upstream))
+        if text
+    ]
+    return "\n".join([*lines, f"Replay: {command('replay', path)}", f"Script: {command('repro', path)}"])
+
+
+def table(rows: Sequence[Sequence[object]], numeric: Sequence[int] = ()) -> str:
+    """Aligned columns; those in `numeric` to the right. Lines are never wrapped or cut, so they can be searched."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(len(row[k]) for row in cells) for k in range(len(cells[0]))]
+    pad = [str.rjust if k in numeric else str.ljust for k in range(len(widths))]
+    return "\n".join("  ".join(f(c, n) for f, c, n in zip(pad, row, widths, strict=True)).rstrip() for row in cells)
+
+
+def lane_rows(summary: Summary) -> list[list[object]]:
+    """A heading, then a row for each lane."""
+    rows: list[list[object]] = [
+        ["back end", "mode", "dtype", "programs", "pass", "fail", "inconclusive", "unsupported", "ops", "resolution"]
+    ]
+    for lane, tally in summary.lanes.items():
+        verdicts = [tally.verdicts[name] for name in ("pass", "fail", "inconclusive", "unsupported")]
+        covered = f"{len(tally.covered)}/{len(summary.available[lane.backend])}"
+        resolution = "-" if tally.resolution is None else f"{tally.resolution:.0e}"
+        name = f"{lane.backend} {summary.versions[lane.backend]}"
+        rows.append([name, lane.mode, lane.dtype, tally.programs, *verdicts, covered, resolution])
+    return rows
+
+
+def entry_rows(entries: Sequence[Entry]) -> str:
+    return table([[e.standing, headline(e.finding), e.path, e.detail] for e in entries])
+
+
+def remarks(summary: Summary) -> list[str]:
+    """What a reader should know besides the findings."""
+    total = summary.total
+    idle = [f"{lane} decided nothing" for lane, tally in summary.lanes.items() if not tally.decided]
+    common = [f"{count} x {reason}" for reason, count in total.reasons.most_common(3) if count > total.programs / 100]
+    approximate = [f"{total.approximate} programs had an approximate forward, which widened their error bars"]
+    return [
+        *(f"note: {text}" for text in (*summary.notes, *idle, *common, *approximate[: total.approximate])),
+        *(f"incident: {text}" for text in summary.incidents),
+        *(f"error: {text}" for text in (*summary.problems, *summary.errors)),
+    ]
+
+
+def render(summary: Summary) -> str:
+    total, parts = summary.total, []
+    for entry in summary.standing("new", "regressed"):
+        detail = f"\n{printable(entry.detail)}" if entry.detail else ""
+        parts.append(f"{entry.standing.upper()}: {describe(entry.finding, entry.path)}{detail}")
+    if known := summary.standing("still open", "now fixed"):
+        parts.append(entry_rows(known))
+    if fixed := summary.standing("now fixed"):
+        parts.append(f"Mark an entry as fixed with: {command('corpus fix', fixed[0].path)}")
+    parts.append(table(lane_rows(summary), numeric=range(3, 10)))
+    closing = [
+        f"{total.programs} programs of {total.counts()['mean_ops']:.1f} ops on average, in {summary.seconds:.0f} s"
+        f"{', interrupted' * summary.interrupted} (profile {summary.profile}, seed {summary.seed}).",
+        "Resolution is the median size of error that a pass would have caught, as a share of the gradient's norm.",
+        f"Self-test: {total.rejected} of {total.injected} corrupted gradients were rejected.",
+        *remarks(summary),
+        summary.conclusion,
+    ]
+    return "\n\n".join([*parts, "\n".join(map(printable, closing))])
