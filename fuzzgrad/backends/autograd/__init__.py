@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from fuzzgrad.backends.autograd.gaps import UNSUPPORTED
+from fuzzgrad.backends.autograd.science import convolutions, linear_algebra, special_functions, transforms
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.numpy_like import conveniences, same_name
 from fuzzgrad.backends.tables import OpTable, need
@@ -14,13 +16,35 @@ degrees imag angle sign floor ceil trunc rint maximum minimum fmax fmin logaddex
 floor_divide greater where clip zeros_like ones_like sum prod mean var std max min cumsum sort diff gradient reshape
 ravel squeeze expand_dims atleast_1d atleast_2d atleast_3d transpose swapaxes moveaxis rollaxis flipud fliplr rot90 roll
 broadcast_to full tile repeat pad concatenate stack hstack vstack column_stack append split array_split vsplit
-hsplit dsplit tril triu diag diagonal trace dot inner outer kron tensordot einsum cross"""
+hsplit dsplit tril triu diag diagonal trace dot inner outer kron tensordot einsum cross less less_equal
+greater_equal equal not_equal"""
 
 
-def table(anp: Any, special: Any) -> OpTable:
+def table(anp: Any, special: Any, signal: Any, scipy_linalg: Any) -> OpTable:
+    same = same_name(anp, _SAME)
+
+    def alias(function: Any) -> Any:
+        return lambda x, exclude=False, **attrs: need(not exclude, "it has no exclude") and function(x, **attrs)
+
+    def array(*arrays: Any, axis: int = 0) -> Any:
+        return need(axis == 0, "array stacks along a new first axis") and anp.array(list(arrays))
+
+    def diag_embed(x: Any, offset: int = 0, axis1: int = -2, axis2: int = -1) -> Any:
+        need((offset, axis1, axis2) == (0, -1, -2), "make_diagonal takes only these axes")
+        return anp.make_diagonal(x, offset, axis1, axis2)
+
     return {
-        **same_name(anp, _SAME),
+        **same,
         **conveniences(anp),
+        **special_functions(special),
+        **linear_algebra(anp, scipy_linalg),
+        **transforms(anp),
+        **convolutions(anp, signal),
+        "max": (same["max"], alias(anp.amax)),
+        "min": (same["min"], alias(anp.amin)),
+        "stack": (same["stack"], array),
+        "diag_embed": diag_embed,
+        "embedding": lambda weight, indices: weight[indices],
         "abs": (anp.abs, abs),
         "add": (anp.add, lambda x, y: x + y),
         "subtract": (anp.subtract, lambda x, y: x - y),
@@ -35,8 +59,6 @@ def table(anp: Any, special: Any) -> OpTable:
         "partition": lambda x, kth, axis=-1: need(x.ndim == 1, "only vectors") and anp.partition(x, kth, axis)[kth],
         "linspace": lambda start, stop, num, **attrs: anp.linspace(start, stop, num, **attrs),
         "relu": lambda x: anp.maximum(x, 0),
-        "expit": special.expit,
-        "log_softmax": lambda x, axis: x - special.logsumexp(x, axis=axis, keepdims=True),
     }
 
 
@@ -48,6 +70,11 @@ BACKEND = Backend(
     requirement="autograd",
     modes={"eager": Mode(), "jvp": Mode(), "second_order": Mode(order=2)},
     dtypes=("float64", "float32", "float16"),
-    # A rule that lacks a keyword says so by name, and some assert what they support.
-    refusals=r"^NotImplementedError|^TypeError: .*unexpected keyword|^AssertionError: Only constant mode",
+    unsupported=UNSUPPORTED,
+    # A rule that lacks a keyword says so by name, and some assert what they support. With three arguments or more,
+    # one that has no rule is a bare KeyError of its position.
+    refusals=(
+        r"^NotImplementedError|^TypeError: .*unexpected keyword|^KeyError: \d$"
+        r"|^AssertionError: (Only constant mode|Can't handle extra)"
+    ),
 )

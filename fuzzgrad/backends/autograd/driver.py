@@ -6,12 +6,13 @@ from typing import Any
 
 import autograd
 import autograd.numpy as anp
+import autograd.scipy.linalg as scipy_linalg
 import autograd.scipy.signal as signal
 import autograd.scipy.special as special
 import numpy as np
 from autograd.builtins import tuple as traced_tuple
 
-__all__ = ["anp", "eager", "forward", "jvp", "second_order", "signal", "special"]
+__all__ = ["anp", "eager", "forward", "jvp", "scipy_linalg", "second_order", "signal", "special"]
 
 
 def forward(f: Any) -> Any:

@@ -1,0 +1,46 @@
+"""JAX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fuzzgrad.backends.base import Backend, Mode, Run
+from fuzzgrad.backends.jax.arrays import arrays
+from fuzzgrad.backends.jax.gaps import UNSUPPORTED
+from fuzzgrad.backends.jax.layers import activations, convolutions, pools, resampling
+from fuzzgrad.backends.jax.science import linear_algebra, special_functions
+from fuzzgrad.backends.jax.tuning import before_program
+from fuzzgrad.backends.tables import OpTable
+from fuzzgrad.program.graph import Program
+
+
+def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
+    return {
+        **arrays(jnp, lax),
+        **special_functions(jnp, lax, special),
+        **linear_algebra(jnp.linalg, jax.scipy.linalg, jnp),
+        **activations(jax.nn, special),
+        **convolutions(lax),
+        **{name: entry for count in (1, 2, 3) for name, entry in pools(lax, count).items()},
+        **resampling(jax.image, jax.scipy.ndimage),
+    }
+
+
+class _Jax(Backend):
+    def prepare(self, program: Program, mode: str, device: str | None = None) -> Run:
+        before_program(self.module)
+        return super().prepare(program, mode, device)
+
+
+BACKEND = _Jax(
+    name="jax",
+    table=table,
+    driver="fuzzgrad.backends.jax.driver",
+    package="jax",
+    requirement="jax",
+    modes={"eager": Mode(), "jit": Mode(compiled=True), "jvp": Mode(), "second_order": Mode(order=2), "vmap": Mode()},
+    dtypes=("float64", "float32", "float16", "bfloat16"),
+    unsupported=UNSUPPORTED,
+    refusals=r"^NotImplementedError|^ValueError: (Reverse-mode differentiation does not work|Betainc gradient)",
+    devices=True,
+)

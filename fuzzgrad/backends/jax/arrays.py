@@ -1,0 +1,110 @@
+"""The part of JAX's table that copies NumPy: elementwise functions, reductions, shapes, indexing and products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.backends.numpy_like import conveniences, same_name
+from fuzzgrad.backends.tables import OpTable, need
+from fuzzgrad.ops.indexing import writes_twice
+
+_SAME = """positive copy conjugate real nan_to_num square reciprocal sqrt cbrt fabs exp expm1 exp2 log log2 log10 log1p
+sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh sinc deg2rad rad2deg radians degrees imag angle
+sign floor ceil trunc rint maximum minimum fmax fmin logaddexp logaddexp2 hypot arctan2 copysign fmod floor_divide
+greater float_power ldexp where clip full_like zeros_like ones_like heaviside sum prod mean var std max min ptp median
+quantile nansum nanmean cumsum cumprod sort diff trapezoid reshape ravel squeeze expand_dims atleast_1d atleast_2d
+atleast_3d transpose swapaxes moveaxis rollaxis flip flipud fliplr rot90 roll broadcast_to full tile pad concatenate
+stack hstack vstack dstack column_stack append split array_split vsplit hsplit dsplit tril triu diag diagflat diagonal
+trace linspace take take_along_axis dot inner vdot outer kron tensordot einsum cross convolve correlate polyval vander
+cov interp unwrap less less_equal greater_equal equal not_equal"""
+# These have an implementation of their own that passes over NaN, and so other gradients.
+_NAN_AWARE = "prod var std median quantile cumsum cumprod"
+
+
+def _positions(indices: Any, axis: int) -> tuple[Any, ...]:
+    """The key that reads `indices` along `axis`, and every position along the other axes."""
+    grid = np.indices(indices.shape, sparse=True)
+    return tuple(indices if k == axis % indices.ndim else each for k, each in enumerate(grid))
+
+
+def _scatter_reduce(x: Any, indices: Any, values: Any, axis: int, reduce: str, include_self: bool = True) -> Any:
+    need(include_self and reduce != "mean", "a scatter always includes its operand, and has no mean")
+    place = x.at[_positions(indices, axis)]
+    if reduce == "prod":
+        need(indices.shape[axis] == 1, "a product has a gradient only if the indices are known to be unique")
+        return place.multiply(values, unique_indices=True)
+    return getattr(place, {"sum": "add", "amax": "max", "amin": "min"}[reduce])(values)
+
+
+def _setitem(x: Any, values: Any, key: Any, **promises: bool) -> Any:
+    need(not writes_twice(x.shape, key), "the order of writes to one position is left open")
+    return x.at[key].set(values, **promises)
+
+
+def arrays(jnp: Any, lax: Any) -> OpTable:
+    same = same_name(jnp, _SAME)
+
+    def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
+        return need(largest, "top_k takes only the largest") and lax.top_k(x, k, axis=axis)[0]
+
+    def gradient(x: Any, axis: int, edge_order: int = 1) -> Any:
+        return need(edge_order == 1, "gradient has no edge_order") and jnp.gradient(x, axis=axis)
+
+    def repeat(x: Any, repeats: Any, **attrs: Any) -> Any:
+        return jnp.repeat(x, np.array(repeats) if isinstance(repeats, tuple) else repeats, **attrs)
+
+    def exclusive_cumsum(x: Any, axis: int | None = None) -> Any:
+        need(axis is not None or x.ndim < 2, "cumulative_sum does not flatten")
+        sums = jnp.cumulative_sum(x if x.ndim else x[None], axis=axis, include_initial=True)
+        return lax.slice_in_dim(sums, 0, -1, axis=axis or 0)
+
+    def scan(function: Any, ufunc: Any) -> Any:
+        # lax takes no negative axis, so only the ufunc can be given one.
+        return (
+            lambda x, axis: need(axis >= 0, "lax takes no negative axis") and function(x, axis),
+            lambda x, axis: ufunc.accumulate(x, axis),
+        )
+
+    def either(name: str, other: Any) -> Any:
+        return same[name], other
+
+    return {
+        **same,
+        **conveniences(jnp),
+        **{name: either(name, getattr(jnp, f"nan{name}")) for name in _NAN_AWARE.split()},
+        "negative": (jnp.negative, lambda x: -x),
+        "abs": (jnp.abs, abs),
+        "rsqrt": lax.rsqrt,
+        "exp2": either("exp2", lax.exp2),
+        "frac": lambda x: jnp.modf(x)[0],
+        "add": (jnp.add, lambda x, y: x + y),
+        "subtract": (jnp.subtract, lambda x, y: x - y),
+        "multiply": (jnp.multiply, lambda x, y: x * y),
+        "divide": (jnp.divide, lambda x, y: x / y),
+        "power": (jnp.power, lambda x, y: x**y),
+        "remainder": (jnp.remainder, lambda x, y: jnp.divmod(x, y)[1]),
+        "matmul": (jnp.matmul, lambda x, y: x @ y),
+        "cast": lambda x, dtype: x.astype(dtype),
+        "cast_like": lambda x, like: x.astype(like.dtype),
+        "average": lambda x, weights, **attrs: jnp.average(x, weights=weights, **attrs),
+        "cummax": scan(lax.cummax, jnp.maximum),
+        "cummin": scan(lax.cummin, jnp.minimum),
+        "logcumsumexp": scan(lax.cumlogsumexp, jnp.logaddexp),
+        "partition": lambda x, kth, axis=-1: jnp.take(jnp.partition(x, kth, axis), kth, axis),
+        "exclusive_cumsum": exclusive_cumsum,
+        "topk": topk,
+        "gradient": gradient,
+        "repeat": repeat,
+        "setitem": (_setitem, lambda x, values, key: _setitem(x, values, key, unique_indices=True)),
+        "put_along_axis": lambda x, indices, values, axis: jnp.put_along_axis(x, indices, values, axis, inplace=False),
+        "scatter_add": lambda x, indices, values, axis: x.at[_positions(indices, axis)].add(values),
+        "scatter_reduce": _scatter_reduce,
+        "index_add": lambda x, indices, values, axis: x.at[(slice(None),) * (axis % x.ndim) + (indices,)].add(values),
+        "masked_fill": lambda x, mask, value: jnp.where(mask, value, x),
+        **same_name(jnp.fft, "fftshift ifftshift"),
+        "fft": lambda x, part, **attrs: getattr(jnp.fft.fft(x, **attrs), part),
+        "rfft": lambda x, part, **attrs: getattr(jnp.fft.rfft(x, **attrs), part),
+        "irfft": lambda real, imag, **attrs: jnp.fft.irfft(lax.complex(real, imag), **attrs),
+    }

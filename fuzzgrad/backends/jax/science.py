@@ -1,0 +1,70 @@
+"""The part of JAX's table for special functions and linear algebra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.tables import OpTable, need
+from fuzzgrad.ops.factors import eig_part, eigh_part, eigvals_part, qr_part, svd_part
+from fuzzgrad.ops.matrices import symmetrised
+
+_SPECIAL = """erf erfc erfcx erfinv ndtr log_ndtr ndtri dawsn owens_t gamma gammaln gammasgn loggamma digamma factorial
+beta betaln poch gammainc gammaincc betainc zeta multigammaln comb i0e i1 i1e expi exp1 spence hyp1f1 hyp2f1 entr xlogy
+xlog1py rel_entr kl_div boxcox boxcox1p"""
+_PAIR = ("sin", "cos")
+
+
+def special_functions(jnp: Any, lax: Any, special: Any) -> OpTable:
+    def sph_harm_y(theta: Any, phi: Any, n: int, m: int, part: str) -> Any:
+        degrees, orders = np.full(theta.shape, n), np.full(theta.shape, m)
+        return getattr(special.sph_harm_y(degrees, orders, theta, phi, n_max=n), part)
+
+    return {
+        **same_name(special, _SPECIAL),
+        "i0": (special.i0, jnp.i0),
+        "jn": lambda x, n: special.bessel_jn(x, v=n)[n],
+        "polygamma": lambda x, n: special.polygamma(n, x),
+        "expn": lambda x, n: special.expn(n, x),
+        "sici": lambda x, part: special.sici(x)[_PAIR.index(part)],
+        "fresnel": lambda x, part: special.fresnel(x)[_PAIR.index(part)],
+        "wofz": lambda x, y, part: getattr(special.wofz(x + 1j * y), part),
+        "sph_harm_y": sph_harm_y,
+        "logit": lambda x, eps=None: need(eps is None, "logit has no eps") and special.logit(x),
+        "logsumexp": lambda a, b=None, **attrs: special.logsumexp(a, **attrs, **({} if b is None else {"b": b})),
+    }
+
+
+def linear_algebra(linalg: Any, scipy: Any, jnp: Any) -> OpTable:
+    """`linalg` is `jax.numpy.linalg`, and `scipy` is `jax.scipy.linalg`."""
+
+    def stacked(a: Any, b: Any) -> bool:
+        return need(a.shape[:-2] == b.shape[:-2], "the leading axes do not broadcast")
+
+    def cho_solve(c: Any, b: Any, lower: bool) -> Any:
+        return stacked(c, b) and scipy.cho_solve(((jnp.tril if lower else jnp.triu)(c), lower), b)
+
+    return {
+        **same_name(linalg, "det inv pinv matrix_power norm vector_norm cond"),
+        "solve": (linalg.solve, scipy.solve),
+        "slogdet": (lambda x: linalg.slogdet(x)[1], lambda x: linalg.slogdet(x, method="qr")[1]),
+        "lstsq": lambda a, b: linalg.lstsq(a, b)[0],
+        "solve_triangular": lambda a, b, **attrs: stacked(a, b) and scipy.solve_triangular(a, b, **attrs),
+        "cho_solve": cho_solve,
+        "solve_sylvester": lambda a, b, q: scipy.solve_sylvester(a, b, q, method="eigen"),
+        "expm": scipy.expm,
+        "cholesky": (
+            lambda x, **attrs: linalg.cholesky(symmetrised(x), **attrs),
+            lambda x, upper=False: scipy.cholesky(symmetrised(x), lower=not upper),
+        ),
+        "eigvalsh": lambda x, **attrs: linalg.eigvalsh(symmetrised(x), **attrs),
+        "eigh": lambda x, part, **attrs: eigh_part(linalg.eigh(symmetrised(x), **attrs), part),
+        "eigvals": lambda x: eigvals_part(linalg.eigvals(x)),
+        "eig": lambda x: eig_part(linalg.eig(x)),
+        "svdvals": linalg.svdvals,
+        "svd": lambda x, part, full_matrices: svd_part(linalg.svd(x, full_matrices), part, x.shape),
+        "qr": lambda x, part: qr_part(linalg.qr(x), part),
+        "lu": lambda x, part: scipy.lu(x)["plu".index(part)],
+    }
