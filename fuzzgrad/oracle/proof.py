@@ -78,13 +78,13 @@ def _adds_up(family: Family, direction: np.ndarray, slope: Slope, size: float, r
     slot = family.slot
     for share in _shares(slot.x.size, rng):
         total = sum(glance(family, slot.allowed(direction * side), slope) for side in (share, 1 - share))
-        if abs(total - slope.residual) <= max(size / 32, slope.error):
+        if abs(total - slope.residual) <= max(size / 1000, slope.cheap_error):
             continue
         ladders = (start(family, slot.allowed(direction * side), rng, slope.step) for side in (share, 1 - share))
         one, two = (measure(ladder, 0.0) for ladder in ladders)
         if any(matters(part.kink, size, math.inf) for part in (one, two)):
             return False
-        if abs(one.residual + two.residual - slope.residual) > one.error + two.error + slope.error + size / 32:
+        if abs(one.residual + two.residual - slope.residual) > one.error + two.error + slope.error + size / 1000:
             return False
     return True
 

@@ -41,6 +41,7 @@ class Slope:
     step: float = 0.0
     order: int = 1
     cheap: tuple[float, int] = (0.0, 1)
+    cheap_error: float = math.inf
     noise: float = 0.0
     kink: float = 0.0
     flat: bool = False
@@ -140,6 +141,7 @@ def _slope(found: Estimates, row: int, allowance: float) -> Slope:
         step=float(found.step[row]),
         order=int(found.order[row]),
         cheap=(float(found.step[cheap]), int(found.order[cheap])),
+        cheap_error=float(found.error[cheap]),
         noise=float(max(found.misfit[row], found.floor[row])),
         flat=bool(found.flat[row]),
     )
@@ -157,13 +159,13 @@ def _interpret(ladder: Ladder, found: Estimates, allowance: float) -> Slope:
     kink = texture.kink(found)
     if kink and matters(kink, float(found.slope[best]), claimed):
         return replace(_slope(found, best, allowance), doubt=Doubt.KINK, kink=kink)
-    if differs(best) and texture.ripples(ladder, found, best):
+    if differs(best) and (rivals := usable & _rivals(ladder, found, best)).any():
+        best = _best(found, rivals)
+    elif differs(best) and texture.ripples(ladder, found, best):
         usable = usable & (found.misfit < np.maximum(found.misfit[best] / 30, 4 * found.floor))
         if not usable.any():
             return Slope(doubt=Doubt.UNRESOLVED)
         best = _best(found, usable)
-    if differs(best) and (rivals := usable & _rivals(ladder, found, best)).any():
-        best = _best(found, rivals)
     if differs(best) and (height := texture.tread(ladder, found, best)):
         ladder.quantum = height
         found = ladder.estimates() or found
@@ -184,15 +186,14 @@ def matters(kink: float, residual: float, claimed: float) -> bool:
 
 
 def _rivals(ladder: Ladder, found: Estimates, best: int) -> np.ndarray:
-    """The windows at another scale that contradict the best one in the claim's favour.
+    """The windows at another scale that contradict the best one, and have the better right.
 
-    A finer one is the truth under a ripple. A coarser one is the truth over a part of f that rounds coarsely, but
-    only if the fine slope ends as a tread does: abruptly, or soon after it has risen above the noise.
+    A finer one is the truth under a ripple. A coarser one that favours the claim is the truth over a part of f that
+    rounds coarsely, if the fine slope ends as a tread does: abruptly, or soon after it has risen above the noise.
     """
-    gap = abs(found.slope[best])
-    rivals = (np.abs(found.slope) + found.deviation + found.kink < gap / 2) & (
-        np.abs(found.slope - found.slope[best]) > found.error
-    )
-    if gap > 30 * found.error[best] and rivals.any():
-        rivals &= (found.step <= found.step[best]) | (found.step >= texture.break_above(ladder, found, best))
-    return rivals
+    gap, finer = abs(found.slope[best]), found.step < found.step[best]
+    apart = np.abs(found.slope - found.slope[best]) > found.error + found.error[best]
+    nearer = np.abs(found.slope) + found.deviation + found.kink < gap / 2
+    if gap > 30 * found.error[best] and (apart & nearer).any():
+        nearer &= finer | (found.step >= texture.break_above(ladder, found, best))
+    return apart & (nearer | (finer & ~found.flat))

@@ -63,8 +63,19 @@ def tread(ladder: Ladder, found: Estimates, row: int) -> float:
         if not any(heights):
             break
         if all(heights):
-            return max(heights) if min(heights) < 100 * abs(slope) * max(distances) else 0.0
+            rate = max(abs(slope), *_residuals_nearby(ladder, found, row))
+            return max(heights) if min(heights) < 100 * rate * max(distances) else 0.0
     return 0.0
+
+
+def _residuals_nearby(ladder: Ladder, found: Estimates, row: int) -> list[float]:
+    """The residual with other signs on the same steps, since the elements' shares may happen to cancel."""
+    if ladder.family.one_sided:
+        return [0.0]
+    signs = np.random.default_rng(0)
+    flipped = (ladder.direction * signs.choice(np.int8([-1, 1]), ladder.direction.size) for _ in range(3))
+    ladders = (Ladder(ladder.family, ladder.slot.allowed(d), found.step[row] / ladder.ratio) for d in flipped)
+    return [abs(other.extrapolate(1)) for other in ladders]
 
 
 def ripples(ladder: Ladder, found: Estimates, row: int) -> bool:
@@ -79,9 +90,19 @@ def ripples(ladder: Ladder, found: Estimates, row: int) -> bool:
     # Truncation error fades within a rung or two. Noise and detail persist.
     if scatter < 12 * floor or width > found.step[row] / ladder.ratio**1.5:
         return False
-    sides = (1.0,) if ladder.family.one_sided else (1.0, -1.0)
-    reaches = [side * min(width * ladder.ratio**k, ladder.ceiling) for k in (0, 1) for side in sides]
-    return not any(jump(ladder, reach, max(scatter / 16, 4 * floor))[0] for reach in reaches)
+    # Zoom in until the scatter is either gone or drawn out into a smooth curve, which rounding never is.
+    grid = np.linspace(0 if ladder.family.one_sided else -1, 1, 17)
+    parabolas = np.linalg.qr(np.vander(grid, 3))[0]
+    reach = min(width * ladder.ratio, ladder.ceiling)
+    for _ in range(12):
+        samples = np.array([ladder.residual(reach * t) for t in grid])
+        detail = np.abs(samples - parabolas @ (samples @ parabolas)).max()
+        if not scatter / 30 < detail < 30 * scatter:
+            return False
+        if np.abs(np.diff(samples, 3)).max() < 0.35 * detail:
+            return True
+        reach /= 3
+    return False
 
 
 def outruns(ladder: Ladder, found: Estimates, row: int) -> bool:
@@ -103,9 +124,10 @@ def counts(ladder: Ladder, found: Estimates, row: int) -> bool:
         return False
     moving = ladder.direction != 0
     span = float(np.abs(slot.x[moving] / ladder.direction[moving]).max(initial=0.0))
-    least = 8 * max(float(found.floor[row]), slot.precision.eps * gap * span)
-    reach = min(float(found.step[row]), 300 * float(found.misfit[row]) / gap)
-    return found.misfit[row] > least / 2 and jump(ladder, reach, least)[0] > 0
+    rounding = max(float(found.floor[row]), slot.precision.eps * gap * span)
+    # Within a few treads of the point, so that curvature has no share in the scatter.
+    near = found.step < min(30 * found.misfit[row] / gap, found.step[row] / ladder.ratio**3)
+    return bool(found.misfit[near].max(initial=0.0) > 4 * rounding)
 
 
 def creeps(ladder: Ladder, found: Estimates, row: int) -> bool:
@@ -121,8 +143,11 @@ def creeps(ladder: Ladder, found: Estimates, row: int) -> bool:
 def kink(found: Estimates) -> float:
     """Half the gap between the left and right slopes, if some window proves one and no finer window rules it out."""
     seen = found.proven & (found.kink > found.kink_error)
-    for row in np.flatnonzero(seen)[np.argsort(found.step[seen])][:3]:
+    for row in np.flatnonzero(seen)[np.argsort(found.step[seen])][:6]:
         finer = found.proven & (found.step <= found.step[row])
-        if (found.kink + found.kink_error / 2)[finer].min() > found.kink[row] / 2:
+        # Noise can fake a kink at one step, but not the same kink at the next.
+        echoed = seen & (found.step != found.step[row]) & (np.abs(found.kink / found.kink[row] - 1) < 0.5)
+        alone = np.ptp(found.step[found.proven]) == 0
+        if (echoed.any() or alone) and (found.kink + found.kink_error / 2)[finer].min() > found.kink[row] / 2:
             return float(found.kink[row])
     return 0.0
