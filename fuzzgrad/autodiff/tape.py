@@ -50,11 +50,6 @@ def _unbroadcast(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return catalogue()["sum_to_size"].forward(widen(g), shape=shape)
 
 
-def accumulate(total: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """Join the cotangents of a value that is used more than once."""
-    return np.asarray(total + share)
-
-
 def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs: Sequence[Tensor]) -> list[np.ndarray]:
     """The gradient, for each of `inputs`, of the sum of the outputs times their cotangents."""
     pending = dict(zip(outputs, cotangents, strict=True))
@@ -67,5 +62,5 @@ def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs
         for parent, share in zip(tensor.parents, shares, strict=False):
             if isinstance(parent, Tensor) and share is not None:
                 share = np.asarray(_unbroadcast(np.asarray(share), parent.value.shape)).astype(parent.value.dtype)
-                pending[parent] = accumulate(pending[parent], share) if parent in pending else share
+                pending[parent] = np.asarray(pending[parent] + share) if parent in pending else share
     return [done[x] if x in done else np.zeros_like(x.value) for x in inputs]

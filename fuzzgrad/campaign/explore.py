@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import psutil
 
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.registry import load_backend
@@ -35,11 +36,13 @@ _INJECT = 0.04
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 _MOST_POINTS = 24
+# A slice ends early when it has grown by this many bytes, so that the worker can be replaced.
+_SLICE_GROWTH = 200 * 2**20
 
 
 @dataclass(frozen=True)
 class Job:
-    """Up to `count` programs, for up to `seconds`. The search steers around `known` bugs; `muted` ones it only drops."""
+    """Up to `count` programs, for up to `seconds`. `known` bugs are steered around; `muted` ones are only dropped."""
 
     target: Target
     dtype: str
@@ -83,9 +86,9 @@ class _Search:
         self.space = Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept)
 
     def run(self) -> Haul:
-        end, drawn = time.monotonic() + self.job.seconds, 0
-        for instructions in self._instructions():
-            drawn += 1
+        end, process = time.monotonic() + self.job.seconds, psutil.Process()
+        memory = process.memory_info().rss
+        for drawn, instructions in enumerate(self._instructions(), 1):
             child.note(None)
             try:
                 if program := build(instructions, self.space):
@@ -96,7 +99,8 @@ class _Search:
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 self.haul.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
             enough = self.haul.tally.programs >= self.job.count or drawn >= 20 * self.job.count
-            if enough or self.haul.findings or time.monotonic() > end:
+            swollen = process.memory_info().rss > memory + _SLICE_GROWTH
+            if enough or swollen or self.haul.findings or time.monotonic() > end:
                 break
         return self.haul
 
@@ -133,9 +137,9 @@ class _Search:
         return True
 
     def _try(self, program: Program) -> None:
-        tally, judge, start = self.haul.tally, Judge(self.job.target, self.backend), time.process_time()
+        tally, judge = self.haul.tally, Judge(self.job.target, self.backend)
         outcome = self._judge(judge, program)
-        cost = time.process_time() - start
+        cost, start = judge.seconds, time.process_time()
         self.haul.costly += 1 if cost > _COSTLY_SECONDS else -1
         if self.job.costly and cost > _COSTLY_SECONDS and outcome.verdict in ("pass", "inconclusive"):
             for _ in range(_MOST_POINTS):
@@ -143,7 +147,7 @@ class _Search:
                 again = self._judge(judge, other)
                 if again.failed or (again.verdict == "pass" and outcome.verdict != "pass"):
                     program, outcome = other, again
-                if outcome.failed or time.process_time() - start > 1.6 * cost:
+                if outcome.failed or time.process_time() - start > 0.7 * cost:
                     break
         if outcome.failed and not self._triage(judge, program, outcome):
             outcome = Outcome("inconclusive", "a mismatch that a closer look explains")

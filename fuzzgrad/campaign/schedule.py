@@ -95,7 +95,8 @@ class Schedule:
             self.ledger.settle(ticket.draft, next(iter(result.haul.findings), None))
         elif isinstance(task, Explore):
             self._barren[lane] = 0 if result.haul.tally.programs else self._barren[lane] + 1
-            self._costly[lane] += result.haul.costly
+            # The first programs of a process are slow on any back end, so old votes must not pile up.
+            self._costly[lane] = max(-20, min(20, self._costly[lane] + result.haul.costly))
             coverage.merge(self._seen[lane], result.haul.gained)
             coverage.merge(self._gained[lane], result.haul.gained)
             for finding in result.haul.findings:

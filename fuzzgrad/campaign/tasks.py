@@ -14,6 +14,7 @@ from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
 from fuzzgrad.judge.finding import Finding, Signature, signatures
 from fuzzgrad.judge.outcome import FATAL, Outcome, Target
 from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.traits import essential
 from fuzzgrad.program.graph import Program
 from fuzzgrad.reduce.blame import blame, isolated
 from fuzzgrad.reduce.shrink import Shrinker
@@ -115,7 +116,7 @@ class Reduce:
             if outcome.kind in FATAL:
                 return [self._fatal(program, outcome)]
             if outcome.failed:
-                signature = blame(program, _candidates(target, program, outcome), self.known)
+                signature = self._signature(program, outcome)
                 try:
                     return [sandbox.call(target.backend, worker.document, target, program, outcome, signature)]
                 except Died as death:
@@ -123,9 +124,14 @@ class Reduce:
         return []
 
     def _fatal(self, program: Program, outcome: Outcome) -> Finding:
-        target = self.finding.target
-        signature = blame(program, _candidates(target, program, outcome), self.known)
-        return worker.record(Judge(target), program, outcome, signature)
+        return worker.record(Judge(self.finding.target), program, outcome, self._signature(program, outcome))
+
+    def _signature(self, program: Program, outcome: Outcome) -> Signature:
+        """A trait that the first case lacked, the bug does not need."""
+        first = self.finding.signature
+        signature = blame(program, _candidates(self.finding.target, program, outcome), self.known)
+        needed = signature.traits & first.traits if signature.place == first.place else signature.traits
+        return replace(signature, traits=essential(needed))
 
     def _pin_down(self, sandbox: Sandbox) -> Finding | None:
         """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -39,6 +41,10 @@ def directions(program: Program) -> Arrays:
     return [np.asarray(rng.integers(4, 13, shape) / 8 * rng.choice((-1, 1), shape)) for shape in shapes]
 
 
+def _clock() -> float:
+    return time.process_time() + os.times().children_user
+
+
 def brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
@@ -49,6 +55,7 @@ class Judge:
     def __init__(self, target: Target, backend: Backend | None = None) -> None:
         self.target = target
         self.backend = backend or load_backend(target.backend)
+        self.seconds = 0.0  # Processor time in the back end, and in compilers that it waited for.
         self._runs: dict[str, Run] = {}
 
     def __call__(self, program: Program, seed: int = 0, *, inject: bool = False, thorough: bool = True) -> Outcome:
@@ -72,6 +79,7 @@ class Judge:
 
     def run(self, program: Program, mode: str, inputs: Sequence[np.ndarray] | None = None) -> Result:
         """One call of the back end, on copies, with `inputs` in place of the variables' values if given."""
+        start = _clock()
         if mode not in self._runs:
             self._runs[mode] = self.backend.prepare(program, mode, self.target.device)
         variables = list(program.variables.values())
@@ -85,6 +93,7 @@ class Judge:
                 groups.append([Leaf(v) for v in directions(program)])
         arrays = [[leaf.array() for leaf in group] for group in groups]
         returned = self._runs[mode](*arrays)
+        self.seconds += _clock() - start
         outputs, gradients = (returned, []) if mode == "forward" else returned
         result = Result([np.array(y) for y in outputs], [widen(np.array(g)) for g in gradients])
         for what, group, used in zip(("an input", "a constant", "a cotangent"), groups, arrays, strict=False):

@@ -30,6 +30,11 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
     return frozenset(found)
 
 
+def essential(found: frozenset[str]) -> frozenset[str]:
+    """Shapes can differ in several ways, none simpler than the rest, so the way is no part of a signature."""
+    return found - {"0-d", "axis of length 1", "rank 2+"} if "shapes differ" in found else found
+
+
 def _of_attribute(key: str, value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield from _of_subscripts(value) if key == "subscripts" else [f"{key}={value}"]
@@ -86,6 +91,7 @@ def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> It
             numbers.append(x)
         elif x.dtype.kind != "f":
             yield from _of_indices(x)
+            shapes.update([x.shape] if x.dtype.kind == "b" else [])
         else:
             shapes.add(x.shape)
             numbers += x.ravel().tolist()

@@ -27,6 +27,18 @@ def _revalued(program: Program, arrays: Mapping[int, Any]) -> Program:
     return _changed(program, new)
 
 
+def as_plain_as(program: Program | None, model: Program) -> Program:
+    """A one-op program with the spelling of `model`, and without the attributes and layouts that `model` lacks."""
+    if program is None:
+        raise ValueError("there is no program")
+    ((i, node),), (other,) = program.nodes.items(), model.nodes.values()
+    attrs = {key: value for key, value in node.attrs.items() if key in other.attrs}
+    changes: dict[int, Step] = {i: replace(node, attrs=attrs, spelling=other.spelling)}
+    if all(leaf.layout == "c" for leaf in model.leaves.values()):
+        changes.update({k: replace(leaf, layout="c") for k, leaf in program.leaves.items()})
+    return _changed(replace(program, cotangents=model.cotangents), changes)
+
+
 def structure(program: Program) -> Edits:
     """Keep one result, drop one, turn a result into an input, or skip an op."""
     if len(program.nodes) == 1:
@@ -109,6 +121,7 @@ def shapes(program: Program) -> Edits:
     """Drop or shorten an axis: in every input at once, since sizes are tied, and then in each."""
     arrays = {i: leaf.value for i, leaf in program.leaves.items() if not leaf.is_scalar and leaf.value.ndim}
     groups = [arrays, *({i: x} for i, x in arrays.items())] if len(arrays) > 1 else [arrays]
+    yield partial(_revalued, program, {i: x.ravel() for i, x in arrays.items()})
     for group in groups:
         rank = max((x.ndim for x in group.values()), default=0)
         for axis in (*range(rank), *range(-rank, 0 if len(group) > 1 else -rank)):

@@ -85,16 +85,18 @@ class Shrinker:
             return
         backend, (node,) = self.backend, self.best.nodes.values()
         (allowed,) = program_traits(self.best, backend.dtypes[0]).values()
-        space = Space(self.best.dtype, backend.dtypes, 12 + 24 * attempt, spellings=backend.spellings)
+        space = Space(self.best.dtype, backend.dtypes, 12 + 24 * attempt)
         simplest: dict[frozenset[str], list[tuple[Score, int, Program]]] = {}
         for seed in range(attempt * _REDRAWN, (attempt + 1) * _REDRAWN):
-            program = build([(node.op, seed)], space)
             if time.monotonic() > self._deadline:
                 return
-            if program is not None and len(program.nodes) == 1:
+            try:
+                program = edits.as_plain_as(build([(node.op, seed)], space), self.best)
                 (found,) = program_traits(program, backend.dtypes[0]).values()
-                # Values are cheap to mend afterwards, and nearly every draw has a negative one.
-                if found - {"negative value"} <= allowed:
-                    simplest.setdefault(found, []).append((self._score(program), seed, program))
+            except Exception:  # The draw needed an attribute that was taken away, or a second op.
+                continue
+            # Values are cheap to mend afterwards, and nearly every draw has a negative one.
+            if found - {"negative value"} <= allowed:
+                simplest.setdefault(found, []).append((self._score(program), seed, program))
         for _, _, program in sorted(entry for group in simplest.values() for entry in sorted(group)[:2])[:16]:
             yield partial(lambda program: program, program)

@@ -41,7 +41,7 @@ def _binds(statement: ast.stmt) -> set[str]:
 
 
 def excerpt(module: str, wanted: Iterable[str], device: str | None) -> tuple[list[str], list[str]]:
-    """The statements, and then the definitions, that `wanted` depends on. What binds no name is a setting, and stays."""
+    """The statements, and then the definitions, that `wanted` depends on. What binds no name stays too."""
     spec = importlib.util.find_spec(module)
     assert spec is not None and spec.origin is not None
     tree = _Plain().visit(ast.parse(Path(spec.origin).read_text(encoding="utf-8")))

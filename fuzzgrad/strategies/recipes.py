@@ -16,15 +16,18 @@ from fuzzgrad.strategies.builder import Space, build
 
 T = TypeVar("T")
 _SEEDS = 2**24
+# Hypothesis mixes in numbers from the source of whatever is imported, which would change what a seed means.
+# No source has numbers in this range.
+_FIRST = 12345 * _SEEDS
 
 
 def recipes(min_ops: int, max_ops: int) -> st.SearchStrategy[list[int]]:
     """One number for each op: `instructions` reads both the op and its seed from it."""
-    return st.lists(st.integers(0, _SEEDS - 1), min_size=min_ops, max_size=max_ops)
+    return st.lists(st.integers(_FIRST, _FIRST + _SEEDS - 1), min_size=min_ops, max_size=max_ops)
 
 
 def instructions(recipe: Sequence[int], ops: Sequence[str], salt: int = 0) -> list[tuple[str, int]]:
-    return [(ops[(number + salt) % len(ops)], number + _SEEDS * salt) for number in recipe]
+    return [(ops[(number - _FIRST + salt) % len(ops)], number + _SEEDS * salt) for number in recipe]
 
 
 def programs(

@@ -1,0 +1,78 @@
+"""A plug-in back end: the built-in tape, with the real faults that the HAZARDS environment variable names."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fuzzgrad.autodiff import tape
+from fuzzgrad.backends import Backend, Mode
+
+FAULTS = os.environ.get("HAZARDS", "").split()
+LEAKED = []
+
+
+def spoil(op, x, g, shares):
+    if op == "sin" and "abort" in FAULTS and x.ndim >= 2:
+        os.abort()
+    if op == "cos" and "hang" in FAULTS:
+        compiler = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+        with Path("pids").open("a") as file:
+            print(os.getpid(), compiler.pid, file=file)
+        ctypes.PyDLL(None).sleep(600)  # Native code that holds the interpreter's lock.
+    if op == "tanh" and "wrong" in FAULTS and (x < 0).any():
+        return [2 * shares[0]]
+    if op == "exp" and "mutate" in FAULTS and g.ndim:
+        g[...] = 0
+    if op == "exp" and "random" in FAULTS:
+        return [shares[0] + np.random.default_rng().random()]
+    if op == "negative" and "leak" in FAULTS:
+        LEAKED.append(np.ones(2_000_000))
+    return shares
+
+
+def apply(op, *operands, **attrs):
+    result = tape.apply(op, *operands, **attrs)
+    pullback, x = result.pullback, getattr(operands[0], "value", operands[0])
+    result.pullback = lambda g: spoil(op, x, g, pullback(g))
+    if op == "square" and "forward" in FAULTS:
+        result.value = np.asarray(result.value * 1.01)
+    if op == "square" and "approximate" in FAULTS:
+        result.value = np.asarray(result.value * (1 + 1e-8))
+    if "narrow" in FAULTS:
+        result.value = result.value.astype(np.float32)
+    return result
+
+
+def table(apply):
+    return {op: partial(apply, op) for op in ("add", "negative", "square", "sin", "cos", "tanh", "exp")}
+
+
+def forward(f):
+    return lambda variables, constants: [y.value for y in f(*variables, *constants)]
+
+
+def eager(f):
+    def run(variables, constants, cotangents):
+        xs = [tape.Tensor(x) for x in variables]
+        ys = f(*xs, *constants)
+        return [y.value for y in ys], tape.backward(ys, cotangents, xs)
+
+    return run
+
+
+def compiled(f):
+    def run(*arguments):
+        outputs, gradients = eager(f)(*arguments)
+        return outputs, [g * (1.5 if "miscompile" in FAULTS else 1) for g in gradients]
+
+    return run
+
+
+BACKEND = Backend(
+    "hazard", table, "hazard", "hazard", "hazard", modes={"eager": Mode(), "compiled": Mode(compiled=True)}
+)

@@ -1,0 +1,180 @@
+"""Whole runs through the command line: findings and their life, crashes, hangs, signals and full disks."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from conftest import HAZARD
+
+from fuzzgrad.corpus import store
+
+RUN = ("run", "--backend", "hazard", "--seed", 1, "--workers", 1, "--json", "summary.json")
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def findings(folder):
+    return [(f["op"], f["kind"], f["status"]) for f in summary(folder)["findings"]]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_script(cli, path, hazards):
+    (cli.folder / "script.py").write_text(cli("repro", path, hazards="").stdout)
+    env = {**os.environ, "HAZARDS": hazards, "PYTHONPATH": str(HAZARD)}
+    return subprocess.run([sys.executable, "script.py"], cwd=cli.folder, env=env, capture_output=True, text=True)
+
+
+def test_a_clean_run_is_green_repeats_from_its_seed_and_keeps_its_coverage(fuzzgrad_cli, tmp_path):
+    def run(corpus):
+        done = fuzzgrad_cli(
+            "run", "--examples", 60, "--seed", 3, "--workers", 1, "--corpus", corpus, "--json", "summary.json"
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return summary(tmp_path)
+
+    first, same, next_night = run("a"), run("b"), run("a")
+
+    assert first["programs"] == 60 == sum(first[key] for key in ("passed", "failed", "inconclusive", "unsupported"))
+    assert first["findings"] == first["errors"] == []
+    assert first["selftest"]["rejected"] == first["selftest"]["injected"] > 0
+    assert first["mean_ops"] > 3
+    covered = [set(s["lanes"][0]["covered"]) for s in (first, same, next_night)]
+    assert covered[0] == covered[1]
+    missed = len(json.loads((tmp_path / "a/.coverage/numpy-eager-float64").read_text())["ops"]) - len(covered[0])
+    assert len(covered[2] - covered[0]) > 0.7 * missed > 0
+
+
+def test_a_finding_is_new_then_open_then_fixed_then_regressed(fuzzgrad_cli, tmp_path):
+    def run(hazards):
+        return fuzzgrad_cli(*RUN, "--examples", 40, hazards=hazards)
+
+    found = run("wrong")
+    assert (found.returncode, findings(tmp_path)) == (1, [("tanh", "wrong-gradient", "new")])
+    path = summary(tmp_path)["findings"][0]["path"]
+    saved = store.read(tmp_path / path)
+    assert (saved.program.op_count, saved.signature.traits) == (1, {"negative value"})
+    assert f"fuzzgrad replay {path}" in found.stdout and "analytic:" in found.stdout
+
+    with_bug, without = (run_script(fuzzgrad_cli, path, hazards) for hazards in ("wrong", ""))
+    assert (with_bug.returncode, without.returncode) == (1, 0)
+    assert with_bug.stdout.splitlines()[-1].startswith("BUG:")
+
+    assert (run("wrong").returncode, findings(tmp_path)) == (0, [("tanh", "wrong-gradient", "still open")])
+    assert run("").returncode == 0
+    assert [f["path"] for f in summary(tmp_path)["now_fixed"]] == [path]
+
+    assert fuzzgrad_cli("corpus", "fix", path, "--upstream", "https://example.org/7").returncode == 0
+    assert "https://example.org/7" in fuzzgrad_cli("corpus").stdout
+    assert fuzzgrad_cli("replay", hazards="").returncode == 0
+    assert fuzzgrad_cli("replay", path, hazards="wrong").returncode == 1
+    assert (run("wrong").returncode, findings(tmp_path)) == (1, [("tanh", "wrong-gradient", "regressed")])
+
+
+def test_an_abort_is_shrunk_and_blamed_and_the_run_goes_on(fuzzgrad_cli, tmp_path):
+    done = fuzzgrad_cli(*RUN, "--examples", 30, hazards="abort wrong")
+
+    assert done.returncode == 1
+    assert sorted(findings(tmp_path)) == [("sin", "crash", "new"), ("tanh", "wrong-gradient", "new")]
+    crash = next(f for f in summary(tmp_path)["findings"] if f["kind"] == "crash")
+    assert "SIGABRT" in crash["reason"]
+    assert store.read(tmp_path / crash["path"]).program.op_count == 1
+    assert summary(tmp_path)["programs"] == 30
+    assert run_script(fuzzgrad_cli, crash["path"], "abort").returncode == -signal.SIGABRT
+
+
+def test_a_hang_in_native_code_is_blamed_and_its_children_are_killed(fuzzgrad_cli, tmp_path):
+    done = fuzzgrad_cli(*RUN, "--examples", 12, "--timeout", "4s", "--ops", "cos,exp,square", hazards="hang")
+
+    assert (done.returncode, findings(tmp_path)) == (1, [("cos", "timeout", "new")])
+    eventually(lambda: all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+
+
+def test_no_worker_or_compiler_outlives_a_killed_run(fuzzgrad_cli, tmp_path):
+    with fuzzgrad_cli.start(*RUN, "--time", "5m", "--ops", "cos", hazards="hang") as process:
+        eventually(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text())
+        process.kill()
+
+    eventually(lambda: all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_loses_nothing(number, fuzzgrad_cli, tmp_path):
+    with fuzzgrad_cli.start(*RUN, "--time", "5m", hazards="wrong") as process:
+        eventually(lambda: list(tmp_path.glob("corpus/hazard/*.json")))
+        process.send_signal(number)
+        process.communicate(timeout=100)
+
+    corpus = store.load(tmp_path / "corpus")
+    assert not corpus.problems
+    assert {f.signature.op for f in corpus.entries.values()} == {"tanh"}
+    if number != signal.SIGKILL:
+        assert process.returncode == 1
+        assert summary(tmp_path)["interrupted"] and findings(tmp_path) == [("tanh", "wrong-gradient", "new")]
+
+
+def test_a_write_that_fails_midway_leaves_the_old_file_whole(fuzzgrad_cli, tmp_path):
+    fuzzgrad_cli(*RUN, "--examples", 10, "--ops", "tanh", hazards="wrong")
+    (path,) = tmp_path.glob("corpus/hazard/*")
+    before = path.read_bytes()
+
+    done = fuzzgrad_cli("corpus", "fix", path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200)))
+
+    assert done.returncode == 2 and "could not be written" in done.stderr
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+
+
+def test_a_finding_that_cannot_be_saved_is_still_printed(fuzzgrad_cli, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/hazard").touch()
+
+    done = fuzzgrad_cli(*RUN, "--examples", 10, "--ops", "tanh", hazards="wrong")
+
+    assert done.returncode == 1
+    assert "y0 = tanh(x0)" in done.stdout and "could not be saved" in done.stdout
+
+
+def test_two_runs_share_a_corpus(fuzzgrad_cli, tmp_path):
+    command = ("run", "--backend", "hazard", "--workers", 1, "--examples", 30, "--seed")
+    runs = [fuzzgrad_cli.start(*command, seed, hazards="wrong") for seed in (1, 2)]
+    for process in runs:
+        process.communicate(timeout=300)
+
+    corpus = store.load(tmp_path / "corpus")
+    assert 1 in {process.returncode for process in runs} <= {0, 1}
+    assert not corpus.problems and [f.signature.traits for f in corpus.entries.values()] == [{"negative value"}]
+
+
+def test_a_leaking_worker_is_replaced(fuzzgrad_cli, tmp_path):
+    done = fuzzgrad_cli(*RUN, "--examples", 70, "--ops", "negative", hazards="leak")
+
+    # Each call leaks 16 MB, which is over 4 GB in all.
+    assert done.returncode == 0
+    assert max(mib for _, mib in summary(tmp_path)["memory"]) < 1500
+
+
+def test_a_run_that_decides_nothing_is_not_green(fuzzgrad_cli, tmp_path):
+    done = fuzzgrad_cli(*RUN, "--examples", 5, hazards="narrow")
+
+    assert done.returncode == 3
+    assert summary(tmp_path)["unsupported"] == 5 and "proves nothing" in done.stdout

@@ -1,0 +1,116 @@
+"""Usage errors, profiles, listings and exit codes."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from fuzzgrad.backends.registry import backend_names, find_backend
+from fuzzgrad.cli import main
+from fuzzgrad.errors import UsageError
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.files import shipped
+from fuzzgrad.report.summary import Lane, Summary, Tally
+from fuzzgrad.strategies.profiles import load_profile
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("run --backend torhc", "did you mean 'torch'"),
+        ("run --ops tahn", "did you mean 'tanh'"),
+        ("run --ops det", "does not support det"),
+        ("run --mode jit", "'jit'"),
+        ("run --dtype float46", "did you mean 'float"),
+        ("run --profile nigthly", "did you mean 'nightly'"),
+        ("run --time soon", "such as 90s"),
+        ("run --time 0s", "positive"),
+        ("run --workers 0", "--workers"),
+        ("run --device cuda", "only on the CPU"),
+        ("run --json .", "--json"),
+        ("replay nowhere", "no such file"),
+        ("repro nowhere.json", "no such file"),
+        ("ops --backend tf", "unknown back end"),
+        ("", "COMMAND"),
+    ],
+)
+def test_bad_usage_is_one_line_and_exit_2(command, words, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    assert main(command.split()) == 2
+
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_framework_comes_with_its_install_command(capsys):
+    # MegEngine needs NumPy 1 and JAX needs NumPy 2, so one of them is always missing.
+    missing = next(backend for backend in map(find_backend, backend_names()) if backend.version() is None)
+
+    assert main(["run", "--backend", missing.name]) == 2
+    assert missing.install in capsys.readouterr().err
+    assert main(["backends"]) == 0
+    assert missing.install in capsys.readouterr().out
+
+
+def test_ops_prints_a_row_for_each_op_and_the_reasons(capsys):
+    assert main(["ops"]) == 0
+
+    out = capsys.readouterr().out
+    assert {line.split()[0] for line in out.splitlines()} >= set(catalogue())
+    assert find_backend("numpy").why_not("det") in out
+
+
+def test_help_and_listings_load_no_framework():
+    code = """
+import contextlib, sys
+from fuzzgrad.cli import main
+with contextlib.suppress(SystemExit):
+    main(["--help"])
+assert "numpy" not in sys.modules
+main(["ops"]), main(["backends"])
+assert not {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad", "megengine"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_fuzz_selftest_passes(capsys):
+    assert main(["selftest"]) == 0
+    assert "lost fan-out" in capsys.readouterr().out
+
+
+def test_escaped_noise_outranks_everything():
+    def code(rejected):
+        tally = Tally(Counter({"pass": 5}), injected=2, rejected=rejected)
+        return Summary(lanes={Lane("numpy", "eager", "float64"): tally}, problems=["a file"]).exit_code
+
+    assert (code(2), code(1)) == (2, 3)
+
+
+@pytest.mark.parametrize("path", sorted(shipped("strategies").glob("*.toml")), ids=lambda path: path.stem)
+def test_a_profile_reads_the_same_with_a_bom_and_crlf(path, tmp_path):
+    copy = tmp_path / path.name
+    copy.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+
+    assert load_profile(copy) == load_profile(path.stem)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("max_op = 3", "unknown key 'max_op'; did you mean 'max_ops'"),
+        ("max_ops = true", "key 'max_ops'"),
+        ('backends = "torch"', "key 'backends'"),
+        ("min_ops = 9", "above 'max_ops'"),
+        ("values = [1, 0]", "key 'values'"),
+        ("[agreement]\nfloat16 = 1", "key 'agreement'"),
+        ("time = ", "not valid TOML"),
+    ],
+)
+def test_a_bad_profile_names_the_file_and_the_key(text, words, tmp_path):
+    (path := tmp_path / "mine.toml").write_text(text)
+
+    with pytest.raises(UsageError, match=f"mine.toml: .*{words}"):
+        load_profile(path)

@@ -1,0 +1,131 @@
+"""The built-in back end passes in every dtype, and each kind of fault gets its own verdict."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cells import single_op_programs
+from hypothesis import given, settings
+
+from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.judge import compare
+from fuzzgrad.judge.finding import program_traits
+from fuzzgrad.judge.outcome import Target
+from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.graph import Leaf, Node, Program
+from fuzzgrad.reduce.shrink import Shrinker
+from fuzzgrad.selftest.rules import FAULTS, corrupted
+from fuzzgrad.strategies import programs
+from fuzzgrad.strategies.builder import Space, build
+
+NUMPY = load_backend("numpy")
+
+
+def unary(op, dtype="float64"):
+    x = Leaf(np.array([0.5, -1.25, 2.0]).astype(FLOATS[dtype]), variable=True)
+    return Program((x, Node(op, (0,))), (1,), (replace(x, variable=False),))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_fuzz_the_built_in_tape_never_fails_and_noise_never_passes(dtype):
+    @settings(max_examples=60)
+    @given(programs(ops=list(NUMPY.spellings), dtype=dtype))
+    def check(program):
+        outcome = Judge(Target("numpy"))(program, inject=True)
+        assert outcome.verdict in ("pass", "inconclusive"), outcome
+        assert outcome.rejected is (True if outcome.verdict == "pass" else None)
+
+    check()
+
+
+@pytest.mark.parametrize("op", [op for op in NUMPY.spellings if not catalogue()[op].flat])
+def test_a_rule_passes_and_fails_when_it_is_a_thousandth_off(op):
+    spoilt = corrupted(op, FAULTS["scale"])
+    cases = single_op_programs(NUMPY, op, "float64", 6)
+
+    assert {Judge(Target("numpy"))(program).verdict for program in cases} <= {"pass"}
+    assert any(Judge(Target("numpy"), spoilt)(p, thorough=False).kind == "wrong-gradient" for p in cases)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_flipped_sign_fails_in_every_dtype(dtype):
+    outcome = Judge(Target("numpy"), corrupted("sin", FAULTS["sign"]))(unary("sin", dtype))
+
+    assert outcome.kind == "wrong-gradient"
+    assert outcome.mismatches[0].analytic == pytest.approx(-outcome.mismatches[0].numeric, rel=0.02)
+
+
+def refuse(shares, operands):
+    raise NotImplementedError("not for vectors")
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "kind"),
+    [
+        (lambda shares, operands: [shares[0] * np.nan], "fail", "non-finite"),
+        (lambda shares, operands: shares[7], "fail", "backward-error"),
+        (refuse, "unsupported", ""),
+    ],
+)
+def test_a_broken_backward_is_told_from_a_refusal(fault, verdict, kind):
+    outcome = Judge(Target("numpy"), corrupted("sin", fault))(unary("sin"))
+
+    assert (outcome.verdict, outcome.kind) == (verdict, kind)
+
+
+@pytest.mark.parametrize(
+    ("fault", "op", "mode", "verdict", "kind", "words"),
+    [
+        ("forward", "square", "eager", "fail", "forward-mismatch", "the reference gives"),
+        ("approximate", "square", "eager", "pass", "", "would have been caught"),
+        ("narrow", "square", "eager", "unsupported", "", "float32 where float64"),
+        ("mutate", "exp", "eager", "fail", "mutation", "a cotangent"),
+        ("random", "exp", "eager", "fail", "nondeterministic", "two calls"),
+        ("miscompile", "exp", "compiled", "fail", "mode-mismatch", "agree with eager"),
+        ("wrong", "tanh", "compiled", "fail", "wrong-gradient", "is wrong"),
+    ],
+)
+def test_each_kind_of_fault_is_named(fault, op, mode, verdict, kind, words, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent / "hazard")
+    import hazard
+
+    monkeypatch.setattr(hazard, "FAULTS", [fault])
+
+    outcome = Judge(Target("hazard", mode), hazard.BACKEND)(unary(op))
+
+    assert (outcome.verdict, outcome.kind) == (verdict, kind)
+    assert words in outcome.reason
+    assert outcome.approximate == (fault == "approximate")
+    assert outcome.mode == ("compiled" if fault == "miscompile" else "eager")
+
+
+def test_noise_that_a_blind_checker_passes_is_reported(monkeypatch):
+    honest, reports = compare.examine, []
+
+    def blind(*args, **options):
+        reports.append(honest(*args, **options))
+        return reports[0]
+
+    monkeypatch.setattr(compare, "examine", blind)
+
+    assert Judge(Target("numpy"))(unary("sin"), inject=True).rejected is False
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_program_shrinks_to_one_op_with_only_the_traits_that_its_bug_needs(seed):
+    backend = corrupted("cumsum", lambda shares, xs: [shares[0] * (2 if xs[0].value.ndim > 2 else 1)])
+
+    def fails(program):
+        return Judge(Target("numpy"), backend)(program, thorough=False).failed
+
+    ops = ["sin", "multiply", "cumsum", "tanh", "add"]
+    drawn = (build([(op, 100 * seed + 10 * k + j) for j, op in enumerate(ops)], Space()) for k in range(100))
+
+    smallest = Shrinker(next(filter(fails, drawn)), backend, fails).run(60)
+
+    assert [node.op for node in smallest.nodes.values()] == ["cumsum"]
+    assert list(program_traits(smallest, "float64").values()) == [{"rank 2+", "rank 3+"}]
+    assert smallest.variables[0].value.size <= 12
