@@ -92,13 +92,13 @@ def main() -> int:
         ops.add(op.full_name)
         start = time.process_time()
         try:
-            report = fuzzgrad.check(function, *tensors, seed=options.seed)
-        except (fuzzgrad.GradientMismatch, fuzzgrad.Inconclusive) as error:
-            report = error.report
-            disagreements[name] = str(report)
-            print(f"{report.verdict} {name}: {report}", flush=True)
+            verdict = str(fuzzgrad.check(function, *tensors, seed=options.seed).verdict)
+        except fuzzgrad.FuzzgradError as error:
+            verdict = "fail" if isinstance(error, fuzzgrad.GradientMismatch) else "inconclusive"
+            disagreements[name] = str(error)
+            print(f"{verdict} {name}: {error}", flush=True)
         seconds += time.process_time() - start
-        counts[str(report.verdict)] += 1
+        counts[verdict] += 1
     total = counts["pass"] + counts["fail"] + counts["inconclusive"]
     if not total:
         parser.error(f"no sample of any op matches {options.ops!r}")

@@ -32,7 +32,7 @@ def test_layer():
     keys = jax.random.split(jax.random.key(0))
     params = {"w": jax.random.normal(keys[0], (5, 4)) / 2, "b": jnp.zeros(4)}
     # Each new shape costs a compilation, so this search is kept short.
-    print(fuzzgrad.fuzz(layer, params, jax.random.normal(keys[1], (3, 5)), cases=15))
+    print(fuzzgrad.fuzz(layer, params, jax.random.normal(keys[1], (3, 5)), cases=8))
 
 
 if __name__ == "__main__":

@@ -34,16 +34,16 @@ class Swish(torch.nn.Module):
 
 
 def test_from_one_example():
-    print(fuzzgrad.fuzz(ScaledSwish.apply, torch.randn(4, 8), torch.randn(8)))
+    print(fuzzgrad.fuzz(ScaledSwish.apply, torch.randn(4, 8), torch.randn(8), cases=30))
 
 
 def test_the_module_and_its_parameters():
-    print(fuzzgrad.fuzz(Swish(8), torch.randn(4, 8)))
+    print(fuzzgrad.fuzz(Swish(8), torch.randn(4, 8), cases=30))
 
 
 def test_any_number_of_batch_dimensions():
     x, beta = fuzzgrad.tensor("*batch n"), fuzzgrad.tensor("n", domain="positive")
-    print(fuzzgrad.fuzz(ScaledSwish.apply, x, beta))
+    print(fuzzgrad.fuzz(ScaledSwish.apply, x, beta, cases=30))
 
 
 if __name__ == "__main__":

@@ -37,12 +37,14 @@ class Generator:
         self._limit = max(MOST_ELEMENTS, space.elements(space.base))
         self._sizes = self._all_sizes()
         self._styles = self._deck([*STYLES, "near"])
-        self._targets = {style: self._deck([None, *self._floats]) for style in [*STYLES, "near"]}
+        self._targets = {style: self._all_targets() for style in [*STYLES, "near"]}
+        # The call in between takes the elements in another order.
+        alike = not any(np.ndim(leaf.domain.low) or np.ndim(leaf.domain.high) for leaf in self.leaves)
         self._circumstances = self._deck(
             [("plain", "")] * 3
             + [("layout", layout) for layout in adapter.layouts]
             + [("cotangent_layout", layout) for layout in adapter.cotangent_layouts]
-            + [("context", context) for context in adapter.contexts]
+            + [("context", context) for context in adapter.contexts if context != "interleaved" or alike]
         )
         self._cotangent_styles = self._deck(["plain"] * 6 + ["ones", "zeros", "large", "small"])
         self._outputs = self._deck([None, None, *space.example.cotangents])
@@ -51,6 +53,17 @@ class Generator:
     def _deck(self, cards: Sequence[T]) -> Iterator[T]:
         while True:
             yield from (cards[k] for k in self.rng.permutation(len(cards)))
+
+    def _all_targets(self) -> Iterator[int | None]:
+        """The leaf that gets a style: first all of them (None), then one at a time."""
+        yield None
+        parameters = [i for i in self._floats if self.leaves[i].in_module]
+        arguments = [i for i in self._floats if i not in parameters]
+        # However many parameters there are, the arguments keep their share of the turns.
+        while True:
+            cards = [*arguments, *map(int, self.rng.permutation(parameters)[:2])]
+            yield from itertools.islice(self._deck(cards), len(cards))
+            yield None
 
     def _small(self) -> dict[str, tuple[int, ...]]:
         """Often the example's own size, since some functions take few others."""

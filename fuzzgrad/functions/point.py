@@ -232,12 +232,12 @@ class Point:
         return lambda d: as_real(project(as_complex(d)))
 
     def shaken(self, size: float, rng: np.random.Generator) -> tuple[Case, Case]:
-        """The case with each float moved by up to `size` of itself, one way and the other."""
+        """The case with each live element moved by up to `size` of itself, one way and the other."""
         up, down = list(self.case.arrays), list(self.case.arrays)
-        for i, x in enumerate(self.case.arrays):
-            if is_inexact(x.dtype) and x.size:
+        for i in self.setup.live:
+            if (x := self.case.arrays[i]).size:
                 # Zeros move too, so that a gradient that jumps there shows its kink.
-                reach = np.where(x == 0, rms(x) or 1.0, widen(x)) if i in self.setup.live else widen(x)
+                reach = np.where(x == 0, rms(x) or 1.0, widen(x))
                 step = np.where(np.isfinite(x), reach, 0) * rng.uniform(-size, size, x.shape)
                 domain = self.domains[i]
                 step = step if domain.project is None else domain.project(step)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from fuzzgrad.functions.adapters.base import Program
 from fuzzgrad.functions.cases import Failure, Passed, Ruling, Undecided
-from fuzzgrad.functions.point import Gradients, Point, Refused, evaluate, norm, rms
-from fuzzgrad.noise import KINDS, corrupt
+from fuzzgrad.functions.point import Gradients, Point, Refused, as_real, evaluate, norm, rms
+from fuzzgrad.noise import corrupt
 from fuzzgrad.oracle import Mismatch, Report, Verdict
 from fuzzgrad.strategies.spec_domains import is_inexact, widen
 
@@ -30,14 +30,16 @@ class Terms:
     locate: bool
 
 
-def _spoilt(point: Point, i: int, g: np.ndarray, size: float) -> Iterator[np.ndarray]:
+def _spoilt(point: Point, i: int, g: np.ndarray, size: float) -> np.ndarray:
+    """`g` with all the noise on one element, which is what a tolerance that grows with the array would miss."""
     rng, project = np.random.default_rng([point.setup.seed, i]), point.projection(i)
-    for kind in KINDS:
-        noise = corrupt(np.zeros(g.shape), 1.0, kind, rng)
-        # Across the domain, any gradient is as right as any other.
-        noise = noise if project is None else project(noise)
-        if length := norm(noise):
-            yield g + noise * (size / length)
+    x, domain = as_real(point.case.arrays[i]), point.domains[i]
+    free = np.broadcast_to(np.isfinite(x) & (domain.low < domain.high), g.shape)
+    noise = np.zeros(g.shape)
+    noise[free] = corrupt(noise[free], 1.0, "element", rng)
+    # Across the domain, any gradient is as right as any other.
+    noise = noise if project is None else project(noise)
+    return g + noise * (size / (norm(noise) or 1.0))
 
 
 def _failure(point: Point, i: int, claim: np.ndarray, report: Report) -> Failure:
@@ -77,14 +79,16 @@ def rule(
         if others and (report := retrial(g)).verdict is Verdict.FAIL:
             return Undecided("the function has a tie here that spans several inputs")
         if point.examine(i, g, rounding + point.jitter[i], locate=False).verdict is Verdict.FAIL:
-            note = f"the gradient of {point.setup.names[i]} is off by less than floor={terms.floor:g} of its norm"
+            note = (
+                f"the gradient of {point.setup.names[i]} is off by less than the floor, {terms.floor:.1g} of its norm"
+            )
     if report.verdict is not Verdict.PASS:
         return Undecided(report.reason)
     (scale,) = report.scales.values()
     resolution = max(report.resolution, 4 * terms.floor * norm(size) / scale)
     if resolution > _COARSEST:
         return Undecided("the gradient all but vanishes here")
-    return Passed(resolution, scale, lambda error: all(map(rejects, _spoilt(point, i, g, error))), note)
+    return Passed(resolution, scale, lambda error: rejects(_spoilt(point, i, g, error)), note)
 
 
 class Twin:
@@ -151,6 +155,8 @@ class Twin:
         return self._other_output()
 
     def _rule_wide(self, i: int, terms: Terms, slack: np.ndarray) -> Ruling:
+        # A constant of six digits is as good as exact in single precision, and must not be blamed in double.
+        terms = replace(terms, floor=max(terms.floor, self.point.epsilon**0.5 / 4))
         with self.scope():
             ruling = rule(self.wide, i, replace(terms, locate=False))
             if not isinstance(ruling, Failure):
@@ -206,6 +212,4 @@ class Twin:
         resolution = ruling.resolution + (norm(tolerance()) + norm(project(g - exact))) / ruling.scale
         if resolution > _COARSEST:
             return Undecided("rounding alone could change most of the gradient")
-        return Passed(
-            resolution, ruling.scale, lambda error: all(wrong(s).any() for s in _spoilt(self.point, i, g, error))
-        )
+        return Passed(resolution, ruling.scale, lambda error: bool(wrong(_spoilt(self.point, i, g, error)).any()))

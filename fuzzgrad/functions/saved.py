@@ -107,6 +107,8 @@ class Shelf:
                 raise ValueError(f"{value!r} is not one of {', '.join(known)}")
         if type(seed := entry["seed"]) is not int or not 0 <= seed < 2**32:
             raise ValueError(f"its seed is {seed!r}")
+        if not entry["cotangents"]:
+            raise ValueError("it has no cotangent")
         case = Case(
             tuple(decode(entry["inputs"][name]) for name in names),
             {name: decode(c) for name, c in entry["cotangents"].items()},

@@ -27,8 +27,8 @@ class Leaf:
     example: np.ndarray
     # What the user passed: the framework's own array, a number or a spec.
     like: Any
-    # The place among the flattened arguments, or else the module's number and the attribute's name.
-    slot: int | tuple[int, str]
+    # The place among the flattened arguments, or None for what a module holds.
+    slot: int | None
     live: bool = False
     domain: Domain = field(default_factory=Domain)
 
@@ -38,7 +38,7 @@ class Leaf:
 
     @property
     def in_module(self) -> bool:
-        return isinstance(self.slot, tuple)
+        return self.slot is None
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ class Subject:
         open_to_us = flat[: len(parts[0][0])] if isinstance(self.adapter, Scipy) else flat
         self.leaves = self._arguments(flat, len(open_to_us), wanted, rng)
         around = {**adapters.captured(fn), **dict(flat)}
-        self._modules = self._add_modules(adapters.owner(fn), around, taken)
+        modules = self._add_modules(adapters.owner(fn), around, taken)
+        self._lend = self.adapter.lender(modules, [leaf.like for leaf in self.leaves if leaf.in_module])
         self._choose_live(wanted)
         self._set_domains(request.bounds, request.domains)
         self._list_skipped(flat, fn, wanted)
@@ -142,7 +143,7 @@ class Subject:
                 leaves += self._leaf(name, value, slot)
         return leaves
 
-    def _leaf(self, name: str, value: Any, slot: int | tuple[int, str]) -> list[Leaf]:
+    def _leaf(self, name: str, value: Any, slot: int | None) -> list[Leaf]:
         try:
             example = self.adapter.to_numpy(value)
         except Unsupported as error:
@@ -153,13 +154,11 @@ class Subject:
     def _add_modules(self, owner: Any, around: dict[str, Any], taken: set[str]) -> list[Any]:
         modules = self.adapter.modules({"": owner, **around})
         seen: set[int] = set()
-        for number, (prefix, module) in enumerate(modules.items()):
+        for prefix, module in modules.items():
             for name, value in self.adapter.state(module):
                 if id(value) not in seen:
                     seen.add(id(value))
-                    self.leaves += self._leaf(
-                        trees.unique(f"{prefix}.{name}".lstrip("."), taken), value, (number, name)
-                    )
+                    self.leaves += self._leaf(trees.unique(f"{prefix}.{name}".lstrip("."), taken), value, None)
         return list(modules.values())
 
     def _select(self, prefix: str, what: str) -> list[Leaf]:
@@ -233,16 +232,16 @@ class Subject:
     def _call(self, fn: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         self.calls += 1
         self.rewind()
-        values, state = list(self._values), {}
+        values, state = list(self._values), []
         for leaf, array in zip(self.leaves, arrays, strict=True):
-            if isinstance(leaf.slot, tuple):
-                state[leaf.slot] = array
+            if leaf.slot is None:
+                state.append(array)
             else:
                 values[leaf.slot] = array
         supply, count = iter(values), len(self._positions)
         roots = [rebuild(supply) for rebuild in self._rebuilds]
         run = functools.partial(fn, *roots[:count], **dict(zip(self._keywords, roots[count:], strict=True)))
-        return self.adapter.call_with(self._modules, state, run) if state else run()
+        return self._lend(state, run)
 
     def _outputs(self, result: Any) -> dict[str, Any]:
         if self.adapter.is_output(result):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -43,6 +45,8 @@ class Judge:
         self._usual: dict[tuple[str, ...], np.ndarray] = {}
         self._derivatives: dict[tuple[Program, tuple[int, ...], int], Program] = {}
         self._takes_double: bool | None = None
+        # Positive while the function's own precision has often proved too coarse, and double precision has not.
+        self.rescues = 0
 
     def point(self, case: Case) -> Point:
         return Point(self.subject.program, case, [leaf.domain for leaf in self.subject.leaves])
@@ -209,20 +213,26 @@ class _Run:
         return None
 
     def _alone(self, point: Point) -> Callable[[int, Terms], Ruling]:
-        twins: list[Twin | None] = []
+        memory, twin = self.memory, functools.cache(lambda: self.memory.own_twin(point))
+
+        def in_double(i: int, terms: Terms) -> Ruling:
+            found = twin()
+            return Undecided("") if found is None else found.rule_as_itself(i, terms)
 
         def rule_on(i: int, terms: Terms) -> Ruling:
-            first = rule(point, i, terms)
-            if isinstance(first, Failure) or (isinstance(first, Passed) and first.resolution <= _SHARP):
-                return first
-            twins[:] = twins or [self.memory.own_twin(point)]
-            if twins[0] is None:
-                return first
-            second = twins[0].rule_as_itself(i, terms)
-            if isinstance(second, Undecided) and (isinstance(first, Passed) or twins[0].disagreement):
-                return first
-            sharper = isinstance(first, Passed) and isinstance(second, Passed) and first.resolution < second.resolution
-            return first if sharper else second
+            # A ladder that fails to converge takes ten times the calls of one that does, so start with the likelier.
+            double = in_double(i, terms) if memory.rescues > 0 else None
+            if double is not None and _coarseness(double) <= _SHARP / 4:
+                return double
+            own = rule(point, i, terms)
+            if _coarseness(own) <= _SHARP:
+                memory.rescues -= 1
+                return own
+            double = double or in_double(i, terms)
+            if _coarseness(double) >= _coarseness(own):
+                return own
+            memory.rescues += 2
+            return double
 
         return rule_on
 
@@ -239,6 +249,10 @@ class _Run:
             failure = Failure("forward-mismatch", f"the function is not its reference: {twin.disagreement}")
             return lambda i, terms: failure
         return twin.rule_as_reference
+
+
+def _coarseness(ruling: Ruling) -> float:
+    return ruling.resolution if isinstance(ruling, Passed) else 0.0 if isinstance(ruling, Failure) else math.inf
 
 
 def _overflowing(point: Point) -> bool:

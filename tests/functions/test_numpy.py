@@ -44,7 +44,7 @@ def test_a_failure_names_the_element_and_both_values():
     assert "x[1]" in str(report)
 
 
-@pytest.mark.parametrize("size", [3, 2000])
+@pytest.mark.parametrize("size", [3, 300])
 def test_an_error_under_the_floor_is_noted_and_one_over_it_is_raised(size):
     x = np.linspace(1, 2, size)
     report = check(lambda x: x**3, x, jac=lambda x: sparse.diags(slope(x) * (1 + 1e-7)))

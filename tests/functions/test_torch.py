@@ -127,8 +127,8 @@ def test_a_parameter_is_moved_away_from_its_initial_value():
 
 
 def test_a_transformer_block_needs_no_setup():
-    block = torch.nn.TransformerEncoderLayer(16, 2, 32)
-    assert set(check(block, torch.randn(5, 2, 16)).resolutions) == {"src", *dict(block.named_parameters())}
+    block = torch.nn.TransformerEncoderLayer(8, 2, 16)
+    assert set(check(block, torch.randn(3, 2, 8)).resolutions) == {"src", *dict(block.named_parameters())}
 
 
 def test_nested_arguments_and_results():

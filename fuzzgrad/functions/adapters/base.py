@@ -17,6 +17,7 @@ from fuzzgrad.strategies.spec_values import lay_out
 Arrays = Sequence[np.ndarray]
 # From the framework's arrays, one for each leaf, to its float outputs by name.
 Call = Callable[[list[Any]], dict[str, Any]]
+Lend = Callable[[Sequence[Any], Callable[[], Any]], Any]
 
 
 class Broken(Exception):
@@ -105,9 +106,9 @@ class Adapter:
     def is_parameter(self, value: Any) -> bool:
         return False
 
-    def call_with(self, modules: Sequence[Any], state: dict[tuple[int, str], Any], run: Callable[[], Any]) -> Any:
-        """Call `run` while the modules hold `state`, and leave them as they were."""
-        return run()
+    def lender(self, modules: Sequence[Any], originals: Sequence[Any]) -> Lend:
+        """The way to make a call while the modules hold other arrays in place of `originals`, and then these again."""
+        return lambda arrays, run: run()
 
     def refuses(self, error: Exception) -> bool:
         """Whether `error` is the framework saying that it has no such derivative."""

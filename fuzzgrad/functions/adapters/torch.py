@@ -13,24 +13,23 @@ import torch
 from torch.autograd import forward_ad
 
 from fuzzgrad.errors import Unsupported, UsageError
-from fuzzgrad.functions.adapters.base import Adapter, Arrays, Call, Program, Pulled, Setup, gradient_names, substitute
+from fuzzgrad.functions.adapters.base import (
+    Adapter,
+    Arrays,
+    Call,
+    Lend,
+    Program,
+    Pulled,
+    Setup,
+    gradient_names,
+    substitute,
+)
 
 _REFUSAL = re.compile(
     r"not implemented|not differentiable with respect|(does not|doesn't|do not) (currently )?support|not supported"
     r"|must implement the jvp|once_differentiable|cannot have requires_grad",
     re.IGNORECASE,
 )
-
-
-class _Holder(torch.nn.Module):
-    """Gives `functional_call` one root for all the modules that a function uses."""
-
-    def __init__(self, modules: Sequence[Any]) -> None:
-        super().__init__()
-        self.held = torch.nn.ModuleList(modules)
-
-    def forward(self, run: Callable[[], Any]) -> Any:
-        return run()
 
 
 class Torch(Adapter):
@@ -94,9 +93,23 @@ class Torch(Adapter):
     def is_parameter(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Parameter)
 
-    def call_with(self, modules: Sequence[Any], state: dict[tuple[int, str], Any], run: Callable[[], Any]) -> Any:
-        named = {f"held.{i}.{name}": value for (i, name), value in state.items()}
-        return torch.func.functional_call(_Holder(modules), named, (run,))
+    def lender(self, modules: Sequence[Any], originals: Sequence[Any]) -> Lend:
+        # What `torch.func.functional_call` does, without its search of the modules, which costs more than most calls.
+        number = {id(value): k for k, value in enumerate(originals)}
+        parts = {id(part): part for module in modules for part in module.modules()}.values()
+        tables = [table for part in parts for table in (part._parameters, part._buffers)]
+        homes = [(table, name, value) for table in tables for name, value in table.items() if id(value) in number]
+
+        def lend(arrays: Sequence[Any], run: Callable[[], Any]) -> Any:
+            try:
+                for table, name, value in homes:
+                    table[name] = arrays[number[id(value)]]
+                return run()
+            finally:
+                for table, name, value in homes:
+                    table[name] = value
+
+        return lend
 
     def refuses(self, error: Exception) -> bool:
         return super().refuses(error) or (isinstance(error, RuntimeError) and bool(_REFUSAL.search(str(error))))
