@@ -42,7 +42,8 @@ def compare_gradients(
     def call(arrays: list[np.ndarray]) -> Any:
         # Copies, because f may write to its arguments or keep them.
         values = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in given.items() if name not in names}
-        values.update((name, array.copy(order="K")) for name, array in zip(names, arrays, strict=True))
+        for name, array, point in zip(names, arrays, points, strict=True):
+            values[name] = array.copy(order="K") if array is point else array
         if isinstance(inputs, Mapping):
             return f(**{str(name): values[name] for name in given})
         return f(*(values[name] for name in given))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,9 @@ class Family:
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         entries = scatter(rng, self.slot.x.size)
-        direction = np.multiply(np.abs(entries) if self.one_sided else entries, self.lengths, dtype=np.float64)
+        # A direction need not be exact, so where float32 has the range it saves half the memory.
+        dtype = np.float32 if self.shortest > 1e-15 and self.slot.largest < 1e15 else np.float64
+        direction = np.multiply(np.abs(entries) if self.one_sided else entries, self.lengths, dtype=dtype)
         return self.slot.allowed(direction)
 
     def along(self, element: int) -> np.ndarray:
@@ -54,7 +57,7 @@ class Family:
         return self.shortest * (0.125 if self.one_sided or self.slot.project else 0.5)
 
 
-def parts(slot: Slot) -> list[list[Family]]:
+def parts(slot: Slot) -> list[Iterator[Family]]:
     """The parts of an input that are judged apart, each with the families to try on it, in order."""
     if slot.bounds is None:
         return [_families(slot, None, one_sided=False)]
@@ -65,18 +68,17 @@ def parts(slot: Slot) -> list[list[Family]]:
     return found + ([_families(slot, inward, one_sided=True)] if inward.any() else [])
 
 
-def _families(slot: Slot, signs: np.ndarray | None, *, one_sided: bool) -> list[Family]:
+def _families(slot: Slot, signs: np.ndarray | None, *, one_sided: bool) -> Iterator[Family]:
     """Equal steps show every error equally. Steps in proportion to each element stay clear of a kink or pole at 0."""
     ulps = 2.5 * slot.precision.eps
     length = slot.magnitude
     bottom = max(ulps * slot.largest or 1e-18, 4 * slot.least) / length
     ceiling = max(1.0, 1 / length)
-    found = [Family(slot, length if signs is None else length * signs, length, bottom, ceiling, one_sided)]
+    yield Family(slot, length if signs is None else length * signs, length, bottom, ceiling, one_sided)
     if slot.project is None:
         sizes = np.abs(slot.x)
         smallest = float(sizes.min(where=(sizes > 0) & np.isfinite(sizes), initial=math.inf))
         if 4 * smallest < slot.largest:
             np.clip(sizes, smallest, slot.largest, out=sizes)
             sizes[np.isnan(sizes)] = smallest
-            found.append(Family(slot, sizes if signs is None else sizes * signs, smallest, ulps, 0.9, one_sided))
-    return found
+            yield Family(slot, sizes if signs is None else sizes * signs, smallest, ulps, 0.9, one_sided)

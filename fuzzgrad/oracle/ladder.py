@@ -124,7 +124,7 @@ class Ladder:
     def _sample(self, step: float) -> tuple[float, float, float]:
         subject = self.slot.subject
         others = {slot.position: slot.move(direction, step)[0] for slot, direction in self.company}
-        base = subject(others) if others else subject.value
+        base = subject({i: x.copy() for i, x in others.items()}) if others else subject.value
         moved, predicted = self.slot.move(self.direction, step)
         value = subject({**others, self.slot.position: moved})
         if value.size == 1:

@@ -67,7 +67,7 @@ def _bisect(proof: Refuted) -> Iterator[int]:
     seen: list[int] = []
 
     def residual(low: int, high: int) -> float:
-        part = np.zeros(slot.x.size)
+        part = np.zeros_like(remaining)
         part[low:high] = remaining[low:high]
         part[seen] = 0.0
         return glance(family, slot.allowed(part), proof.slope)

@@ -9,7 +9,6 @@ import numpy as np
 
 from fuzzgrad.oracle.directions import Family, parts
 from fuzzgrad.oracle.ladder import Ladder
-from fuzzgrad.oracle.precision import norm
 from fuzzgrad.oracle.slope import Doubt, Slope, matters, measure, sketch
 from fuzzgrad.oracle.subject import Slot
 
@@ -53,7 +52,7 @@ def roughness(
 ) -> Doubt | None:
     """Why the function is not differentiable here, although it is smooth along one direction."""
     size = max(abs(slope.residual), slope.error)
-    claimed = norm(family.slot.g * direction)
+    claimed = family.slot.claimed(direction)
     # Kinks of opposite signs can cancel along one direction.
     for _ in range(2 if family.slot.x.size > 1 else 0):
         ladder = start(family, family.draw(rng), rng, slope.step * family.slot.precision.ratio)
@@ -103,7 +102,8 @@ def _ignores(
     family: Family, direction: np.ndarray, slope: Slope, size: float, others: Sequence[Slot], rng: np.random.Generator
 ) -> bool:
     """Whether the slope stays the same when the other inputs move too: a tie may span several inputs."""
-    families = [part[0] for slot in others for part in parts(slot)[:1] if not part[0].one_sided]
+    firsts = (next(part) for slot in others for part in parts(slot)[:1])
+    families = [other for other in firsts if not other.one_sided]
     for _ in range(min(len(families), 2)):
         drawn = [(other.slot, other.draw(rng)) for other in families]
         for sign in (1.0, -1.0):

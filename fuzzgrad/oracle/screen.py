@@ -13,11 +13,14 @@ import numpy as np
 
 from fuzzgrad.oracle.directions import scatter
 from fuzzgrad.oracle.precision import EPS64, norm
-from fuzzgrad.oracle.subject import Slot
+from fuzzgrad.oracle.subject import BLOCK, Slot
 
 DIRECTIONS = 5
 # The stated resolution is this many times the least error that is sure to show above the error bar.
 SAFETY = 2.0
+# Each sample's direction, and its multiple of the step.
+_ALONG = np.array([0, 0, *np.repeat(range(DIRECTIONS), 2)])
+_STEPS = np.array([3.0, -3.0, *[1.0, -1.0] * DIRECTIONS])
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Screen:
 
 def plan(slot: Slot) -> Screen | None:
     """The screen for an input, or None where it could not be sharp. It depends on no random draw."""
-    if not (slot.is_float64 and slot.finite) or slot.stuck is not None:
+    if not (slot.is_float64 and slot.finite and slot.dtype == np.float64) or slot.stuck is not None:
         return None
     size = slot.subject.size
     noise = EPS64 * (size + norm(slot.g * slot.x))
@@ -56,22 +59,35 @@ def plan(slot: Slot) -> Screen | None:
 
 
 def agrees(slot: Slot, screen: Screen, rng: np.random.Generator) -> bool:
-    subject, step = slot.subject, screen.step
-
-    def residual(direction: np.ndarray, step: float) -> float:
-        moved, predicted = slot.move(direction, step)
-        return float(subject.weights @ (subject({slot.position: moved}) - subject.value)) - predicted
-
-    for number in range(DIRECTIONS):
-        direction = slot.allowed(scatter(rng, slot.x.size))
-        ahead, behind = residual(direction, step), residual(direction, -step)
+    wide_ahead, wide_behind, *pairs = _residuals(slot, screen.step, rng)
+    limits = []
+    for ahead, behind in zip(pairs[::2], pairs[1::2], strict=True):
         # At a stationary zero, the only rounding is that of the samples themselves.
-        limit = 2 * step * screen.tolerance + 64 * EPS64 * (abs(ahead) + abs(behind))
-        if not abs(ahead - behind) <= limit < math.inf:
+        limits.append(2 * screen.step * screen.tolerance + 64 * EPS64 * (abs(ahead) + abs(behind)))
+        if not abs(ahead - behind) <= limits[-1] < math.inf:
             return False
-        if number == 0:
-            # Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not.
-            wide = residual(direction, 3 * step) + residual(direction, -3 * step)
-            if not abs(9 * (ahead + behind) - wide) <= 6 * limit:
-                return False
-    return True
+    # Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not.
+    return abs(9 * (pairs[0] + pairs[1]) - (wide_ahead + wide_behind)) <= 6 * limits[0]
+
+
+def _residuals(slot: Slot, step: float, rng: np.random.Generator) -> list[float]:
+    """What the function did less what the gradient predicted, at each of `_STEPS`."""
+    subject, size = slot.subject, slot.x.size
+    if max(size, subject.value.size) > BLOCK:
+        residuals: list[float] = []
+        for number in range(DIRECTIONS):
+            direction = slot.allowed(scatter(rng, size))
+            for multiple in _STEPS[number == _ALONG]:
+                moved, predicted = slot.move(direction, step * multiple)
+                residuals.append(float(subject.weights @ (subject({slot.position: moved}) - subject.value)) - predicted)
+        return residuals
+    # Small inputs take all their steps in one array, since NumPy's cost is then all in the number of calls.
+    directions = scatter(rng, (DIRECTIONS, size))
+    if slot.project is not None:
+        directions = np.array([slot.allowed(direction) for direction in directions])
+    points = slot.x + directions[_ALONG] * (step * _STEPS)[:, None]
+    if slot.bounds is not None:
+        np.clip(points, *slot.bounds, out=points)
+    predictions = (points - slot.x) @ slot.g
+    values = np.array([subject({slot.position: point.reshape(slot.shape)}) for point in points])
+    return ((values - subject.value) @ subject.weights - predictions).tolist()

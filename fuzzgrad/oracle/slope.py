@@ -10,8 +10,6 @@ import numpy as np
 
 from fuzzgrad.oracle import texture
 from fuzzgrad.oracle.ladder import SPARE, Estimates, Ladder
-from fuzzgrad.oracle.precision import norm
-
 
 
 class Doubt(Enum):
@@ -153,7 +151,7 @@ def _interpret(ladder: Ladder, found: Estimates, allowance: float) -> Slope:
     def differs(row: int) -> bool:
         return bool(abs(found.slope[row]) > found.error[row] + allowance)
 
-    claimed = norm(ladder.slot.g * ladder.direction)
+    claimed = ladder.slot.claimed(ladder.direction)
     usable = found.proven
     best = _best(found, usable)
     kink = texture.kink(found)

@@ -13,6 +13,9 @@ from fuzzgrad.errors import FuzzgradError, UsageError
 from fuzzgrad.oracle.precision import EPS64, limits, norm, precision
 from fuzzgrad.oracle.report import Name, label
 
+# Large inputs are worked on in blocks of this many elements, so that no temporary is as large as they are.
+BLOCK = 1 << 14
+
 
 class Subject:
     """Calls the function, counts the calls, and knows its value at the point."""
@@ -86,6 +89,7 @@ class Slot:
         self.shape = point.shape
         self.dtype = np.dtype(np.float64) if point.dtype.kind in "iub" else point.dtype
         self.x = point.astype(np.float64, copy=False).ravel()
+        self._blocks = [slice(start, start + BLOCK) for start in range(0, self.x.size, BLOCK)]
         self.spacing, self.least = limits(self.dtype)
         self.precision = precision(max(self.spacing, subject.eps))
 
@@ -97,7 +101,7 @@ class Slot:
             self.norm = norm(self.g)
         # No gradient is computed more exactly than a few roundings of its own format.
         self.rounding = 8 * max(limits(grad.dtype)[0], self.precision.eps)
-        self.uncertainty = self._spread(uncertainty, "uncertainty") if np.any(uncertainty) else None
+        self.uncertainty = self._spread(uncertainty, "uncertainty") if np.count_nonzero(uncertainty) else None
 
         self.largest = float(np.abs(self.x).max())
         # Infinite elements, such as a mask of -inf before a softmax, stay where they are.
@@ -144,24 +148,29 @@ class Slot:
 
     def move(self, direction: np.ndarray, step: float) -> tuple[np.ndarray, float]:
         """The input after a step, and the change that the gradient predicts for the step as it was rounded."""
-        moved = np.multiply(direction, step, dtype=np.float64)
-        moved += self.x
-        if self.bounds is not None:
-            np.clip(moved, *self.bounds, out=moved)
-        moved = moved.astype(self.dtype, copy=False)
-        taken = moved.astype(np.float64, copy=False) - self.x
-        if self.stuck is not None:
-            taken[self.stuck] = 0.0
-        return moved.reshape(self.shape), float(self.g @ taken)
+        moved, predicted = np.empty(self.x.size, self.dtype), 0.0
+        for block in self._blocks:
+            x = self.x[block]
+            exact = np.multiply(direction[block], step, dtype=np.float64) + x
+            moved[block] = exact if self.bounds is None else exact.clip(self.bounds[0][block], self.bounds[1][block])
+            taken = moved[block].astype(np.float64, copy=False) - x
+            if self.stuck is not None:
+                taken[self.stuck[block]] = 0.0
+            predicted += float(self.g[block] @ taken)
+        return moved.reshape(self.shape), predicted
+
+    def claimed(self, direction: np.ndarray) -> float:
+        """The typical size of the claimed slope along directions like this one, whatever their signs."""
+        return math.hypot(*(norm(self.g[block] * direction[block]) for block in self._blocks))
 
     def allowance(self, direction: np.ndarray) -> float:
         """How far the claimed slope along a direction may be off through the gradient's own rounding."""
-        terms = np.multiply(self.g, direction, dtype=np.float64)
-        total = self.rounding * norm(terms)
+        total = self.rounding * self.claimed(direction)
         # In a saturated tail, 1 - tanh(x) is exactly 0 while its gradient is a tiny number that is right.
         if self.g.size > 1:
-            tail = np.abs(self.g) < min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
-            total += _signed_sum(terms[tail])
+            tiny = min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
+            tail = (-tiny < self.g) & (self.g < tiny)
+            total += _signed_sum(self.g[tail] * direction[tail])
         if self.uncertainty is not None:
             total += _signed_sum(self.uncertainty * direction)
         return total

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from fuzzgrad.oracle.ladder import Estimates, Ladder
-from fuzzgrad.oracle.precision import norm
 
 
 def jump(ladder: Ladder, reach: float, least: float) -> tuple[float, float]:
@@ -120,11 +119,12 @@ def outruns(ladder: Ladder, found: Estimates, row: int) -> bool:
 def counts(ladder: Ladder, found: Estimates, row: int) -> bool:
     """Whether a claim of zero meets a slope that is made of jumps too large for rounding, like floor's far from 0."""
     slot, gap = ladder.slot, abs(float(found.slope[row]))
-    if 16 * norm(slot.g * ladder.direction) > gap:
+    if 16 * slot.claimed(ladder.direction) > gap:
         return False
     moving = ladder.direction != 0
     span = float(np.abs(slot.x[moving] / ladder.direction[moving]).max(initial=0.0))
-    rounding = max(float(found.floor[row]), slot.precision.eps * gap * span)
+    rate = max(gap, *_residuals_nearby(ladder, found, row))
+    rounding = max(float(found.floor[row]), slot.precision.eps * max(rate * span, slot.largest * slot.subject.unit))
     # Within a few treads of the point, so that curvature has no share in the scatter.
     near = found.step < min(30 * found.misfit[row] / gap, found.step[row] / ladder.ratio**3)
     return bool(found.misfit[near].max(initial=0.0) > 4 * rounding)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,7 +70,7 @@ def _stated(slot: Slot, outcome: Agreed) -> Agreed:
     return replace(outcome, caught=max(outcome.caught, slot.precision.goal * outcome.scale))
 
 
-def _judge_part(families: list[Family], others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
+def _judge_part(families: Iterable[Family], others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
     outcomes = []
     for family in families:
         slot = family.slot
@@ -143,7 +143,7 @@ def _judge_non_finite(family: Family, others: Sequence[Slot], rng: np.random.Gen
     slope = measure(start(family, direction, rng), 0.0)
     if slope.doubt is not None:
         return Undecided(slope.doubt)
-    size = max(abs(slope.residual), norm(slot.g * direction), slot.own_scale(unit=slope.flat) * family.shortest)
+    size = max(abs(slope.residual), slot.claimed(direction), slot.own_scale(unit=slope.flat) * family.shortest)
     # At a stationary zero nothing gives a scale, but then the error is negligible on any.
     if not slope.error < max(0.01 * size, slot.precision.eps * slot.subject.unit * family.shortest):
         return Undecided(Doubt.NOISY)
