@@ -70,7 +70,8 @@ def needle(dtype, seed):
     found = [mismatch.index for mismatch in report.mismatches] == [(element,)]
     return (
         f"{dtype}, a million elements: {passed.verdict} in {passed.calls} calls; one wrong element"
-        f" {'found' if found else 'NOT FOUND'} in {report.calls} calls and {peak / x.nbytes:.1f} times the input's memory"
+        f" {'found' if found else 'NOT FOUND'} in {report.calls} calls"
+        f" and {peak / x.nbytes:.1f} times the input's memory"
     )
 
 

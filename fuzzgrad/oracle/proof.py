@@ -104,16 +104,18 @@ def _ignores(
     """Whether the slope stays the same when the other inputs move too: a tie may span several inputs."""
     firsts = (next(part) for slot in others for part in parts(slot)[:1])
     families = [other for other in firsts if not other.one_sided]
-    for _ in range(min(len(families), 2)):
-        drawn = [(other.slot, other.draw(rng)) for other in families]
+    # Shorter moves put this input on the outside of a tie, and equal ones may put it in the middle.
+    for length in (0.3, 1.0)[: len(families)]:
+        drawn = [(other.slot, length * other.draw(rng)) for other in families]
         for sign in (1.0, -1.0):
             company = [(slot, sign * move) for slot, move in drawn]
             step, order = slope.cheap
-            if abs(Ladder(family, direction, step, company).extrapolate(order) - slope.residual) <= size / 4:
+            glanced = Ladder(family, direction, step, company).extrapolate(order)
+            if abs(glanced - slope.residual) <= max(size / 1000, slope.cheap_error):
                 continue
             joint = measure(Ladder(family, direction, slope.step, company), 0.0)
             if matters(joint.kink, size, math.inf):
                 return False
-            if joint.doubt is None and abs(joint.residual - slope.residual) > joint.error + slope.error + size / 4:
+            if joint.doubt is None and abs(joint.residual - slope.residual) > joint.error + slope.error + size / 1000:
                 return False
     return True

@@ -1,0 +1,148 @@
+"""A fail is never a false alarm, and a pass would have caught what it says."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import special
+
+from fuzzgrad import compare_gradients
+from fuzzgrad.noise import KINDS, corrupt
+
+DTYPES = ["float64", "float32"]
+SOME = np.array([0.7, -1.3, 0.4, 1.9])
+
+
+def check(f, x, grad, seed=0):
+    return compare_gradients(lambda x: np.sum(f(x)), [x], [grad], seed=seed, locate=False)
+
+
+def elu(x):
+    return np.where(x > 0, x, np.expm1(x))
+
+
+DECIDABLE = {
+    "zeros": (np.exp, np.exp, np.zeros(3)),
+    "stationary zeros": (np.square, np.zeros_like, np.zeros(3)),
+    "hidden rounding at zero": (lambda x: np.cos(x) - 1, np.zeros_like, np.zeros(2)),
+    "x - x": (lambda x: x - x, np.zeros_like, SOME),
+    "noisy zero": (lambda x: 3 * x - x - x - x, np.zeros_like, SOME),
+    "sum of softmax": (special.softmax, np.zeros_like, SOME),
+    "saturated": (lambda x: 1 - np.tanh(x), lambda x: -(np.cosh(x) ** -2), np.array([25.0, 30.0])),
+    "elu at zero": (elu, lambda x: np.exp(np.minimum(x, 0)), np.array([0.0, 0.6])),
+    "mixed magnitudes": (np.log, lambda x: 1 / x, np.array([0.01, 50.0, 800.0])),
+    "near a kink": (np.abs, np.sign, np.array([0.004, -1.0, 2.0])),
+    "near a pole": (lambda x: 1 / (x - 1), lambda x: -((x - 1) ** -2), np.array([1.005, 3.0])),
+    "tiny values": (lambda x: 1e-12 * np.sin(x), lambda x: 1e-12 * np.cos(x), SOME),
+    "fast sine": (lambda x: np.sin(200 * x), lambda x: 200 * np.cos(200 * x), SOME),
+    "cancellation": (lambda x: (np.sin(x) + 500) - 500, np.cos, SOME),
+    "floor": (np.floor, np.zeros_like, SOME),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", DECIDABLE)
+def test_a_right_gradient_passes_and_three_times_the_resolution_fails(name, dtype):
+    f, slope, x = DECIDABLE[name]
+    x = x.astype(dtype)
+    grad = slope(x.astype(float))
+
+    report = check(f, x, grad)
+
+    assert report.verdict == "pass"
+    for kind in KINDS:
+        spoilt = corrupt(grad, 3 * report.resolution * report.scales[0], kind, np.random.default_rng(0))
+        assert check(f, x, spoilt, seed=1).verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("f", "x", "grad", "words"),
+    [
+        (lambda x: np.maximum(x, 0), [0, 1], [0, 1], "kink"),
+        (lambda x: np.maximum(x, 0), [0, 1], [0.5, 1], "kink"),
+        (np.abs, [0], [7], "kink"),
+        (lambda x: np.abs(x[0]) - np.abs(x[1]), [0, 0], [1, 1], "kink"),
+        (np.max, [2, 2, 1], [1, 0, 0], "kink"),
+        (np.linalg.norm, [0, 0], [np.nan, np.nan], "kink"),
+        (np.median, [1, 1, 1], [0, 1, 0], "tie"),
+        (np.sqrt, [0], [np.inf], "edge of the domain"),
+        (np.log, [-1], [-1], "NaN or infinite here"),
+        (np.sign, [0], [0], "jump"),
+    ],
+)
+def test_a_point_without_a_gradient_is_inconclusive_and_says_why(f, x, grad, words, dtype):
+    for seed in range(3):
+        report = check(f, np.array(x, dtype), np.array(grad, float), seed)
+
+        assert report.verdict == "inconclusive"
+        assert words in report.reason
+
+
+def test_a_tie_across_inputs_is_no_fail():
+    for seed in range(5):
+        report = compare_gradients(lambda *xs: np.median(xs), [1.0, 1.0, 1.0], [0.0, 1.0, 0.0], seed=seed)
+
+        assert report.verdict == "inconclusive"
+
+
+def test_a_kink_in_one_input_does_not_excuse_another():
+    report = compare_gradients(lambda a, b: abs(a) + b * b, [0.0, 1.0], [0.0, 2.001])
+
+    assert [m.input for m in report.mismatches] == [1]
+
+
+def test_a_function_that_does_not_repeat_is_told_apart():
+    rng = np.random.default_rng(0)
+
+    report = check(lambda x: x * (rng.random(4) < 0.5), SOME, np.ones(4))
+
+    assert report.verdict == "inconclusive"
+    assert "not repeatable" in report.reason
+
+
+def test_zeros_for_det_at_a_singular_matrix_fail():
+    m = np.array([[1.0, 3.0], [2.0, 6.0]])
+
+    assert check(np.linalg.det, m, np.zeros((2, 2))).verdict == "fail"
+    assert check(np.linalg.det, m, np.array([[6.0, -2.0], [-3.0, 1.0]])).verdict == "pass"
+
+
+def test_zeros_for_a_linear_function_fail_at_every_seed():
+    weights = np.array([1.7, 0.4, 1.3, -0.2])
+
+    assert {check(lambda x: weights * x, SOME, np.zeros(4), seed).verdict for seed in range(25)} == {"fail"}
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_non_finite_gradient_fails_at_a_smooth_point(bad):
+    report = compare_gradients(np.prod, [np.array([0.0, 2.0, 3.0])], [np.array([bad, 0.0, 0.0])])
+
+    assert [(m.index, round(m.numeric, 9)) for m in report.mismatches] == [((0,), 6.0)]
+
+
+def test_float32_inside_a_float64_function_is_measured():
+    def f(x):
+        return np.sin(x.astype(np.float32)).astype(float)
+
+    assert 1e-7 < check(f, SOME, np.cos(SOME)).resolution < 1e-2
+    assert check(f, SOME, 1.01 * np.cos(SOME)).verdict == "fail"
+
+
+TREACHEROUS = {
+    "offset": lambda k: (lambda x: (np.sin(x) + k) - k, np.cos),
+    "offset in one term": lambda k: (lambda x: ((np.sin(x) + k) - k) / 3 + x * x, lambda x: np.cos(x) / 3 + 2 * x),
+    "oscillation": lambda k: (lambda x: np.sin(k * x), lambda x: k * np.cos(k * x)),
+    "ripple": lambda k: (lambda x: x + np.sin(k * x) / k, lambda x: 1 + np.cos(k * x)),
+    "staircase": lambda k: (lambda x: np.floor(k * x), np.zeros_like),
+}
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.sampled_from(sorted(TREACHEROUS)), st.sampled_from(DTYPES), st.floats(0, 1), st.integers(0, 2**32))
+def test_fuzz_structure_at_any_scale_raises_no_false_alarm(name, dtype, depth, seed):
+    f, slope = TREACHEROUS[name](10 ** (depth * (11 if dtype == "float64" else 4)))
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, rng.integers(1, 7)).astype(dtype)
+
+    assert check(f, x, slope(x.astype(float)), seed).verdict != "fail"
