@@ -72,9 +72,9 @@ def _excess(x: Array, y: Array, target: Array, margin: float = 0.0, **_: Any) ->
 
 @op(_cosine_loss, poles=_shorter, kinks=_excess)
 def cosine_embedding_loss(x: Array, y: Array, target: Array, *, margin: float = 0.0, reduction: str = "mean") -> Array:
-    """Each target is the integer 1 or -1."""
+    """Each target is the integer 1 or -1. By definition, each squared length has 1e-12 added."""
     same_shape(x, y)
-    cosine = cosine_similarity(x, y, axis=-1)
+    cosine = np.sum(x * y, -1) / np.sqrt((np.sum(x * x, -1) + 1e-12) * (np.sum(y * y, -1) + 1e-12))
     same_shape(cosine, target)
     return reduced(np.where(is_plus(target), 1 - cosine, np.maximum(cosine - margin, 0)), reduction)
 

@@ -27,6 +27,10 @@ _UNSUPPORTED = {
 _REFUSALS = (
     r"^NotImplementedError",
     r"derivative for .* is not implemented",
+    r"^RuntimeError: vmap: ",
+    r"^RuntimeError: Batching rule not implemented",
+    # What the compiler cannot put into one graph.
+    r"^(Unsupported|UserError|FailOnRecompileLimitHit): ",
 )
 
 

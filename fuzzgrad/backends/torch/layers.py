@@ -11,7 +11,7 @@ from fuzzgrad.ops.nn import bias_shape, per_axis
 from fuzzgrad.ops.norms import weight_and_bias
 from fuzzgrad.ops.resampling import resized_axes
 
-_OVERWRITING = "relu relu6 selu silu mish hardsigmoid hardswish celu hardtanh threshold"
+_OVERWRITING = "relu relu6 selu silu mish hardsigmoid hardswish hardtanh threshold"
 _LOSSES = """l1_loss mse_loss huber_loss smooth_l1_loss binary_cross_entropy poisson_nll_loss gaussian_nll_loss
 hinge_embedding_loss margin_ranking_loss nll_loss cross_entropy multilabel_margin_loss multilabel_soft_margin_loss
 cosine_embedding_loss triplet_margin_loss"""
@@ -30,6 +30,7 @@ def activations(torch: Any, F: Any) -> OpTable:
         **same_name(F, "gelu softplus softsign tanhshrink hardshrink softshrink prelu glu softmin softmax log_softmax"),
         **{name: both(getattr(F, name)) for name in _OVERWRITING.split()},
         "elu": both(F.elu, "alpha"),
+        "celu": both(F.celu, "alpha"),
         "leaky_relu": both(F.leaky_relu, "negative_slope"),
         "rrelu": both(F.rrelu, "lower"),
         "expit": (torch.sigmoid, in_place("sigmoid")),
@@ -133,12 +134,20 @@ def images(torch: Any, F: Any) -> OpTable:
     def affine_grid(theta: Any, size: tuple[int, ...], align_corners: bool = False) -> Any:
         return F.affine_grid(theta, [theta.shape[0], 1, *size], align_corners)
 
+    def lp_pool1d(x: Any, kernel_size: Any, **attrs: Any) -> Any:
+        return F.lp_pool1d(x, kernel_size=per_axis(kernel_size, 1)[0], **attrs)
+
+    def avg_pool3d(x: Any, **attrs: Any) -> Any:
+        pairs = zip(x.shape[-3:], per_axis(attrs["kernel_size"], 3), strict=True)
+        return need(all(n >= k for n, k in pairs), "the kernel must fit without padding") and F.avg_pool3d(x, **attrs)
+
     ranked = [f"{name}{n}d" for name in (*_POOLS, "max_unpool", "conv_transpose") for n in (1, 2, 3)]
     return {
         **same_name(F, " ".join(ranked)),
-        **same_name(F, "unfold fold pixel_shuffle pixel_unshuffle"),
+        **same_name(F, "unfold fold pixel_shuffle pixel_unshuffle channel_shuffle"),
         **{f"conv{n}d": convolutions(getattr(F, f"conv{n}d"), n) for n in (1, 2, 3)},
-        "channel_shuffle": (F.channel_shuffle, F.native_channel_shuffle),
+        "lp_pool1d": lp_pool1d,
+        "avg_pool3d": avg_pool3d,
         "interpolate": _interpolate(F),
         "grid_sample": grid_sample,
         "affine_grid": affine_grid,
