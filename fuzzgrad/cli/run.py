@@ -9,6 +9,7 @@ import os
 import secrets
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,14 +22,21 @@ from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.cli import complain
 from fuzzgrad.errors import UsageError
+from fuzzgrad.judge.verdict import brief
 from fuzzgrad.program.files import write_text
-from fuzzgrad.report import text
+from fuzzgrad.report import html, junit, markdown, text
 from fuzzgrad.report.summary import Summary
+from fuzzgrad.selftest.classic import CurvePoint, noise_curve
 from fuzzgrad.strategies.profiles import load_profile
 
 _LOG_SECONDS = 30
+_CURVE_SECONDS = 1.0
+_MOST_TRIALS = 8
 _REPORTS: dict[str, Callable[[Summary], str]] = {
     "json": lambda summary: json.dumps(summary.as_json(), indent=2) + "\n",
+    "junit": junit.render,
+    "markdown": markdown.render,
+    "html": lambda summary: html.render(summary, _curve(summary.seed)),
 }
 
 
@@ -37,6 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
     reports = {name: path for name in _REPORTS if (path := getattr(arguments, name)) is not None}
     for name, path in reports.items():
         _check_writable(f"--{name}", path)
+    files = [path.resolve() for path in reports.values() if path.is_file() or not path.exists()]
+    if len(set(files)) < len(files):
+        raise UsageError(f"two reports cannot share the file {max(files, key=files.count)}")
     stop, unwritten = threading.Event(), False
     with campaign.stop_on_signals(stop):
         with _progress(plan) as progress:
@@ -44,11 +55,20 @@ def run(arguments: argparse.Namespace) -> int:
         for name, path in reports.items():
             try:
                 write_text(path, _REPORTS[name](summary))
-            except OSError as error:
-                complain(f"{path}: could not be written: {error.strerror}")
+            except Exception as error:  # One report's fault must not cost the others.
+                cause = error.strerror if isinstance(error, OSError) else f"internal error, {brief(error)}"
+                complain(f"{path}: could not be written: {cause}")
                 unwritten = True
         print(text.render(summary))
     return summary.exit_code or 2 * unwritten
+
+
+def _curve(seed: int) -> list[CurvePoint]:
+    """The self-test's curve, with as many trials as fit in about a second."""
+    start = time.perf_counter()
+    curve = noise_curve(seed, trials=1)
+    trials = min(_MOST_TRIALS, int(_CURVE_SECONDS / (time.perf_counter() - start)) - 1)
+    return noise_curve(seed, trials) if trials > 1 else curve
 
 
 def _plan(arguments: argparse.Namespace) -> Plan:
@@ -59,7 +79,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         profile,
         arguments.corpus,
         seed=secrets.randbelow(2**32) if arguments.seed is None else arguments.seed,
-        workers=arguments.workers or cores,
+        workers=arguments.workers or (cores if arguments.scheduler is None else 0),  # 0: all that a cluster has.
         seconds=arguments.time or (None if arguments.examples else profile.time),
         examples=arguments.examples,
         device=arguments.device,

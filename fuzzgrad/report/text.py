@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from fuzzgrad.errors import printable
 from fuzzgrad.judge.finding import Finding
@@ -15,6 +17,13 @@ from fuzzgrad.report.summary import Entry, Summary
 def command(verb: str, path: Path) -> str:
     name = str(path)
     return printable(f"fuzzgrad {verb} {shlex.quote(f'./{name}' if name.startswith('-') else name)}")
+
+
+def web_link(address: str) -> str | None:
+    """`address` in a form that is safe to link to, or None unless it is an http or https URL."""
+    if len(address) > 500 or not address.isprintable() or not re.fullmatch(r"(?i)https?://[^\s/]\S*", address):
+        return None
+    return quote(address, safe="%/:?#[]@!$&*+,;=")
 
 
 def headline(finding: Finding) -> str:

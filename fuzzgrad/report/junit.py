@@ -1,0 +1,69 @@
+"""A summary as JUnit XML, which has a failure or an error exactly when the run's exit code is not 0."""
+
+from __future__ import annotations
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from fuzzgrad.errors import printable
+from fuzzgrad.report.summary import STANDINGS, Entry, Lane, Summary, Tally
+from fuzzgrad.report.text import describe, headline, remarks
+
+_RESULTS = {"new": "failure", "regressed": "failure", "still open": "skipped", "not run": "skipped"}
+
+
+def render(summary: Summary) -> str:
+    """A suite for each back end, with a case for each lane and each entry, and a suite for the run itself."""
+    root = Element("testsuites", name="fuzzgrad", time=f"{summary.seconds:.3f}")
+    for backend in dict.fromkeys(lane.backend for lane in summary.lanes):
+        suite = SubElement(root, "testsuite", name=printable(f"fuzzgrad.{backend}"))
+        for lane, tally in summary.lanes.items():
+            if lane.backend == backend:
+                _lane(suite, lane, tally)
+        for entry in summary.standing(*STANDINGS):
+            if entry.finding.signature.backend == backend:
+                _entry(suite, entry)
+    _run(SubElement(root, "testsuite", name="fuzzgrad.run"), summary)
+    for parent in (root, *root):
+        for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            parent.set(key, str(len(parent.findall(f".//{tag}"))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _case(suite: Element, name: str, seconds: float = 0.0) -> Element:
+    return SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name), time=f"{seconds:.3f}")
+
+
+def _lane(suite: Element, lane: Lane, tally: Tally) -> None:
+    case = _case(suite, f"search {lane.mode} {lane.dtype}", tally.seconds)
+    if not tally.decided:
+        SubElement(case, "skipped", message="no program was decided")
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(tally.verdicts.items()))
+    SubElement(case, "system-out").text = counts or "no programs"
+
+
+def _entry(suite: Element, entry: Entry) -> None:
+    # The name holds no version or standing, so that a CI server can follow one bug from night to night.
+    signature = entry.finding.signature
+    case = _case(suite, f"{signature.op} {signature.kind} {signature.mode} [{entry.path.stem}]")
+    if tag := _RESULTS.get(entry.standing):
+        result = SubElement(case, tag, message=f"{entry.standing}: {headline(entry.finding)}")
+        if tag == "failure":
+            result.set("type", signature.kind)
+            result.text = describe(entry.finding, entry.path)
+    if entry.detail:
+        SubElement(case, "system-out").text = printable(entry.detail)
+
+
+def _run(suite: Element, summary: Summary) -> None:
+    total = summary.total
+    checks = {
+        "programs were decided": [] if total.decided else ["no program was decided"],
+        "corrupted gradients were rejected": [summary.conclusion] if total.rejected < total.injected else [],
+        "every file and back end could be used": summary.problems,
+    }
+    for name, faults in checks.items():
+        case = _case(suite, name)
+        if faults:
+            SubElement(case, "error", message=printable(faults[0])).text = "\n".join(map(printable, faults))
+    SubElement(suite, "system-out").text = "\n".join(map(printable, [*remarks(summary), summary.conclusion]))
