@@ -6,20 +6,21 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 
 from fuzzgrad.campaign import tasks
+from fuzzgrad.campaign.cluster import Cluster
 from fuzzgrad.campaign.plan import Plan
-from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.schedule import Schedule
+from fuzzgrad.campaign.seats import Lost, Machine, Perform, Seats, Worker
 from fuzzgrad.errors import UsageError
 from fuzzgrad.judge.verdict import brief
 from fuzzgrad.report.summary import Summary
 
-# Runs a task within so many seconds, and returns its result.
-Perform = Callable[[tasks.Task, float], tasks.Result]
-Worker = Callable[[], contextlib.AbstractContextManager[Perform]]
+# How long a run that has lost every worker of its cluster waits for a new one.
+REPLACEMENT_SECONDS = 60.0
+_MOST_THREADS = 4096
 
 
 @contextlib.contextmanager
@@ -34,29 +35,42 @@ def stop_on_signals(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-@contextlib.contextmanager
-def _local_worker(timeout: float, stop: threading.Event) -> Iterator[Perform]:
-    with Sandbox(timeout, stop) as sandbox:
-        yield lambda task, seconds: tasks.perform(task, sandbox, seconds)
-
-
 def run(plan: Plan, progress: Callable[[Summary], None] | None = None, stop: threading.Event | None = None) -> Summary:
     """`progress` is called a few times a second. Setting `stop` ends the run at once, with what it has."""
     stop = stop or threading.Event()
+    if plan.scheduler is None:
+        return _run(plan, Machine(plan, stop), progress, stop)
+    with Cluster(plan, stop) as cluster:
+        return _run(replace(plan, workers=cluster.size, lanes=[], ops={}, notes=[]), cluster, progress, stop)
+
+
+def _run(plan: Plan, seats: Seats, progress: Callable[[Summary], None] | None, stop: threading.Event) -> Summary:
     schedule, turn = Schedule(plan), threading.Condition()
-    workers: list[Worker] = [partial(_local_worker, plan.profile.timeout, stop)] * plan.workers
-    with ThreadPoolExecutor(len(workers)) as threads:
-        futures = [threads.submit(_serve, worker, schedule, turn, stop) for worker in workers]
+    futures: list[Future[bool]] = []
+    manned = 0.0
+    with ThreadPoolExecutor(_MOST_THREADS) as threads:
         try:
-            while wait(futures, 0.25).not_done:
+            while True:
+                futures += [threads.submit(_serve, seat, schedule, turn, stop) for seat in seats.vacancies()]
+                if wait(futures, 0.25).not_done:
+                    manned = schedule.elapsed
+                elif any(f.exception() or f.result() for f in futures) or schedule.elapsed >= schedule.seconds:
+                    break
+                elif not seats.connected or schedule.elapsed - manned > REPLACEMENT_SECONDS:
+                    schedule.summary.problems.append("the run ended early: no dask worker was left")
+                    break
+                elif stop.wait(0.25):
+                    break
                 with turn:
                     schedule.summary.seconds = schedule.elapsed
+                    schedule.summary.incidents += seats.incidents()
                     if progress:
                         progress(schedule.summary)
             schedule.summary.interrupted = stop.is_set()
         finally:
             stop.set()
     summary = schedule.close()
+    summary.incidents += seats.incidents()
     for future in futures:
         future.result()
     if schedule.refusal and not summary.total.programs:
@@ -64,26 +78,38 @@ def run(plan: Plan, progress: Callable[[Summary], None] | None = None, stop: thr
     return summary
 
 
-def _serve(worker: Worker, schedule: Schedule, turn: threading.Condition, stop: threading.Event) -> None:
+def _serve(worker: Worker, schedule: Schedule, turn: threading.Condition, stop: threading.Event) -> bool:
+    """Work until the run is over. False if the seat is lost first."""
+    try:
+        with worker() as perform:
+            _work(perform, schedule, turn, stop)
+    except Lost:
+        return False
+    return True
+
+
+def _work(perform: Perform, schedule: Schedule, turn: threading.Condition, stop: threading.Event) -> None:
     loaded = None
-    with worker() as perform:
-        while not stop.is_set():
+    while not stop.is_set():
+        with turn:
+            ticket = schedule.next(loaded)
+            if ticket is None:
+                if not schedule.waiting:
+                    return
+                turn.wait(0.1)
+                continue
+        loaded, result = ticket.lane.backend, tasks.Result(stopped=True)
+        try:
+            result = perform(ticket.task, schedule.time_left)
+        except Lost:
             with turn:
-                ticket = schedule.next(loaded)
-                if ticket is None:
-                    if not schedule.waiting:
-                        return
-                    turn.wait(0.1)
-                    continue
-            loaded, result = ticket.lane.backend, tasks.Result(stopped=True)
-            try:
-                result = perform(ticket.task, schedule.time_left)
-            except UsageError as error:
-                with turn:
-                    schedule.abandon(loaded, str(error))
-            except Exception as error:  # One task's fault must not end the night.
-                result.haul.errors.append(f"internal error, {brief(error)}")
-            finally:
-                with turn:
-                    schedule.done(ticket, result)
-                    turn.notify_all()
+                schedule.give_back(ticket)
+            raise
+        except UsageError as error:
+            with turn:
+                schedule.abandon(loaded, str(error))
+        except Exception as error:  # One task's fault must not end the night.
+            result.haul.errors.append(f"internal error, {brief(error)}")
+        with turn:
+            schedule.done(ticket, result)
+            turn.notify_all()

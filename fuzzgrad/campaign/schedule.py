@@ -103,6 +103,14 @@ class Schedule:
                 if draft := self.ledger.suspect(finding):
                     self._drafts.append((draft, lane, result.recent))
 
+    def give_back(self, ticket: Ticket) -> None:
+        """The task's machine was lost, so another worker gets it. A slice of the search is simply drawn anew."""
+        self._busy.remove(ticket)
+        if isinstance(ticket.task, Replay):
+            self._replays.append((self.ledger.saved[ticket.task.path], ticket.lane))
+        elif isinstance(ticket.task, Reduce) and ticket.draft:
+            self._drafts.append((ticket.draft, ticket.lane, ticket.task.recent))
+
     def abandon(self, backend: str, reason: str) -> None:
         """Give up a back end that cannot run. The others go on."""
         self._barren.update({lane: _BARREN for lane in self.plan.lanes if lane.backend == backend})
