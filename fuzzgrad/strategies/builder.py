@@ -138,6 +138,8 @@ class _Builder:
         return "fortran" if x.ndim > 1 and self.random.random() < 0.5 else "strided"
 
     def _place(self, op: Op, slots: Sequence[Slot], attrs: dict[str, Any], attempt: int) -> bool:
+        if any(slot.size == 0 for slot in slots):
+            return False
         domains = op.domains(slots, attrs)
         if all(slot.fixed for slot in slots):
             next(slot for slot in slots if slot.value is None and not slot.scalar).fixed = False
