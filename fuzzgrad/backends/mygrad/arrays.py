@@ -1,0 +1,100 @@
+"""NumPy's part of the catalogue in MyGrad's words."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fuzzgrad.backends.numpy_like import conveniences, same_name
+from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.ops.linalg import is_matrix_norm
+from fuzzgrad.ops.reductions import reduced_axes
+
+_SAME = """square reciprocal sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh
+tanh arcsinh arccosh arctanh sinc maximum minimum logaddexp logaddexp2 arctan2 where clip zeros_like ones_like full_like
+greater greater_equal less less_equal equal not_equal"""
+
+
+def elementwise(mg: Any) -> OpTable:
+    return {
+        **same_name(mg, _SAME),
+        "negative": (mg.negative, lambda x: -x),
+        "positive": (mg.positive, lambda x: +x),
+        "abs": mg.abs,
+        "add": (mg.add, lambda x, y: x + y, mg.add_sequence),
+        "subtract": (mg.subtract, lambda x, y: x - y),
+        "multiply": (mg.multiply, lambda x, y: x * y, mg.multiply_sequence),
+        "divide": (mg.divide, lambda x, y: x / y),
+        "power": (mg.power, lambda x, y: x**y),
+        # `astype` starts a new graph, as documented. A ufunc's `dtype` is the cast that gradients pass through.
+        "cast": lambda x, dtype: mg.positive(x, dtype=dtype),
+        "cast_like": lambda x, like: mg.positive(x, dtype=like.dtype),
+        "masked_fill": lambda x, mask, value: mg.where(mask, value, x),
+    }
+
+
+def reductions(mg: Any) -> OpTable:
+    def reduction(name: str) -> tuple[Spelling, Spelling]:
+        def options(x: Any, exclude: bool = False, **attrs: Any) -> dict[str, Any]:
+            need(not {"where", "initial"} & set(attrs), "a reduction takes no mask and no initial value")
+            return {**attrs, "axis": reduced_axes(x.ndim, attrs["axis"], True)} if exclude else attrs
+
+        return (
+            lambda x, **attrs: getattr(mg, name)(x, **options(x, **attrs)),
+            lambda x, **attrs: getattr(x, name)(**options(x, **attrs)),
+        )
+
+    def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+        need(not is_matrix_norm(x.ndim, ord, axis), "no matrix norms")
+        return mg.linalg.norm(x, ord, axis, keepdims)
+
+    def vector_norm(x: Any, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Any:
+        need(x.ndim == 1 if axis is None else isinstance(axis, int) or len(axis) == 1, "only along one axis")
+        return mg.linalg.norm(x, ord, axis, keepdims)
+
+    names = ("sum", "prod", "mean", "var", "std", "max", "min", "cumsum", "cumprod")
+    return {**{name: reduction(name) for name in names}, "norm": norm, "vector_norm": vector_norm}
+
+
+def shapes(mg: Any) -> OpTable:
+    def row_major(order: str) -> bool:
+        return need(order == "C", "only row-major order")
+
+    def setitem(x: Any, values: Any, key: Any) -> Any:
+        out = +x
+        out[key] = values
+        return out
+
+    def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
+        need(mode == "raise", "indexing neither wraps nor clips")
+        return x.ravel()[indices] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
+
+    return {
+        **same_name(mg, "expand_dims atleast_1d atleast_2d atleast_3d swapaxes moveaxis roll broadcast_to repeat"),
+        **same_name(mg, "concatenate stack"),
+        **conveniences(mg),
+        "reshape": (
+            lambda x, shape, order="C": row_major(order) and mg.reshape(x, shape),
+            lambda x, shape, order="C": row_major(order) and x.reshape(shape),
+        ),
+        "ravel": (
+            lambda x, order="C": row_major(order) and mg.ravel(x),
+            lambda x, order="C": row_major(order) and x.flatten(),
+        ),
+        "squeeze": (mg.squeeze, lambda x, **attrs: x.squeeze(**attrs)),
+        "transpose": (
+            lambda x, axes=None: mg.transpose(x) if axes is None else mg.transpose(x, axes),
+            lambda x, axes=None: x.T if axes is None else x.transpose(*axes),
+        ),
+        "setitem": setitem,
+        "take": take,
+    }
+
+
+def products(mg: Any) -> OpTable:
+    def einsum(**options: Any) -> Spelling:
+        return lambda *operands, subscripts: mg.einsum(subscripts, *operands, **options)
+
+    def chain(x: Any, y: Any) -> Any:
+        return need(max(x.ndim, y.ndim) < 3, "only vectors and matrices") and mg.multi_matmul([x, y])
+
+    return {"matmul": (mg.matmul, lambda x, y: x @ y, chain), "einsum": (einsum(), einsum(optimize=True))}
