@@ -2,16 +2,14 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from relax_rules import relax, rule_of, scaled, tvm
 
 from fuzzgrad.compat import relax_check_gradients
 from fuzzgrad.errors import UsageError
 
-tvm = pytest.importorskip("tvm")
-relax = pytest.importorskip("tvm.relax")
 op = relax.op
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("error:the gradient of")]
 
@@ -22,24 +20,6 @@ def floats(*shape, dtype="float32"):
 
 def check(op_func, inputs, **options):
     relax_check_gradients(op_func, inputs, "llvm", tvm.cpu(), **options)
-
-
-@contextmanager
-def rule_of(name, make_rule):
-    """Puts `make_rule(rule)` in the place of an op's gradient rule."""
-    entry = tvm.ir.Op.get(name)
-    rule = entry.get_attr("FPrimalGradient")
-    entry.reset_attr("FPrimalGradient")
-    op.register_gradient(name, make_rule(rule))
-    try:
-        yield
-    finally:
-        entry.reset_attr("FPrimalGradient")
-        op.register_gradient(name, rule)
-
-
-def scaled(factor):
-    return lambda rule: lambda *args: [g * relax.const(factor, "float32") for g in rule(*args)]
 
 
 RIGHT = {
@@ -87,7 +67,10 @@ def test_each_member_of_a_tuple_input_is_checked():
 
 
 def test_an_error_within_the_tolerance_passes_with_a_warning():
-    with rule_of("relax.sin", scaled(1.02)), pytest.warns(UserWarning, match="relax.sin is within TVM's tolerance"):
+    with (
+        rule_of("relax.sin", scaled(1.02, "float32")),
+        pytest.warns(UserWarning, match="relax.sin is within TVM's tolerance"),
+    ):
         check(op.sin, [floats(3, 3)])
 
 

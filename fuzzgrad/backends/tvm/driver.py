@@ -38,7 +38,7 @@ def gradient_module(f: Any, variables: Any, constants: Any, cotangents: Any) -> 
         with builder.dataflow():
             outputs = [builder.emit_output(y) for y in f(*xs, *cs)]
             terms = [emit(relax.op.sum(y * w)) for y, w in zip(outputs, ws, strict=True)]
-            terms = [t if t.ty.dtype == terms[0].ty.dtype else t.astype(terms[0].ty.dtype) for t in terms]
+            terms = [t if t.ty.dtype == terms[0].ty.dtype else relax.op.astype(t, terms[0].ty.dtype) for t in terms]
             loss = builder.emit_output(sum(terms[1:], terms[0]))
         builder.emit_func_output([loss, *outputs])
     adjoint = relax.transform.Gradient("main", xs, target_index=0)(builder.get())["main_adjoint"]
@@ -65,12 +65,13 @@ def build(module: Any, device: Any, exec_mode: str, fuse: bool) -> Any:
 
 
 def runner(make_module: Any, f: Any, exec_mode: str = "bytecode", fuse: bool = False) -> Any:
-    device, machines = tvm.device(DEVICE), []
+    device, machine = tvm.device(DEVICE), None
 
     def run(*groups: Any) -> Any:
-        if not machines:
-            machines.append(build(make_module(f, *groups), device, exec_mode, fuse))
-        results = machines[0]["main"](*[tvm.runtime.tensor(x, device) for group in groups for x in group])
+        nonlocal machine
+        if machine is None:
+            machine = build(make_module(f, *groups), device, exec_mode, fuse)
+        results = machine["main"](*[tvm.runtime.tensor(x, device) for group in groups for x in group])
         return [[tensor.numpy() for tensor in group] for group in results]
 
     return run
