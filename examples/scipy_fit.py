@@ -29,7 +29,7 @@ PROBLEM = {"jac": jacobian, "args": (DOSE, RESPONSE), "bounds": ([0, 1e-10, 0.2]
 
 
 def test_jacobian():
-    print(fuzzgrad.fuzz(residuals, START, **PROBLEM))
+    print(fuzzgrad.fuzz(residuals, START, cases=30, **PROBLEM))
 
 
 if __name__ == "__main__":

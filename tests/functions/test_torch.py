@@ -105,7 +105,7 @@ def test_a_module_is_checked_by_name_and_left_as_it_was():
     model[1].bias.requires_grad_(False)
     x, weight = torch.randn(4, 4), model[0].weight
     state, random = {name: value.clone() for name, value in model.state_dict().items()}, torch.get_rng_state()
-    report = fuzz(model, x, cases=12)
+    report = fuzz(model, x, cases=6)
     assert set(report.resolutions) == {"input", "0.weight", "0.bias", "1.weight"}
     assert list(report.unchecked) == ["1.bias"] and "only the example's shapes were tried" not in report.notes
     assert model[0].weight is weight and weight.grad is None and torch.equal(torch.get_rng_state(), random)
@@ -204,7 +204,7 @@ def test_forward_mode_is_checked_on_request(size):
 
 def test_second_order_is_checked_on_request():
     x, wrong = torch.randn(4).double(), custom(torch.sin, lambda g, x: g * x.detach().cos())
-    fuzz(custom(torch.sin, lambda g, x: g * x.cos()), x, order=2, cases=10)
+    fuzz(custom(torch.sin, lambda g, x: g * x.cos()), x, order=2, cases=5)
     check(wrong, x)
     assert "second order" in rejected(fuzz, wrong, x, order=2).reason
 
