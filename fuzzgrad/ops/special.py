@@ -126,7 +126,8 @@ def _real_valued(x: Any, v: float) -> Domain:
     return REAL if v == int(v) else POSITIVE
 
 
-@op(_with(n=(0, 1, 2, 3)))
+# The usual downward recurrence holds only for arguments well below the order that it starts from.
+@op(_with(n=(0, 1, 2, 3)), domain=Interval(-20, 20))
 def jn(x: Array, *, n: int) -> Array:
     return special.jv(n, x)
 

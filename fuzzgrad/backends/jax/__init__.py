@@ -18,7 +18,7 @@ def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
     return {
         **arrays(jnp, lax),
         **special_functions(jnp, lax, special),
-        **linear_algebra(jnp.linalg, jax.scipy.linalg, jnp),
+        **linear_algebra(jnp, lax, jax.scipy.linalg),
         **activations(jax.nn, special),
         **convolutions(lax),
         **{name: entry for count in (1, 2, 3) for name, entry in pools(lax, count).items()},

@@ -16,7 +16,7 @@ sign floor ceil trunc rint maximum minimum fmax fmin logaddexp logaddexp2 hypot 
 greater float_power ldexp where clip full_like zeros_like ones_like heaviside sum prod mean var std max min ptp median
 quantile nansum nanmean cumsum cumprod sort diff trapezoid reshape ravel squeeze expand_dims atleast_1d atleast_2d
 atleast_3d transpose swapaxes moveaxis rollaxis flip flipud fliplr rot90 roll broadcast_to full tile pad concatenate
-stack hstack vstack dstack column_stack append split array_split vsplit hsplit dsplit tril triu diag diagflat diagonal
+stack hstack vstack dstack column_stack append split array_split vsplit hsplit dsplit diag diagflat diagonal
 trace linspace take take_along_axis dot inner vdot outer kron tensordot einsum cross convolve correlate polyval vander
 cov interp unwrap less less_equal greater_equal equal not_equal"""
 # These have an implementation of their own that passes over NaN, and so other gradients.
@@ -67,6 +67,9 @@ def arrays(jnp: Any, lax: Any) -> OpTable:
             lambda x, axis: ufunc.accumulate(x, axis),
         )
 
+    def triangle(function: Any) -> Any:
+        return lambda x, **attrs: need(x.ndim > 1, "a triangle needs a matrix") and function(x, **attrs)
+
     def either(name: str, other: Any) -> Any:
         return same[name], other
 
@@ -94,6 +97,8 @@ def arrays(jnp: Any, lax: Any) -> OpTable:
         "logcumsumexp": scan(lax.cumlogsumexp, jnp.logaddexp),
         "partition": lambda x, kth, axis=-1: jnp.take(jnp.partition(x, kth, axis), kth, axis),
         "exclusive_cumsum": exclusive_cumsum,
+        "tril": triangle(jnp.tril),
+        "triu": triangle(jnp.triu),
         "topk": topk,
         "gradient": gradient,
         "repeat": repeat,

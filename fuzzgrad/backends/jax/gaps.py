@@ -22,6 +22,6 @@ UNSUPPORTED = by_reason(
         """,
         "jax.numpy has no such function": "sum_to_size diag_embed real_if_close lerp sliding_window_view",
         "jax.scipy.special has no such function": "erfcinv rgamma j0 j1 y0 y1 yn iv ive",
-        "JAX does not differentiate the Schur decomposition": "sqrtm",
+        "JAX does not differentiate the Schur decomposition": "sqrtm solve_sylvester",
     }
 )

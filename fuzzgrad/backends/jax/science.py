@@ -37,8 +37,9 @@ def special_functions(jnp: Any, lax: Any, special: Any) -> OpTable:
     }
 
 
-def linear_algebra(linalg: Any, scipy: Any, jnp: Any) -> OpTable:
-    """`linalg` is `jax.numpy.linalg`, and `scipy` is `jax.scipy.linalg`."""
+def linear_algebra(jnp: Any, lax: Any, scipy: Any) -> OpTable:
+    """`scipy` is `jax.scipy.linalg`."""
+    linalg = jnp.linalg
 
     def stacked(a: Any, b: Any) -> bool:
         return need(a.shape[:-2] == b.shape[:-2], "the leading axes do not broadcast")
@@ -53,7 +54,6 @@ def linear_algebra(linalg: Any, scipy: Any, jnp: Any) -> OpTable:
         "lstsq": lambda a, b: linalg.lstsq(a, b)[0],
         "solve_triangular": lambda a, b, **attrs: stacked(a, b) and scipy.solve_triangular(a, b, **attrs),
         "cho_solve": cho_solve,
-        "solve_sylvester": lambda a, b, q: scipy.solve_sylvester(a, b, q, method="eigen"),
         "expm": scipy.expm,
         "cholesky": (
             lambda x, **attrs: linalg.cholesky(symmetrised(x), **attrs),
@@ -62,7 +62,7 @@ def linear_algebra(linalg: Any, scipy: Any, jnp: Any) -> OpTable:
         "eigvalsh": lambda x, **attrs: linalg.eigvalsh(symmetrised(x), **attrs),
         "eigh": lambda x, part, **attrs: eigh_part(linalg.eigh(symmetrised(x), **attrs), part),
         "eigvals": lambda x: eigvals_part(linalg.eigvals(x)),
-        "eig": lambda x: eig_part(linalg.eig(x)),
+        "eig": lambda x: eig_part(lax.linalg.eig(x, compute_left_eigenvectors=False, enable_eigvec_derivs=True)),
         "svdvals": linalg.svdvals,
         "svd": lambda x, part, full_matrices: svd_part(linalg.svd(x, full_matrices), part, x.shape),
         "qr": lambda x, part: qr_part(linalg.qr(x), part),

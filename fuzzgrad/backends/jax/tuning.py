@@ -12,7 +12,7 @@ from types import ModuleType
 _CODEGEN = {"xla_backend_optimization_level": (0, 3), "xla_cpu_use_fusion_emitters": (False, True)}
 # XLA aborts on a flag that it does not know, so they are set only for releases that are known to have them.
 _RELEASES = ((0, 10),)
-_PROGRAMS_CACHED = 100
+_PROGRAMS_CACHED = 40
 _prepared = itertools.count(1)
 
 
