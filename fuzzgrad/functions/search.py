@@ -123,7 +123,6 @@ class Search:
         return self._report(shrinker, _AT_ONE_POINT, "case", None)
 
     def fuzz(self, budget: Budget) -> FunctionReport:
-        deadline = time.monotonic() + budget.seconds
         if (example := self._example()) is None:
             return self.tally.conclude()
         space = Space(self.subject, example)
@@ -146,6 +145,8 @@ class Search:
         if at_example:
             return self._shrink(Shrinker(self.judge, space, *at_example), budget, shelf)
 
+        # The clock starts here, or the imports and compilations of a first call could use up the whole search.
+        deadline = time.monotonic() + budget.seconds
         generator, refusals, found = Generator(space, self.finite, self.rng), Counter[str](), 0
         while found + 1 < budget.cases and refusals.total() < _REFUSALS * budget.cases:
             if found + refusals.total() and time.monotonic() > deadline:
