@@ -79,7 +79,11 @@ def _adds_up(family: Family, direction: np.ndarray, slope: Slope, size: float, r
         total = sum(glance(family, slot.allowed(direction * side), slope) for side in (share, 1 - share))
         if abs(total - slope.residual) <= max(size / 1000, slope.cheap_error):
             continue
-        ladders = (start(family, slot.allowed(direction * side), rng, slope.step) for side in (share, 1 - share))
+        ladders = [start(family, slot.allowed(direction * side), rng, slope.step) for side in (share, 1 - share)]
+        # Mostly it was the glance that erred, which a few rungs are enough to show.
+        one, two = (sketch(ladder, slope.order) for ladder in ladders)
+        if abs(one.residual + two.residual - slope.residual) + one.error + two.error <= size / 1000:
+            continue
         one, two = (measure(ladder, 0.0) for ladder in ladders)
         if any(matters(part.kink, size, math.inf) for part in (one, two)):
             return False

@@ -72,7 +72,7 @@ def _residuals_nearby(ladder: Ladder, found: Estimates, row: int) -> list[float]
     if ladder.family.one_sided:
         return [0.0]
     signs = np.random.default_rng(0)
-    flipped = (ladder.direction * signs.choice(np.int8([-1, 1]), ladder.direction.size) for _ in range(3))
+    flipped = (ladder.direction * signs.choice(np.array([-1, 1], np.int8), ladder.direction.size) for _ in range(3))
     ladders = (Ladder(ladder.family, ladder.slot.allowed(d), found.step[row] / ladder.ratio) for d in flipped)
     return [abs(other.extrapolate(1)) for other in ladders]
 
