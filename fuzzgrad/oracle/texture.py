@@ -63,7 +63,10 @@ def tread(ladder: Ladder, found: Estimates, row: int) -> float:
             break
         if all(heights):
             rate = max(abs(slope), *_residuals_nearby(ladder, found, row))
-            return max(heights) if min(heights) < 100 * rate * max(distances) else 0.0
+            # Many elements share the jumps, so a tread may be far longer than the way to the nearest one. But a
+            # jump that the residual would not make up over the input's whole size is no rounding of it.
+            longest = min(100 * max(distances), max(1.0, 2 * max(distances)))
+            return max(heights) if min(heights) < rate * longest else 0.0
     return 0.0
 
 
