@@ -1,0 +1,179 @@
+"""The torch back end against the real framework."""
+
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cells import single_op_programs
+
+from fuzzgrad.backends.torch import BACKEND, table
+from fuzzgrad.judge.outcome import Target
+from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.graph import Leaf, Node, Program
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.framework
+
+X = np.array([[0.3, -1.1, 0.7], [1.4, 0.9, -0.5]])
+
+
+def one_call(op, *operands, shape=None, spelling=0, **attrs):
+    leaves = [Leaf(x, variable=x.dtype.kind == "f") for x in operands]
+    shape = operands[0].shape if shape is None else shape
+    cotangent = np.random.default_rng(0).uniform(0.5, 1.5, shape)
+    node = Node(op, tuple(range(len(leaves))), attrs, spelling)
+    return Program((*leaves, node), (len(leaves),), (Leaf(cotangent),))
+
+
+def judge(program, mode="eager", backend=BACKEND):
+    return Judge(Target("torch", mode), backend)(program)
+
+
+def with_sine(function):
+    return replace(BACKEND, table=lambda torch, F: {**table(torch, F), "sin": function})
+
+
+def sine(backward=torch.cos, forward_mode=torch.cos):
+    """A sine with these slopes in its two rules."""
+
+    class Sine(torch.autograd.Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(x):
+            return torch.sin(x)
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs)
+            ctx.save_for_forward(*inputs)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * backward(*ctx.saved_tensors)
+
+        @staticmethod
+        def jvp(ctx, t):
+            return t * forward_mode(*ctx.saved_tensors)
+
+    return with_sine(Sine.apply)
+
+
+@pytest.mark.parametrize("mode", ["eager", "jvp", "second_order", "vmap", "aot_eager"])
+def test_each_mode_passes_right_programs(mode):
+    for op in ("layer_norm", "getitem", "cross_entropy"):
+        (program,) = single_op_programs(BACKEND, op, "float64", 1, max_size=12)
+
+        assert judge(program, mode).verdict == "pass", program
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_each_dtype_is_used_and_passes(dtype):
+    (program,) = single_op_programs(BACKEND, "conv2d", dtype, 1)
+    checker = Judge(Target("torch"))
+
+    assert checker.run(program, "eager").outputs[0].dtype == FLOATS[dtype]
+    assert checker(program).verdict == "pass"
+
+
+@pytest.mark.parametrize("layout", ["fortran", "strided"])
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_a_tensor_keeps_the_strides_of_its_array(layout, dtype):
+    array = Leaf(X.astype(FLOATS[dtype]), layout=layout).array()
+
+    assert BACKEND.module.tensor(array).stride() == tuple(n // array.itemsize for n in array.strides)
+
+
+def test_a_wrong_backward_rule_fails():
+    outcome = judge(one_call("sin", X), backend=sine(backward=lambda x: 1.01 * torch.cos(x)))
+
+    assert (outcome.kind, outcome.mode) == ("wrong-gradient", "eager")
+
+
+@pytest.mark.parametrize(
+    ("mode", "rules"),
+    [
+        ("jvp", {"forward_mode": lambda x: 1.01 * torch.cos(x)}),
+        ("second_order", {"backward": lambda x: torch.cos(x.detach())}),
+    ],
+)
+def test_a_rule_that_is_wrong_in_one_mode_fails_there(mode, rules):
+    program, backend = one_call("sin", X), sine(**rules)
+
+    outcome = judge(program, mode, backend)
+
+    assert (outcome.kind, outcome.mode) == ("wrong-gradient", mode)
+    assert judge(program, "eager", backend).verdict == "pass"
+
+
+def test_vmap_catches_a_batching_rule_that_mixes_up_members():
+    class Reversing(torch.autograd.Function):
+        forward = staticmethod(lambda g: g.clone())
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        vmap = staticmethod(lambda info, axes, g: (g.flip(axes[0]), axes[0]))
+
+    backend = sine(backward=lambda x: Reversing.apply(torch.cos(x)))
+
+    outcome = judge(one_call("sin", X), "vmap", backend)
+
+    assert (outcome.kind, outcome.mode) == ("wrong-gradient", "vmap")
+
+
+def test_a_gradient_that_is_wrong_only_when_compiled_is_a_mode_mismatch():
+    def drifting(x):
+        return torch.sin(x) + 0.01 * (x - x.detach()) if torch.compiler.is_compiling() else torch.sin(x)
+
+    outcome = judge(one_call("sin", X), "aot_eager", with_sine(drifting))
+
+    assert (outcome.kind, outcome.mode) == ("mode-mismatch", "aot_eager")
+
+
+def test_programs_past_the_recompile_limit_are_still_compiled():
+    with torch._dynamo.config.patch(recompile_limit=1):
+        verdicts = [judge(one_call(op, X), "aot_eager").verdict for op in ("sin", "cos", "tanh")]
+
+    assert verdicts == ["pass"] * 3
+
+
+def test_a_silent_fallback_to_eager_is_no_pass():
+    with torch.compiler.set_stance("force_eager"):
+        outcome = judge(one_call("sin", X), "aot_eager")
+
+    assert outcome.verdict == "unsupported"
+    assert "eagerly" in outcome.reason
+
+
+@pytest.mark.skipif(bool(BACKEND.modes["inductor"].obstacle()), reason="no C++ compiler")
+def test_inductor_builds_its_kernels_in_the_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inherited"))
+
+    # Probing for vector instructions and precompiling headers pay off only over many programs.
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}):
+        outcome = judge(one_call("sin", X), "inductor")
+
+    assert outcome.verdict == "pass"
+    assert list(tmp_path.glob("torchinductor_*/*/*.so"))
+
+
+def test_inductor_is_unavailable_without_a_compiler(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+
+    assert "no-such-compiler" in BACKEND.modes["inductor"].obstacle()
+
+
+@pytest.mark.parametrize(
+    ("mode", "program"),
+    [
+        ("eager", one_call("gammainc", np.abs(X), np.abs(X) + 1)),
+        ("eager", one_call("setitem", X[0], X[1], key=(np.array([0, 0, 1]),))),
+        ("jvp", one_call("pdist", X, shape=(1,))),
+        ("second_order", one_call("pdist", X, shape=(1,))),
+        ("vmap", one_call("gaussian_nll_loss", X, X + 1, np.abs(X), shape=())),
+        ("aot_eager", one_call("gaussian_nll_loss", X, X + 1, np.abs(X), shape=())),
+    ],
+)
+def test_a_refusal_is_unsupported(mode, program):
+    assert judge(program, mode).verdict == "unsupported"
