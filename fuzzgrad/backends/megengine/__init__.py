@@ -8,13 +8,26 @@ from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.megengine.arrays import elementwise, indexing, products, reductions, shapes
 from fuzzgrad.backends.megengine.layers import activations, convolutions, losses, norms, pooling, resampling
 from fuzzgrad.backends.megengine.missing import UNSUPPORTED
-from fuzzgrad.backends.tables import OpTable
+from fuzzgrad.backends.tables import OpTable, Spelling
+
+# These answer float16 with float32.
+_WIDENING = """arctan mean var std interpolate l1_loss mse_loss binary_cross_entropy binary_cross_entropy_with_logits
+cross_entropy"""
+
+
+def _cast_back(spelling: Any) -> Spelling:
+    def entry(x: Any, *rest: Any, **attrs: Any) -> Any:
+        y = spelling(x, *rest, **attrs)
+        return y.astype("float16") if "float16" in str(x.dtype) else y
+
+    return entry
 
 
 def table(mge: Any, F: Any, classes: Any) -> OpTable:
     arrays = {**elementwise(F), **reductions(F), **shapes(F), **indexing(F), **products(F)}
     layers = {**activations(F), **convolutions(F), **pooling(F), **resampling(F), **norms(F)}
-    return {**arrays, **layers, **losses(mge, F, classes)}
+    entries = {**arrays, **layers, **losses(mge, F, classes)}
+    return {**entries, **{name: _cast_back(entries[name]) for name in _WIDENING.split()}}
 
 
 BACKEND = Backend(

@@ -45,7 +45,7 @@ def pull_back(f: Any, xs: Any, constants: Any, ws: Any) -> Any:
 
 
 def filled(gradients: Any, variables: Any) -> Any:
-    """Arrays, with zeros where no gradient arrived. A scalar is a marked tensor of shape (1,), and may lose its mark."""
+    """Arrays, with zeros where no gradient arrived. A scalar is a marked vector of length 1, and may lose its mark."""
     arrays = [np.zeros_like(x) if g is None else np.array(g.numpy()) for g, x in zip(gradients, variables, strict=True)]
     return [g.reshape(()) if (g.shape, x.shape) == ((1,), ()) else g for g, x in zip(arrays, variables, strict=True)]
 

@@ -137,6 +137,7 @@ def norms(F: Any) -> OpTable:
 
     def standardize(x: Any, axis: Any = -1, eps: float = 1e-5) -> Any:
         need(axis is not None and np.size(axis) < x.ndim, "one axis must be left")
+        need(np.all(np.diff(np.atleast_1d(axis) % x.ndim) == 1), "the axes must be adjacent and in order")
         return F.general_norm(x, axis, False, eps=eps)
 
     def batch_norm(given: int) -> Spelling:

@@ -4,14 +4,15 @@ from fuzzgrad.backends.tables import by_reason
 
 UNSUPPORTED = by_reason(
     {
+        "MegEngine's takes only complex tensors": "real imag",
         "MegEngine's takes Python numbers, and no tensor to differentiate": "full linspace",
         "MegEngine's `mod` takes the sign of the dividend, which is `fmod`": "remainder",
         "MegEngine has no such array function": """
-            conjugate real real_if_close nan_to_num reciprocal rsqrt cbrt fabs exp2 log2 log10 sinc deg2rad rad2deg
-            radians degrees imag angle trunc frac fmax fmin logaddexp2 hypot copysign float_power ldexp lerp ptp
-            median quantile nansum nanmean average cumprod cummax cummin logcumsumexp diff gradient trapezoid
-            sum_to_size atleast_1d atleast_2d atleast_3d moveaxis rollaxis flip flipud fliplr rot90 hstack vstack
-            dstack column_stack append vsplit hsplit dsplit tril triu diagflat diagonal trace sliding_window_view
+            conjugate real_if_close nan_to_num reciprocal rsqrt cbrt fabs exp2 log2 log10 sinc deg2rad rad2deg
+            radians degrees angle trunc frac fmax fmin logaddexp2 hypot copysign float_power ldexp lerp ptp median
+            quantile nansum nanmean average cumprod cummax cummin logcumsumexp diff gradient trapezoid sum_to_size
+            atleast_1d atleast_2d atleast_3d moveaxis rollaxis flip flipud fliplr rot90 hstack vstack dstack
+            column_stack append vsplit hsplit dsplit tril triu diagflat diagonal trace sliding_window_view
             scatter_add scatter_reduce index_add inner vdot outer kron tensordot einsum cross convolve correlate
             polyval vander cov diag_embed heaviside interp unwrap fftshift ifftshift fft rfft irfft exclusive_cumsum""",
         "MegEngine has no such matrix function": """

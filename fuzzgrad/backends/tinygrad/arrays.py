@@ -71,6 +71,10 @@ def reductions() -> OpTable:
     def spread(name: str) -> Spelling:
         return lambda x, axis=None, keepdims=False, ddof=0: getattr(x, name)(axis, keepdims, correction=ddof)
 
+    def logsumexp(x: Any, b: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+        need(b is None and (keepdims or not isinstance(axis, tuple)), "takes no weights, and drops only one axis")
+        return x.logsumexp(axis, keepdims)
+
     def scan(name: str) -> Spelling:
         return lambda x, axis=None: getattr(x.flatten(), name)(0) if axis is None else getattr(x, name)(axis)
 
@@ -78,9 +82,7 @@ def reductions() -> OpTable:
         **{name: reduction(name) for name in ("sum", "prod", "mean", "max", "min")},
         **{name: spread(name) for name in ("var", "std")},
         **{name: scan(name) for name in ("cumsum", "cumprod", "logcumsumexp")},
-        "logsumexp": lambda x, b=None, axis=None, keepdims=False: (
-            need(b is None, "no weights") and x.logsumexp(axis, keepdims)
-        ),
+        "logsumexp": logsumexp,
         "cummax": lambda x, axis: x.cummax(axis)[0],
         "cummin": lambda x, axis: x.cummin(axis)[0],
         "sort": lambda x, axis=-1: x.sort(axis)[0],

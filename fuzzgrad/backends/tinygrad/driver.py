@@ -7,16 +7,13 @@ import shutil
 from typing import Any
 
 import ml_dtypes
-import nn
 import numpy as np
-
-# tinygrad reads its settings on import. Its CPU device needs clang; its Python device interprets the same kernels.
-os.environ.setdefault("DEV", "CPU" if shutil.which(os.environ.get("CC", "clang")) else "PYTHON")
-os.environ.setdefault("PARALLEL", "0")
-
-from tinygrad import Device, Tensor, TinyJit, dtypes
+from tinygrad import Context, Device, Tensor, TinyJit, dtypes, nn
 
 __all__ = ["Tensor", "eager", "forward", "holding", "nn", "second_order"]
+
+# The CPU device needs clang. The Python device interprets the same kernels.
+DEV = os.environ.get("DEV") or ("CPU" if shutil.which(os.environ.get("CC", "clang")) else "PYTHON")
 
 
 def tensor(array: Any) -> Any:
@@ -41,8 +38,9 @@ def repeatable(step: Any) -> Any:
     replay = TinyJit(lambda *groups: [[t.clone(Device.DEFAULT) for t in group] for group in step(*groups)])
 
     def run(*groups: Any) -> Any:
-        results = replay(*[[tensor(array) for array in group] for group in groups])
-        return [[to_numpy(t) for t in group] for group in results]
+        with Context(DEV=DEV, PARALLEL=0):  # Otherwise each worker starts a compile process for each core.
+            results = replay(*[[tensor(array) for array in group] for group in groups])
+            return [[to_numpy(t) for t in group] for group in results]
 
     return run
 
