@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from fuzzgrad.oracle.ladder import Estimates, Ladder
+from fuzzgrad.oracle.subject import BLOCK
 
 
 def jump(ladder: Ladder, reach: float, least: float) -> tuple[float, float]:
@@ -96,7 +97,8 @@ def ripples(ladder: Ladder, found: Estimates, row: int) -> bool:
     grid = np.linspace(0 if ladder.family.one_sided else -1, 1, 17)
     parabolas = np.linalg.qr(np.vander(grid, 3))[0]
     reach = min(width * ladder.ratio, ladder.ceiling)
-    for _ in range(12):
+    # Rounding lasts through every zoom, and on a large input the calls are dear.
+    for _ in range(12 if ladder.slot.x.size <= BLOCK else 7):
         samples = np.array([ladder.residual(reach * t) for t in grid])
         detail = np.abs(samples - parabolas @ (samples @ parabolas)).max()
         if not scatter / 30 < detail < 30 * scatter:
