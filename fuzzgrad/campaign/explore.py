@@ -31,8 +31,9 @@ from fuzzgrad.strategies.builder import Space, build
 from fuzzgrad.strategies.profiles import Profile
 from fuzzgrad.strategies.revalue import revalue
 
-_BATCH = 100
-_INJECT = 0.04
+_BATCH = 60
+_SALTS = 6
+_INJECT = 0.02
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 _MOST_POINTS = 24
@@ -114,11 +115,11 @@ class _Search:
         strategy = recipes.recipes(job.profile.min_ops, job.profile.max_ops)
         while True:
             schedule = self.random.choices(job.ops, weights, k=1009)
-            batch = recipes.sample(strategy, 30 if job.costly else _BATCH, self.random.getrandbits(32))
+            batch = recipes.sample(strategy, _BATCH, self.random.getrandbits(32))
             if job.costly:
                 batch = sorted(batch, key=len)[len(batch) // 3 :]  # Many ops for each compile.
-            self.random.shuffle(batch)
-            for recipe in batch:
+            # Drawing costs as much as judging a small program, and each salt makes another program of a recipe.
+            for recipe in self.random.sample(batch * _SALTS, len(batch) * _SALTS):
                 yield recipes.instructions(recipe, schedule, self.random.getrandbits(32))
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:

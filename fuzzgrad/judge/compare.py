@@ -40,14 +40,18 @@ class Claim:
         seed = int(rng.integers(2**32))
         return examine(self.function, self.point.inputs, self.gradients, seed=seed, locate=locate, **options)
 
-    def rejects_noise(self, report: Report, rng: np.random.Generator) -> bool:
-        """Spoil one gradient of a pass, in one element or along a random direction, and judge it again."""
+    def rejects_noise(self, report: Report, rng: np.random.Generator) -> bool | None:
+        """Spoil one gradient of a pass, in one element or along a random direction, and judge it again.
+
+        None if that is inconclusive, which is neither a rejection nor an escape.
+        """
         k = int(rng.integers(len(self.gradients)))
         name = self.point.names[k]
         size = _INJECTED * report.resolutions[name] * report.scales[name]
         spoiled = noise.corrupt(self.gradients[k], size, noise.KINDS[rng.integers(len(noise.KINDS))], rng)
         gradients = [spoiled if j == k else g for j, g in enumerate(self.gradients)]
-        return replace(self, gradients=gradients).examine(rng).verdict is Verdict.FAIL
+        verdict = replace(self, gradients=gradients).examine(rng).verdict
+        return None if verdict is Verdict.INCONCLUSIVE else verdict is Verdict.FAIL
 
 
 def check_types(point: Point, outputs: Sequence[np.ndarray]) -> Outcome | None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuzzgrad.ops import reference
+from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import EPS, is_float, widen
-from fuzzgrad.program.graph import Program
+from fuzzgrad.program.graph import Node, Program
 
 # The relative error allowed to one op. Library functions in float64 and float32 lose a few last digits.
 _LEVELS = {
@@ -41,19 +42,31 @@ class Point:
         self.names = [program.names[i] for i in program.variables]
         self.weights = flatten([w.value for w in program.cotangents])
         self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
-        self._reach = {i: program.downstream([i]) for i in program.variables}
+        self._outputs = flatten([self.values[i] for i in program.outputs])
+        ends = np.cumsum([self.values[i].size for i in program.outputs]).tolist()
+        self._places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
+        self._plans: dict[tuple[int, ...], list[tuple[int, Callable[..., Any], Node, slice | None]]] = {}
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """All outputs as one vector. Only what depends on a changed input is computed again."""
-        values, stale = list(self.values), set()
-        for (i, reach), x in zip(self._reach.items(), arrays, strict=True):
+        values, outputs, changed = self.values.copy(), self._outputs.copy(), []
+        for i, x in zip(self.program.variables, arrays, strict=True):
             if x is not values[i]:
                 values[i] = np.asarray(x)
-                stale |= reach
-        for i, node in self.program.nodes.items():
-            if i in stale:
-                values[i] = reference.apply(node, values)
-        return np.concatenate([values[i].ravel() for i in self.program.outputs])
+                changed.append(i)
+        for i, forward, node, place in self._plan(tuple(changed)):
+            y = values[i] = np.asarray(forward(*[values[a] for a in node.args], **node.attrs))
+            if place is not None:
+                outputs[place] = y.ravel()
+        return outputs
+
+    def _plan(self, changed: tuple[int, ...]) -> list[tuple[int, Callable[..., Any], Node, slice | None]]:
+        if changed not in self._plans:
+            stale, nodes = self.program.downstream(changed), self.program.nodes.items()
+            self._plans[changed] = [
+                (i, catalogue()[n.op].forward, n, self._places.get(i)) for i, n in nodes if i in stale
+            ]
+        return self._plans[changed]
 
     def rounding(self, rng: np.random.Generator, samples: int) -> tuple[np.ndarray, list[float]]:
         """The typical error that rounding leaves in each output element, and in an element of each gradient.
@@ -64,7 +77,7 @@ class Point:
         # Noise at float64's level would drown in the reference's own rounding, so it is magnified.
         gain = max(1.0, 1e-7 / _LEVELS[self.precision])
         levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
-        clean = self(self.inputs)
+        clean = self._outputs
         forward, backward = np.zeros(clean.size), np.zeros(len(self.inputs))
         for _ in range(samples):
             exact, noisy = self._noisy_values(levels, rng)

@@ -22,6 +22,7 @@ from fuzzgrad.program.dtypes import EPS, widen
 from fuzzgrad.program.graph import Leaf, Program
 
 Arrays = list[np.ndarray]
+_COARSEST = 0.5
 _VALUE_KINDS = ("wrong-gradient", "non-finite", "wrong-shape", "forward-mismatch")
 
 
@@ -193,6 +194,8 @@ class _Trial:
 
     def _decide(self, mode: str, claim: compare.Claim) -> Outcome:
         report = claim.examine(self.rng)
+        if report.verdict is Verdict.PASS and report.resolution > _COARSEST:
+            return Outcome("inconclusive", "rounding in this dtype could hide an error of half the gradient")
         if report.verdict is Verdict.PASS:
             rejected = claim.rejects_noise(report, self.rng) if self.inject else None
             return Outcome("pass", report.reason, resolution=report.resolution, rejected=rejected)

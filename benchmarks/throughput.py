@@ -1,0 +1,100 @@
+"""Programs with a full verdict for each processor second, beside NNSmith; and two workers beside one.
+
+Needs torch, and for the peer: pip install nnsmith z3-solver==4.12.2.0
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.campaign import coverage
+from fuzzgrad.campaign.explore import Job, explore
+from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.run import run
+from fuzzgrad.corpus import store
+from fuzzgrad.judge.outcome import Target
+from fuzzgrad.program.files import shipped
+from fuzzgrad.report.summary import Tally
+from fuzzgrad.strategies.profiles import load_profile
+
+ROUNDS = 5
+
+
+def fuzzgrad_on_torch(tally: Tally) -> Callable[[float], int]:
+    """Slices of the search as a worker runs them, with the shipped bugs known. Only passes and fails count."""
+    known = tuple(finding.signature for finding in store.load(shipped("corpus")).entries.values())
+    ops, profile, seeds = tuple(load_backend("torch").spellings), load_profile("quick"), itertools.count()
+    seen: coverage.Coverage = {}
+
+    def work(seconds: float) -> int:
+        haul = explore(Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, known, seen=seen))
+        coverage.merge(seen, haul.gained)
+        tally.add(haul.tally)
+        return haul.tally.decided
+
+    return work
+
+
+def nnsmith_on_torch() -> Callable[[float], int]:
+    """Generate a six-op program, find its values, and run it once."""
+    from nnsmith.graph_gen import model_gen
+    from nnsmith.materialize import Model
+    from nnsmith.narrow_spec import auto_opset
+
+    model_type, seeds = Model.init("torch", backend_target="cpu"), itertools.count()
+    opset = auto_opset(model_type)
+
+    def work(seconds: float) -> int:
+        end, made = time.monotonic() + seconds, 0
+        while time.monotonic() < end:
+            generator = model_gen(opset, "concolic", max_nodes=6, seed=next(seeds), max_elem_per_tensor=300)
+            model = model_type.from_gir(generator.make_concrete())
+            model.refine_weights()
+            model.make_oracle()
+            made += 1
+        return made
+
+    return work
+
+
+def against_nnsmith(seconds: float) -> None:
+    tally = Tally()
+    sides = {"fuzzgrad": fuzzgrad_on_torch(tally), "NNSmith": nnsmith_on_torch()}
+    counts, spent = dict.fromkeys(sides, 0), dict.fromkeys(sides, 0.0)
+    # The sides take turns, so that a change of load hits both. Round 0 warms them up.
+    for turn, (name, work) in itertools.product(range(ROUNDS + 1), sides.items()):
+        start, count = time.process_time(), work(seconds / ROUNDS)
+        counts[name] += count * (turn > 0)
+        spent[name] += (time.process_time() - start) * (turn > 0)
+    ours, theirs = (counts[name] / spent[name] for name in sides)
+    print(f"fuzzgrad: {ours:.0f} verdicts a processor second, on {tally.ops / tally.programs:.1f} ops a program")
+    print(f"NNSmith:  {theirs:.0f} programs a processor second; ratio {ours / theirs:.1f}")
+
+
+def two_workers(seconds: float) -> None:
+    counts = []
+    for workers in (1, 2):
+        with tempfile.TemporaryDirectory() as corpus:
+            counts.append(run(Plan(load_profile("quick"), Path(corpus), 0, workers, seconds)).total.decided)
+    print(
+        f"in {seconds:g} s, one worker judges {counts[0]} programs and two {counts[1]}; ratio {counts[1] / counts[0]:.2f}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["nnsmith", "workers"])
+    parser.add_argument("--seconds", type=float, default=30)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if arguments.only != "nnsmith":
+        two_workers(arguments.seconds)
+    if arguments.only != "workers":
+        against_nnsmith(arguments.seconds)
