@@ -71,18 +71,20 @@ def _input(d: Draw, least: list[int]) -> Slot:
 def _pool(d: Draw, count: int, pads: bool = True, dilates: bool = False) -> Call:
     kernel = spatial(d, count, *((1, 2, 2, 3, 3, 4), (1, 2, 2, 3, 3), (1, 2, 2, 3))[count - 1])
     sizes = per_axis(kernel, count)
-    padding = d.choice(0, min(sizes) // 2, tuple(d.integer(0, k // 2) for k in sizes)) if pads else 0
+    padding: Any = d.choice(0, min(sizes) // 2, tuple(d.integer(0, k // 2) for k in sizes)) if pads else 0
     dilation = spatial(d, count, 1, 1, 2) if dilates else 1
     axes = zip(sizes, per_axis(padding, count), per_axis(dilation, count), strict=True)
     x = _input(d, [max(1, gap * (k - 1) + 1 - 2 * p) for k, p, gap in axes])
     stride = None if d.chance(0.25) else spatial(d, count, 1, 2, 2, 3)
     optional = {**({"padding": padding} if pads else {}), **({"dilation": dilation} if dilates else {})}
-    return call(x, kernel_size=kernel, stride=stride, ceil_mode=d.chance(0.4), **optional)
+    # Rounding up changes something only where the windows leave a remainder, so it is mostly drawn there.
+    down, up = (_spans(count, x, kernel, stride, padding, dilation, ceil_mode) for ceil_mode in (False, True))
+    return call(x, kernel_size=kernel, stride=stride, ceil_mode=d.chance(0.2 if down == up else 0.7), **optional)
 
 
 def _spans(
     count: int,
-    x: Array,
+    x: Array | Slot,
     kernel_size: Ints,
     stride: Ints | None = None,
     padding: Ints = 0,

@@ -161,7 +161,8 @@ def grid_sample(
     batch, out = np.arange(len(x)).reshape(-1, *[1] * count), np.zeros((*grid.shape[:-1], x.shape[1]))
     for corner in itertools.product(*axes):
         places, weights = zip(*corner, strict=True)
-        out += x[(batch, slice(None), *places)] * np.prod(weights, 0)[..., None]
+        key: Any = (batch, slice(None), *places)
+        out += x[key] * np.prod(weights, 0)[..., None]
     return np.moveaxis(out, -1, 1)
 
 

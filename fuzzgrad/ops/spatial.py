@@ -44,7 +44,7 @@ def _overlap_add(patches: Array, size: list[int], stride: Ints, padding: Ints, d
     """The transpose of taking windows: from (batch, channels, *kernel, *positions) to (batch, channels, *size)."""
     count = len(size)
     steps, pads, gaps = (per_axis(v, count) for v in (stride, padding, dilation))
-    out = np.zeros((*patches.shape[:2], *(n + 2 * p for n, p in zip(size, pads, strict=True))))
+    out: Any = np.zeros((*patches.shape[:2], *(n + 2 * p for n, p in zip(size, pads, strict=True))))
     for tap in np.ndindex(patches.shape[2 : 2 + count]):
         axes = zip(tap, gaps, steps, patches.shape[2 + count :], strict=True)
         key = [slice(k * gap, k * gap + s * (n - 1) + 1, s) for k, gap, s, n in axes]

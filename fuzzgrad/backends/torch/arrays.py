@@ -76,7 +76,8 @@ def _over_one_axis(function: Spelling, indexed: bool) -> Spelling:
     def entry(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         if axis is None:
             return need(not keepdims, "torch keeps only axes that are named") and function(x)
-        out = one_axis(axis) and function(x, axis, keepdims)
+        one_axis(axis)
+        out = function(x, axis, keepdims)
         return out[0] if indexed else out
 
     return entry

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from fuzzgrad.backends.tables import OpTable, Spelling, need
-from fuzzgrad.backends.torch.calls import in_place, renamed, same_name
+from fuzzgrad.backends.torch.calls import in_place, same_name
 from fuzzgrad.ops.nn import bias_shape, per_axis
 from fuzzgrad.ops.norms import weight_and_bias
 from fuzzgrad.ops.resampling import resized_axes
