@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import pickle
@@ -129,7 +130,10 @@ class Cluster:
             try:
                 faults = _await(lambda: self._admit(self._client.nthreads()), _SURVEY_SECONDS, self._closed.is_set)
                 self._remarks += faults
-            except Exception:  # The client tries to connect again for a while, and then closes.
+            except (
+                Exception,
+                asyncio.CancelledError,
+            ):  # The client tries to connect again for a while, and then closes.
                 if not self.connected:
                     self._threads = {}
                     self._remarks.append(f"the dask scheduler at {self._plan.scheduler} was lost")
@@ -159,8 +163,10 @@ class Cluster:
             if address in self._threads:
                 return tasks.Result(stopped=True)
             raise Lost from None
-        except Exception as error:
-            if isinstance(error, CancelledError | self._dask.KilledWorker) or self._client.status != "running":
+        except (CancelledError, asyncio.CancelledError, self._dask.KilledWorker):
+            raise Lost from None
+        except Exception:
+            if self._client.status != "running":
                 raise Lost from None
             raise
         finally:

@@ -52,9 +52,12 @@ def _run(plan: Plan, seats: Seats, progress: Callable[[Summary], None] | None, s
         try:
             while True:
                 futures += [threads.submit(_serve, seat, schedule, turn, stop) for seat in seats.vacancies()]
-                if wait(futures, 0.25).not_done:
+                ended, working = wait(futures, 0.25)
+                if any(future.exception() for future in ended):
+                    break
+                if working:
                     manned = schedule.elapsed
-                elif any(f.exception() or f.result() for f in futures) or schedule.elapsed >= schedule.seconds:
+                elif any(future.result() for future in ended) or schedule.elapsed >= schedule.seconds:
                     break
                 elif not seats.connected or schedule.elapsed - manned > REPLACEMENT_SECONDS:
                     schedule.summary.problems.append("the run ended early: no dask worker was left")
