@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fuzzgrad.ops.domains import NONZERO, POSITIVE, PROBABILITY, REAL, UNIT, Domain, Interval, from_integers
+from fuzzgrad.ops.domains import NONZERO, POSITIVE, PROBABILITY, REAL, UNIT, Domain, Interval, Shape, from_integers
 from fuzzgrad.ops.draw import Call, Draw, Slot, broadcasting, call
 from fuzzgrad.ops.registry import binary, op, unary
 
@@ -214,9 +214,20 @@ def logit(x: Array, *, eps: float | None = None) -> Array:
     return special.logit(x if eps is None else np.clip(x, eps, 1 - eps))
 
 
+class _Weights(Interval):
+    """Weights often serve as a mask, so exact zeros are their commonest awkward value."""
+
+    def special(self, shape: Shape, rng: np.random.Generator) -> Array:
+        if rng.random() < 0.4:
+            return super().special(shape, rng)
+        x = np.where(rng.random(shape) < 0.15, 0.0, np.abs(self.sample(shape, rng)) + 0.25)
+        x.flat[rng.integers(x.size)] = 0
+        return x
+
+
 def _logsumexp(d: Draw) -> Call:
     a = d.array()
-    b = d.shaped(*(a.shape if d.chance(0.7) else d.partner(a.shape))) if d.chance() else None
+    b = d.shaped(*(a.shape if d.chance(0.7) else d.partner(a.shape))) if d.chance(0.6) else None
     return call(a, b, axis=d.axes(a.ndim), keepdims=d.chance(0.4))
 
 
@@ -229,7 +240,7 @@ def _net_weight(a: Array, b: Array | None = None, *, axis: Any = None, keepdims:
     return np.maximum(np.sum(b * scaled, axis), 0) / (1 + 4 * np.sum(np.abs(b) * scaled, axis))
 
 
-@op(_logsumexp, domain=(REAL, Interval(-0.3)), poles=_net_weight)
+@op(_logsumexp, domain=(REAL, _Weights(-0.3)), poles=_net_weight)
 def logsumexp(a: Array, b: Array | None = None, *, axis: Any = None, keepdims: bool = False) -> Array:
     """`log(sum(b * exp(a)))`. A weight may be zero or negative while the sum is positive."""
     if b is not None:

@@ -10,12 +10,22 @@ from fuzzgrad.backends.jax.gaps import UNSUPPORTED
 from fuzzgrad.backends.jax.layers import activations, convolutions, pools, resampling
 from fuzzgrad.backends.jax.science import linear_algebra, special_functions
 from fuzzgrad.backends.jax.tuning import before_program
-from fuzzgrad.backends.tables import OpTable
+from fuzzgrad.backends.tables import OpTable, Spelling, need
 from fuzzgrad.program.graph import Program
+
+# These refuse float16 and bfloat16, or answer in float32.
+_NO_HALF = """inv pinv solve slogdet lstsq cond expm cholesky eigvalsh eigh eigvals eig svdvals svd qr lu fft rfft irfft
+ndtr log_ndtr ndtri spence wofz sph_harm_y"""
+
+
+def _wide_only(entry: Spelling | tuple[Spelling, ...]) -> Any:
+    if isinstance(entry, tuple):
+        return tuple(map(_wide_only, entry))
+    return lambda x, *rest, **attrs: need("16" not in str(x.dtype), "no half precision") and entry(x, *rest, **attrs)
 
 
 def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
-    return {
+    entries = {
         **arrays(jnp, lax),
         **special_functions(jnp, lax, special),
         **linear_algebra(jnp, lax, jax.scipy.linalg),
@@ -24,6 +34,7 @@ def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
         **{name: entry for count in (1, 2, 3) for name, entry in pools(lax, count).items()},
         **resampling(jax.image, jax.scipy.ndimage),
     }
+    return {**entries, **{name: _wide_only(entries[name]) for name in _NO_HALF.split()}}
 
 
 class _Jax(Backend):
