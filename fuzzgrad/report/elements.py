@@ -52,7 +52,8 @@ def _compare(name: str, shape: tuple[int, ...], evidence: Evidence, proven: list
     if analytic is None:
         remark = "No gradient came back."
     elif analytic.shape != shape:
-        analytic, remark = None, f"The gradient has shape {analytic.shape}, not {shape}."
+        remark = f"The gradient has shape {analytic.shape}, not {shape}."
+        analytic = None
     # A finding keeps only its worst mismatches, so whatever is off by as much as one of them is wrong too.
     gaps = [abs(m.analytic - m.numeric) for m in proven]
     least = min((gap for gap in gaps if gap > 0), default=math.inf) * (1 - 1e-3)

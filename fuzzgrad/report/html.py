@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -82,7 +82,7 @@ def _template() -> jinja2.Template:
 
 def _card(number: int, entry: Entry) -> Card:
     finding, faults = entry.finding, []
-    makers = {
+    makers: dict[str, Callable[[], Any]] = {
         "listing": finding.program.listing,
         "drawing": lambda: drawing.draw(finding.program, finding.signature.op),
         "comparisons": lambda: elements.comparisons(finding),
