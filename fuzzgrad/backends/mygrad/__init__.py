@@ -8,12 +8,32 @@ from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.mygrad.arrays import elementwise, products, reductions, shapes
 from fuzzgrad.backends.mygrad.layers import activations, layers, losses
 from fuzzgrad.backends.mygrad.missing import UNSUPPORTED
-from fuzzgrad.backends.tables import OpTable
+from fuzzgrad.backends.tables import OpTable, Spelling
+
+# A Python number, among the operands or inside the op, makes the result float64.
+_WIDENING = """add subtract multiply divide power maximum minimum logaddexp logaddexp2 arctan2 where clip masked_fill
+softsign leaky_relu hardtanh nll_loss multi_margin_loss margin_ranking_loss"""
+
+
+def _cast_back(mg: Any, spelling: Spelling) -> Spelling:
+    def entry(*operands: Any, **attrs: Any) -> Any:
+        y = spelling(*operands, **attrs)
+        dtypes = [str(x.dtype) for x in operands if not isinstance(x, int | float)]
+        floats = [dtype for dtype in dtypes if dtype.startswith("float")]
+        if floats[0] == "float64" or len(floats) == len(operands) > 1:
+            return y
+        return mg.positive(y, dtype=floats[0])
+
+    return entry
 
 
 def table(mg: Any, nnet: Any, classes: Any) -> OpTable:
     arrays = {**elementwise(mg), **reductions(mg), **shapes(mg), **products(mg)}
-    return {**arrays, **activations(nnet), **layers(nnet), **losses(nnet, classes)}
+    entries = {**arrays, **activations(nnet), **layers(nnet), **losses(nnet, classes)}
+    for name in _WIDENING.split():
+        entry = entries[name]
+        entries[name] = tuple(_cast_back(mg, each) for each in (entry if isinstance(entry, tuple) else (entry,)))
+    return entries
 
 
 BACKEND = Backend(

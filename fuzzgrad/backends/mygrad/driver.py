@@ -37,7 +37,8 @@ def eager(f: Any) -> Any:
         if len(ys) == 1:
             ys[0].backward(cotangents[0])
         else:  # A call of `backward` clears the graph, so several outputs need one root.
-            sum(mg.sum(y * w) for y, w in zip(ys, cotangents, strict=True)).backward()
+            total: Any = sum(mg.sum(y * w) for y, w in zip(ys, cotangents, strict=True))
+            total.backward()
         return [y.data for y in ys], [np.zeros_like(x.data) if x.grad is None else x.grad for x in xs]
 
     return run

@@ -46,7 +46,8 @@ def repeatable(step: Any) -> Any:
 
 
 def pull_back(ys: Any, xs: Any, ws: Any) -> Any:
-    return sum((y * w).sum() for y, w in zip(ys, ws, strict=True)).gradient(*xs)
+    total: Any = sum((y * w).sum() for y, w in zip(ys, ws, strict=True))
+    return total.gradient(*xs)
 
 
 def forward(f: Any) -> Any:

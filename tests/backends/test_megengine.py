@@ -1,0 +1,130 @@
+"""The MegEngine back end, on the real framework."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cells import single_op_programs
+
+from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.judge.outcome import Target
+from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.reference import evaluate
+from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.graph import Leaf, Node, Program
+
+mge = pytest.importorskip("megengine")
+pytestmark = pytest.mark.framework
+
+BACKEND = find_backend("megengine")
+MODES = ["eager", "trace"]
+X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]], np.float32)
+
+
+def program(*steps, outputs=None):
+    """Float arrays are variables and others are constants. The last step is the output, unless told otherwise."""
+    steps = tuple(s if isinstance(s, Node) else Leaf(s, s.dtype.kind not in "ib") for s in steps)
+    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
+    weights = [np.linspace(0.5, 1.5, values[i].size).reshape(values[i].shape) for i in outputs]
+    return Program(steps, outputs, tuple(Leaf(w.astype(steps[0].value.dtype)) for w in weights))
+
+
+def judge_with(mode, **table):
+    return Judge(Target("megengine", mode), replace(BACKEND, table=lambda: table))
+
+
+def skewed_square(x, factor):
+    return factor * x * x - (factor - 1) * (x * x).detach()
+
+
+def replaying():
+    active = mge.jit.tracing.active_trace
+    return active is not None and active._trace.compiled()
+
+
+@pytest.mark.parametrize("dtype", BACKEND.dtypes)
+@pytest.mark.parametrize("mode", MODES)
+def test_each_mode_passes_a_right_program(mode, dtype):
+    x = X.astype(FLOATS[dtype])
+    case = program(x, x[0] / 2, Node("multiply", (0, 1)), Node("tanh", (2,)))
+
+    assert Judge(Target("megengine", mode))(case).verdict == "pass"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_mode_catches_a_rule_that_is_one_percent_off(mode):
+    judge = judge_with(mode, square=lambda x: skewed_square(x, 1.01))
+
+    assert judge(program(X, Node("square", (0,)))).kind == "wrong-gradient"
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(program(X, Node("positive", (0,))), id="an input is the output"),
+        pytest.param(program(X, Node("sin", (0,)), Node("positive", (1,)), outputs=(1, 2)), id="one output twice"),
+        pytest.param(program(np.array(0.5, np.float32), Node("var", (0,)), Node("add", (0, 1))), id="a scalar"),
+        pytest.param(program(X, X.T.copy(), Node("reshape_like", (0, 1))), id="an unused input"),
+    ],
+)
+def test_the_quirks_of_the_grad_manager_raise_no_false_alarm(case, mode):
+    assert Judge(Target("megengine", mode))(case).verdict == "pass"
+
+
+def test_trace_records_once_and_then_replays():
+    calls = []
+    judge = judge_with("trace", square=lambda x: calls.append(replaying()) or x * x)
+
+    results = [judge.run(program(X + k, Node("square", (0,))), "trace") for k in range(3)]
+
+    assert calls == [False, True, True, True]
+    for k, result in enumerate(results):
+        np.testing.assert_array_equal(result.outputs[0], (X + k) ** 2)
+
+
+def test_a_trace_that_is_not_replayed_is_unsupported(monkeypatch):
+    monkeypatch.setattr(mge.jit.trace, "__call__", lambda self, *args: self.__wrapped__(*args))
+
+    outcome = Judge(Target("megengine", "trace"))(program(X, Node("square", (0,))))
+
+    assert outcome.verdict == "unsupported"
+    assert "ran eagerly" in outcome.reason
+
+
+def test_an_error_names_its_cause_and_spares_the_next_program():
+    judge = judge_with("eager", square=lambda x: mge.functional.squeeze(x))
+
+    outcome = judge(program(X, Node("square", (0,))))
+
+    assert outcome.verdict == "unsupported"
+    assert "AsyncError" not in outcome.reason
+    assert Judge(Target("megengine"))(program(X, Node("square", (0,)))).verdict == "pass"
+
+
+def test_float64_is_never_quietly_float32():
+    outcome = Judge(Target("megengine"))(program(X.astype(float), Node("square", (0,))))
+
+    assert (outcome.verdict, outcome.reason) == ("unsupported", "it returned float32 where float64 was asked for")
+
+
+@pytest.mark.parametrize("op", ["conv_transpose2d", "avg_pool2d", "fold", "ctc_loss"])
+def test_layers_pass_when_traced(op):
+    cases = single_op_programs(BACKEND, op, "float32", 2)
+
+    assert {Judge(Target("megengine", "trace"))(case).verdict for case in cases} == {"pass"}
+
+
+def test_xla_trace_is_listed_as_unavailable():
+    assert "GPU library" in BACKEND.modes["xla_trace"].obstacle()
+
+
+def test_no_cuda_banner_is_printed():
+    code = "from fuzzgrad.backends.megengine.driver import mge; print((mge.Tensor([2.0]) * 3).item())"
+
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+
+    assert done.stdout.split() == ["6.0"]
+    assert "cuda" not in done.stderr.lower()

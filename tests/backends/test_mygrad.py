@@ -1,0 +1,97 @@
+"""The MyGrad back end, on the real framework."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cells import single_op_programs
+
+from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.judge.outcome import Target
+from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.reference import evaluate
+from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.graph import Leaf, Node, Program
+
+mg = pytest.importorskip("mygrad")
+pytestmark = pytest.mark.framework
+
+BACKEND = find_backend("mygrad")
+X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
+
+
+def program(*steps, outputs=None):
+    """Float arrays are variables and others are constants. The last step is the output, unless told otherwise."""
+    steps = tuple(s if isinstance(s, Node) else Leaf(s, s.dtype.kind not in "ib") for s in steps)
+    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
+    weights = [np.linspace(0.5, 1.5, values[i].size).reshape(values[i].shape) for i in outputs]
+    return Program(steps, outputs, tuple(Leaf(w.astype(steps[0].value.dtype)) for w in weights))
+
+
+def judge(case, backend=BACKEND):
+    return Judge(Target("mygrad"), backend)(case)
+
+
+@pytest.mark.parametrize("dtype", BACKEND.dtypes)
+def test_each_dtype_passes_a_right_program(dtype):
+    x = X.astype(FLOATS[dtype])
+
+    assert judge(program(x, x[0] / 2, Node("multiply", (0, 1)), Node("softsign", (2,)))).verdict == "pass"
+
+
+def test_several_outputs_each_get_their_cotangent():
+    assert judge(program(X, Node("transpose", (0,)), Node("sin", (1,)), outputs=(1, 2))).verdict == "pass"
+
+
+def test_a_rule_that_is_one_percent_off_fails():
+    class Sine(mg.operation_base.Operation):
+        def __call__(self, x):
+            self.variables = (x,)
+            return np.sin(x.data)
+
+        def backward_var(self, grad, index, **_):
+            return 1.01 * grad * np.cos(self.variables[0].data)
+
+    backend = replace(BACKEND, table=lambda: {"sin": lambda x: mg.execute_op(Sine, x)})
+
+    assert judge(program(X, Node("sin", (0,))), backend).kind == "wrong-gradient"
+
+
+def test_the_gradient_flows_through_a_cast():
+    case = program(X, Node("cast", (0,), {"dtype": "float32"}), Node("cast", (1,), {"dtype": "float64"}))
+
+    assert judge(case).verdict == "pass"
+
+
+def test_only_the_last_write_to_a_position_gets_gradient():
+    assert judge(program(X[0], X[1], Node("setitem", (0, 1), {"key": (np.array([0, 0, 1]),)}))).verdict == "pass"
+
+
+def test_repeated_writes_are_generated_with_both_index_types():
+    keys = [
+        node.attrs["key"] for p in single_op_programs(BACKEND, "setitem", "float64", 40) for node in p.nodes.values()
+    ]
+    repeated = [k for key in keys for k in key if isinstance(k, np.ndarray) and np.unique(k).size < k.size]
+
+    assert {"int32", "int64"} <= {k.dtype.name for k in repeated}
+
+
+@pytest.mark.parametrize("op", ["conv2d", "max_pool2d", "batch_norm", "glu", "softmax_focal_loss", "multi_margin_loss"])
+def test_the_layers_and_losses_that_the_table_accepts_pass(op):
+    assert {judge(case).verdict for case in single_op_programs(BACKEND, op, "float64", 6)} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (program(X, Node("norm", (0,), {"ord": 1})), "no matrix norms"),
+        (program(X, Node("floor", (0,))), "constant tensors only"),
+        # Among this many classes, -100 would be a valid index.
+        (program(np.ones((2, 128)), np.array([3, -100]), Node("nll_loss", (0, 1))), "cannot ignore"),
+    ],
+)
+def test_what_mygrad_cannot_do_is_unsupported(case, reason):
+    outcome = judge(case)
+
+    assert outcome.verdict == "unsupported"
+    assert reason in outcome.reason
