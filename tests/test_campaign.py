@@ -12,6 +12,7 @@ import psutil
 import pytest
 from conftest import HAZARD
 
+from fuzzgrad.campaign import sandbox
 from fuzzgrad.corpus import store
 
 RUN = ("run", "--backend", "hazard", "--seed", 1, "--workers", 1, "--json", "summary.json")
@@ -165,12 +166,17 @@ def test_two_runs_share_a_corpus(fuzzgrad_cli, tmp_path):
     assert not corpus.problems and [f.signature.traits for f in corpus.entries.values()] == [{"negative value"}]
 
 
-def test_a_leaking_worker_is_replaced(fuzzgrad_cli, tmp_path):
-    done = fuzzgrad_cli(*RUN, "--examples", 70, "--ops", "negative", hazards="leak")
+def test_a_leaking_worker_is_replaced(monkeypatch):
+    monkeypatch.syspath_prepend(HAZARD)
+    monkeypatch.setattr(sandbox, "_GROWTH_MIB", 40)
+    from hazard import leak
 
-    # Each call leaks 16 MB, which is over 4 GB in all.
-    assert done.returncode == 0
-    assert max(mib for _, mib in summary(tmp_path)["memory"]) < 1500
+    with sandbox.Sandbox(timeout=100) as box:
+        pids = [box.call("numpy", leak) for _ in range(6)]
+
+    # Each call leaks 16 MiB.
+    assert pids == [pids[0]] * 3 + [pids[3]] * 3 and pids[0] != pids[3]
+    assert all(map(gone, pids))
 
 
 def test_a_run_that_decides_nothing_is_not_green(fuzzgrad_cli, tmp_path):

@@ -19,7 +19,7 @@ from fuzzgrad.strategies.profiles import load_profile
     ("command", "words"),
     [
         ("run --backend torhc", "did you mean 'torch'"),
-        ("run --ops tahn", "did you mean 'tanh'"),
+        ("run --ops tahn", "or 'tanh'"),
         ("run --ops det", "does not support det"),
         ("run --mode jit", "'jit'"),
         ("run --dtype float46", "did you mean 'float"),

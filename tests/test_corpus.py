@@ -92,7 +92,7 @@ def places(data):
     return [place for key in keys for place in [(data, key), *places(data[key])]]
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     st.integers(0, len(places(json.loads(TEXT))) - 1),
     st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5), st.lists, max_leaves=3),

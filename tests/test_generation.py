@@ -40,7 +40,8 @@ def test_every_op_can_be_drawn_with_every_attribute(op):
 
     assert len(drawn) >= 54
     assert all(map(is_regular, drawn[:15]))
-    assert attributes == set(catalogue()[op].parameters)
+    # The three average pools share one forward, and torch's 1-d pool takes no divisor.
+    assert attributes == set(catalogue()[op].parameters) - ({"divisor_override"} if op == "avg_pool1d" else set())
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

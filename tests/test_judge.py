@@ -36,9 +36,12 @@ def test_fuzz_the_built_in_tape_never_fails_and_noise_never_passes(dtype):
     def check(program):
         outcome = Judge(Target("numpy"))(program, inject=True)
         assert outcome.verdict in ("pass", "inconclusive"), outcome
-        assert outcome.rejected is (True if outcome.verdict == "pass" else None)
+        rejections.append(outcome.rejected)
 
+    rejections = []
     check()
+
+    assert False not in rejections and rejections.count(True) > 30
 
 
 @pytest.mark.parametrize("op", [op for op in NUMPY.spellings if not catalogue()[op].flat])

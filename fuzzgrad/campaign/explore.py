@@ -108,9 +108,9 @@ class _Search:
     def _instructions(self) -> Iterator[list[tuple[str, int]]]:
         job = self.job
         weights = coverage.weights(job.seen, job.ops)
-        # An op that is always wrong would spoil every program that it is in.
+        # A bug that needs nothing cannot be steered around, and costs each program that it spoils a search for others.
         weights = [
-            w / 10 if frozenset() in self.shunned.get(op, ()) else w for op, w in zip(job.ops, weights, strict=True)
+            w / 2 if frozenset() in self.shunned.get(op, ()) else w for op, w in zip(job.ops, weights, strict=True)
         ]
         strategy = recipes.recipes(job.profile.min_ops, job.profile.max_ops)
         while True:

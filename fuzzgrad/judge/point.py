@@ -68,15 +68,17 @@ class Point:
             ]
         return self._plans[changed]
 
-    def rounding(self, rng: np.random.Generator, samples: int) -> tuple[np.ndarray, list[float]]:
+    def rounding(self, rng: np.random.Generator, samples: int, wary: bool = False) -> tuple[np.ndarray, list[float]]:
         """The typical error that rounding leaves in each output element, and in an element of each gradient.
 
         The reference runs again with noise of each step's own precision added to its value and to its tangent. That
-        takes in conditioning and cancellation between ops, with no table of tolerances.
+        takes in conditioning and cancellation between ops, with no table of tolerances. Inside a rule, terms as large
+        as the reciprocal of the distance to a pole may cancel, as they do in a norm; `wary` allows for that too.
         """
         # Noise at float64's level would drown in the reference's own rounding, so it is magnified.
         gain = max(1.0, 1e-7 / _LEVELS[self.precision])
         levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
+        terms = {i: 0.5 / (self._clearance(node) if wary else 1) for i, node in self.program.nodes.items()}
         clean = self._outputs
         forward, backward = np.zeros(clean.size), np.zeros(len(self.inputs))
         for _ in range(samples):
@@ -85,9 +87,14 @@ class Point:
             for k, i in enumerate(self.program.variables):
                 step = _STEP * rng.choice((-1.0, 1.0), self.inputs[k].shape)
                 true = self([x + step if j == k else x for j, x in enumerate(self.inputs)]) - clean
-                error = self._noisy_tangent(i, step, exact, noisy, levels, rng) - true
+                error = self._noisy_tangent(i, step, exact, noisy, levels, terms, rng) - true
                 backward[k] += np.sum((self.weights * error / _STEP) ** 2) / step.size
         return np.sqrt(forward / samples) / gain, (np.sqrt(backward / samples) / gain).tolist()
+
+    def _clearance(self, node: Node) -> float:
+        poles = catalogue()[node.op].poles
+        distances = 1.0 if poles is None else poles(*[self.values[a] for a in node.args], **node.attrs)
+        return max(0.01, float(np.min(np.abs(distances), initial=1.0)))
 
     def _noisy_values(self, levels: list[float], rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
         """Each step's value from noisy operands, before and after its own noise."""
@@ -99,7 +106,14 @@ class Point:
         return exact, noisy
 
     def _noisy_tangent(
-        self, source: int, step: np.ndarray, exact: list[Any], noisy: list[Any], levels: list[float], rng: Any
+        self,
+        source: int,
+        step: np.ndarray,
+        exact: list[Any],
+        noisy: list[Any],
+        levels: list[float],
+        terms: dict[int, float],
+        rng: np.random.Generator,
     ) -> np.ndarray:
         tangents = {source: step}
         for i, node in self.program.nodes.items():
@@ -112,7 +126,9 @@ class Point:
             tangent = reference.apply(node, moved) - exact[i]
             # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
             incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in map(tangents.__getitem__, moving))
-            tangents[i] = np.asarray(tangent + levels[i] * _jitter(tangent, rng) * (np.abs(tangent) + incoming / 2))
+            tangents[i] = np.asarray(
+                tangent + levels[i] * _jitter(tangent, rng) * (np.abs(tangent) + incoming * terms[i])
+            )
         return flatten([tangents.get(i, np.zeros(self.values[i].shape)) for i in self.program.outputs])
 
 

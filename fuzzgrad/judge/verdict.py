@@ -206,7 +206,7 @@ class _Trial:
     def _confirm(self, mode: str, claim: compare.Claim) -> Outcome:
         """Try every innocent explanation of a mismatch."""
         finite = all(np.isfinite(g).all() for g in claim.gradients)
-        rounding = np.array(self.point.rounding(self.rng, 10)[1])
+        rounding = np.array(self.point.rounding(self.rng, 10, wary=True)[1])
         # Errors that large mean cotangents near float16's largest number, 65504.
         if not finite and "float16" in self.point.dtypes and (len(self.program.nodes) > 1 or rounding.max() > 1):
             return Outcome("inconclusive", "a cotangent may have overflowed float16")

@@ -9,7 +9,6 @@ import numpy as np
 from fuzzgrad.ops.activations import CLEAR, pick
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.losses import REDUCTIONS, is_plus, reduced, same_shape, signs
-from fuzzgrad.ops.norms import CANCELLING
 from fuzzgrad.ops.registry import op
 
 Array = np.ndarray
@@ -37,7 +36,7 @@ def _normalize(d: Draw) -> Call:
 
 @op(
     _normalize,
-    poles=lambda x, axis, p=2.0, **_: np.append(_corners(x, p, axis), _length(x, p, axis) / CANCELLING),
+    poles=lambda x, axis, p=2.0, **_: np.append(_corners(x, p, axis), _length(x, p, axis)),
     kinks=lambda x, axis, p=2.0, eps=1e-12: _length(x, p, axis) - eps,
 )
 def normalize(x: Array, *, axis: int, p: float = 2.0, eps: float = 1e-12) -> Array:
@@ -52,7 +51,7 @@ def _cosine(d: Draw) -> Call:
 
 def _shorter(x: Array, y: Array, *_: Array, axis: int = -1, **__: Any) -> Array:
     x, y = np.broadcast_arrays(x, y)
-    return np.minimum(_length(x, axis=axis), _length(y, axis=axis)) / CANCELLING
+    return np.minimum(_length(x, axis=axis), _length(y, axis=axis))
 
 
 @op(_cosine, poles=_shorter)

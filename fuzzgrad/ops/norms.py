@@ -15,9 +15,6 @@ from fuzzgrad.ops.registry import op
 
 Array = np.ndarray
 _EPS = (1e-5, 1e-5, 1e-3, 0.125)
-# Dividing by a length gives slopes that are differences of terms the size of its reciprocal, and may cancel to
-# nothing but rounding. So lengths stay this many times further from zero than other poles do.
-CANCELLING = 16
 
 
 def weight_and_bias(weight: Any, bias: Any, bias_only: bool) -> tuple[Any, Any]:
@@ -65,7 +62,7 @@ def _batch(x: Array, axis: int = 1, **_: Any) -> tuple[Array, Any]:
 
 def _spread(lanes: Callable[..., tuple[Array, Any]]) -> Callable[..., Array]:
     """The `poles` of a norm. Equal values are smooth, and are allowed where `eps` is large enough to show it."""
-    return lambda x, *_, eps=1e-5, **attrs: np.sqrt(np.var(*lanes(x, **attrs)) + eps) / CANCELLING
+    return lambda x, *_, eps=1e-5, **attrs: np.sqrt(np.var(*lanes(x, **attrs)) + eps)
 
 
 def _standard(x: Array, axis: Any, eps: float) -> Array:
@@ -152,7 +149,7 @@ def _rms(x: Array, *_: Array, rank: int = 1, eps: float = 1e-5) -> Array:
     return np.sqrt(np.mean(*_last(x * x, rank), keepdims=True) + eps)
 
 
-@op(_rms_norm, poles=lambda *operands, **attrs: _rms(*operands, **attrs) / CANCELLING)
+@op(_rms_norm, poles=lambda *operands, **attrs: _rms(*operands, **attrs))
 def rms_norm(x: Array, weight: Any = None, *, rank: int = 1, eps: float = 1e-5) -> Array:
     return _affine(x / _rms(x, rank=rank, eps=eps), weight, None, False, x.shape[-rank:])
 

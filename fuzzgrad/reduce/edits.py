@@ -134,8 +134,28 @@ def shapes(program: Program) -> Edits:
                 yield partial(_revalued, program, kept)
     for side in sorted({n for x in arrays.values() for n in x.shape}, reverse=True):
         for cut in _cuts(side):
-            kept = {i: x[tuple(cut if n == side else slice(None) for n in x.shape)] for i, x in arrays.items()}
-            yield partial(_revalued, program, kept)
+            yield partial(_shortened, program, side, cut)
+    # A trait fewer is worth more elements.
+    for group in groups:
+        yield partial(_revalued, program, {i: _lengthened(x) for i, x in group.items()})
+
+
+def _shortened(program: Program, side: int, cut: slice) -> Program:
+    """Cut every axis of length `side`, in inputs and in masks that are attributes."""
+
+    def short(x: Any) -> Any:
+        return x[(..., *(cut if n == side else slice(None) for n in x.shape))] if isinstance(x, np.ndarray) else x
+
+    nodes = {i: replace(n, attrs={key: short(v) for key, v in n.attrs.items()}) for i, n in program.nodes.items()}
+    arrays = {i: short(leaf.value) for i, leaf in program.leaves.items() if not leaf.is_scalar}
+    return _revalued(program.with_steps(nodes), arrays)
+
+
+def _lengthened(x: np.ndarray) -> np.ndarray:
+    """`x` with each axis of length 1 doubled, and no new equal values."""
+    for axis in (k for k, n in enumerate(x.shape) if n == 1):
+        x = np.concatenate([x, widen(x) * (1 + 0.5 ** (axis + 2)) if is_float(x) else x], axis)
+    return x
 
 
 def _cuts(n: int) -> Iterator[slice]:

@@ -55,6 +55,12 @@ def draw_values(domain: Domain, shape: Shape, rng: np.random.Generator, space: S
     return x
 
 
+def tied(x: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`x` with some elements taken from `other`: from the same places, or its largest or its least."""
+    source = (np.resize(other, x.shape), other.max(), other.min())[rng.choice([0, 0, 1, 2])]
+    return np.where(rng.random(x.shape) < 0.6, source, x)
+
+
 def draw_cotangent(shape: Shape, dtype: str, rng: np.random.Generator, space: Space) -> np.ndarray:
     """No element is small, so that no output hides."""
     if space.values is not None:
@@ -155,7 +161,7 @@ class _Builder:
         attrs = {key: value for key, value in attrs.items() if not op.is_default(key, value)}
         spelling = self.random.randrange(self.space.spellings.get(op.name, 1))
         node = Node(op.name, tuple(bound[slot] for slot in slots), attrs, spelling)
-        if len(fresh) > 1 and self.space.values is None and self.random.random() < 0.08:
+        if len(fresh) > 1 and self.space.values is None and self.random.random() < 0.16:
             self._tie(fresh)
         if not any(self.live[a] for a in node.args) or not self._clear(node, fresh):
             return False
@@ -196,10 +202,8 @@ class _Builder:
     def _tie(self, fresh: dict[int, Domain]) -> None:
         """Give two operands some equal elements."""
         giver, taker = self.random.sample(list(fresh), 2)
-        x, other = self.values[taker], self.values[giver]
-        tied = np.where(self.rng.random(x.shape) < 0.6, np.resize(other, x.shape), x)
-        if fresh[taker].contains(tied):
-            self._set(taker, tied)
+        if fresh[taker].contains(new := tied(self.values[taker], self.values[giver], self.rng)):
+            self._set(taker, new)
 
     def _clear(self, node: Node, fresh: dict[int, Domain]) -> bool:
         """Draw the new leaves again, only where they offend if that can be told, until no kink or pole is near."""

@@ -8,9 +8,8 @@ import numpy as np
 
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import widen
 from fuzzgrad.program.graph import Program
-from fuzzgrad.strategies.builder import Space, draw_values
+from fuzzgrad.strategies.builder import Space, draw_values, tied
 
 
 def revalue(program: Program, rng: np.random.Generator, space: Space) -> Program:
@@ -24,10 +23,9 @@ def revalue(program: Program, rng: np.random.Generator, space: Space) -> Program
         done.update(todo)
         for _ in range(2 if todo else 0):
             new = {a: draw_values(domain, values[a].shape, rng, space, 0.75) for a, domain in todo.items()}
-            if len(new) > 1 and space.values is None and rng.random() < 0.15:
+            if len(new) > 1 and space.values is None and rng.random() < 0.2:
                 giver, taker = rng.permutation(list(new))[:2]
-                shape = new[taker].shape
-                new[taker] = np.where(rng.random(shape) < 0.6, np.resize(widen(new[giver]), shape), new[taker])
+                new[taker] = tied(new[taker], new[giver], rng)
             leaves = program.leaves
             trial = program.with_steps(
                 {a: replace(leaves[a], value=x.astype(leaves[a].value.dtype)) for a, x in new.items()}

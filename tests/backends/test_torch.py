@@ -10,6 +10,7 @@ from cells import single_op_programs
 from fuzzgrad.backends.torch import BACKEND, table
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.reference import is_regular
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Leaf, Node, Program
 
@@ -177,3 +178,15 @@ def test_inductor_is_unavailable_without_a_compiler(monkeypatch):
 )
 def test_a_refusal_is_unsupported(mode, program):
     assert judge(program, mode).verdict == "unsupported"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_terms_that_cancel_inside_a_rule_are_no_finding(dtype):
+    # The cosine of two vectors of one element is constant, and its rule subtracts terms of size 1 / |x|.
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x, y = (Leaf(rng.uniform(0.025, 0.06, (3, 1)).astype(dtype), variable=True) for _ in range(2))
+        program = Program((x, y, Node("cosine_similarity", (0, 1), {"axis": 1})), (2,), (Leaf(np.ones(3, dtype)),))
+
+        assert is_regular(program)
+        assert not Judge(Target("torch"))(program).failed

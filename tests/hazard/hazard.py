@@ -30,9 +30,12 @@ def spoil(op, x, g, shares):
         g[...] = 0
     if op == "exp" and "random" in FAULTS:
         return [shares[0] + np.random.default_rng().random()]
-    if op == "negative" and "leak" in FAULTS:
-        LEAKED.append(np.ones(2_000_000))
     return shares
+
+
+def leak():
+    LEAKED.append(np.ones(2**21))
+    return os.getpid()
 
 
 def apply(op, *operands, **attrs):
