@@ -37,7 +37,7 @@ def _with_eigenvalues(shape: Shape, rng: Rng, shift: float, skew: float) -> Arra
 
 def _dominant(shape: Shape, rng: Rng) -> Array:
     diagonal = rng.uniform(1, 2.5, shape) * rng.choice((-1, 1), shape)
-    return np.where(np.eye(*shape[-2:], dtype=bool), diagonal, rng.uniform(-1, 1, shape) * min(1, 3 / shape[-1]))
+    return np.where(np.eye(shape[-1]), diagonal, rng.uniform(-1, 1, shape) * min(1, 3 / shape[-1]))
 
 
 def _structured(x: Array, rng: Rng) -> Array:

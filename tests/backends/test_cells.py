@@ -31,7 +31,10 @@ def test_the_forward_matches_the_reference(name, op):
     wanted = 1 if name in ("jax", "tvm", "tinygrad") else 4
     matched = 0
 
-    for program in single_op_programs(backend, op, backend.dtypes[0], 12, max_size=12):
+    # The widest dtype in which the table accepts the op.
+    programs = next(filter(None, (single_op_programs(backend, op, d, 12, max_size=12) for d in backend.dtypes)), [])
+
+    for program in programs:
         outcome = Judge(Target(name)).forward(program)
         assert not outcome.failed, f"{outcome.reason}\n{program}"
         matched += outcome.verdict == "pass"

@@ -21,7 +21,7 @@ greater_equal equal not_equal"""
 
 
 def table(anp: Any, special: Any, signal: Any, scipy_linalg: Any) -> OpTable:
-    same = same_name(anp, _SAME)
+    same: dict[str, Any] = same_name(anp, _SAME)
 
     def alias(function: Any) -> Any:
         return lambda x, exclude=False, **attrs: need(not exclude, "it has no exclude") and function(x, **attrs)

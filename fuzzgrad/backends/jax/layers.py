@@ -19,6 +19,7 @@ def activations(nn: Any, special: Any) -> OpTable:
 
     def attention(query: Any, key: Any, value: Any, mask: Any = None, enable_gqa: bool = False, **attrs: Any) -> Any:
         need(query.ndim > 2 and value.shape == key.shape, "it needs heads, and values of the keys' shape")
+        need(str(query.dtype) != "float64", "its softmax is always computed in float32")
         if mask is not None:
             attrs["mask" if str(mask.dtype) == "bool" else "bias"] = mask
         # JAX puts the length before the heads.
