@@ -151,12 +151,13 @@ class Point:
         locate: bool,
         company: Sequence[int] = (),
         attempt: int = 0,
+        smooth: bool = False,
     ) -> Report:
         """The oracle's verdict on `claim` as the gradient in leaf `i`.
 
         The leaves in `company` are not judged, but may move too, which shows a tie that spans several inputs.
         """
-        ask = partial(self._ask, [i, *company], claim, uncertainty, locate, self.setup.seed + 2 * i + attempt)
+        ask = partial(self._ask, [i, *company], claim, uncertainty, locate, smooth, self.setup.seed + 2 * i + attempt)
         plain, units = ask(None), self._units(i)
         if units is None or plain.verdict is Verdict.FAIL:
             return plain
@@ -187,6 +188,7 @@ class Point:
         claim: np.ndarray,
         uncertainty: np.ndarray,
         locate: bool,
+        smooth: bool,
         seed: int,
         units: np.ndarray | None,
     ) -> Report:
@@ -223,6 +225,7 @@ class Point:
             bounds=bounds,
             project=[self.projection(k) for k in leaves],
             locate=locate,
+            smooth=smooth,
         )
 
     def projection(self, i: int) -> Callable[[np.ndarray], np.ndarray] | None:

@@ -62,14 +62,15 @@ def rule(
     size = terms.size
     rounding = point.epsilon * (np.where(np.isfinite(g), np.abs(g), 0.0) + size) + slack
 
-    def retrial(suspect: np.ndarray, company: Sequence[int] = (), locate: bool = False) -> Report:
+    def retrial(suspect: np.ndarray, company: Sequence[int] = (), locate: bool = False, smooth: bool = False) -> Report:
         """Along other directions, allowing for the floor and for how much the backward pass itself rounds."""
         # The oracle allows six deviations of the sum of these.
         allowed = rounding + point.jitter[i] + terms.floor * size / 6
-        return point.examine(i, suspect, allowed, locate, company, attempt=1)
+        return point.examine(i, suspect, allowed, locate, company, attempt=1, smooth=smooth)
 
     def rejects(suspect: np.ndarray) -> bool:
-        return retrial(suspect).verdict is Verdict.FAIL
+        # The pass has shown that the function is smooth here, and showing that is most of the cost of a fail.
+        return retrial(suspect, smooth=True).verdict is Verdict.FAIL
 
     report, note = point.examine(i, g, rounding, locate=False), None
     if report.verdict is Verdict.FAIL:

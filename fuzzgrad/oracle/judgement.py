@@ -31,6 +31,7 @@ def examine(
     bounds: Sequence[tuple[ArrayLike, ArrayLike] | None] | None = None,
     project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
     locate: bool = True,
+    smooth: bool = False,
 ) -> Report:
     """Judge `grads` as the gradient of `f`, or of `weights @ f`, at `inputs`.
 
@@ -38,6 +39,9 @@ def examine(
     input, `uncertainty` is the absolute error that its gradient may have from its own rounding, `bounds` is a pair
     that no step leaves, and `project` is a linear map onto the directions in which it may move. With `locate`
     off, a fail returns at the first wrong input, without `mismatches` or `pattern`.
+
+    `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
+    that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
 
     >>> x = np.array([1.0, 2.0])
     >>> str(examine(lambda xs: xs[0] ** 2, [x], [2 * x * [1, -1]], weights=np.array([1, -1])).verdict)
@@ -50,7 +54,7 @@ def examine(
     # Steps may leave the function's domain, and what it warns of there is no concern of the caller's.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        subject, slots = Subject(f, inputs, weights), []
+        subject, slots = Subject(f, inputs, weights, smooth), []
         for i, claim in enumerate(grads):
             if claim is None:
                 continue

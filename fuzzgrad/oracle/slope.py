@@ -48,6 +48,10 @@ class Slope:
     def differs(self) -> bool:
         return self.doubt is None and abs(self.residual) > self.error
 
+    @property
+    def differs_plainly(self) -> bool:
+        return self.doubt is None and abs(self.residual) > 2 * self.error
+
 
 def measure(ladder: Ladder, target: float) -> Slope:
     """The slope along a ladder: to within `target` where it agrees with the claim, and with care where it does not."""
@@ -58,6 +62,9 @@ def measure(ladder: Ladder, target: float) -> Slope:
         best = int(np.argmin(found.error))
         if found.error[best] <= target and abs(found.slope[best]) <= found.error[best] + allowance:
             return _slope(found, best, allowance)
+        known_smooth = ladder.slot.subject.smooth and found.error[best] <= target
+        if known_smooth and (slope := _slope(found, best, allowance)).differs_plainly:
+            return slope
         found = _complete(ladder, found, allowance)
     if found is None or not found.proven.any():
         return Slope(doubt=Doubt.NOT_FINITE if ladder.met_non_finite else Doubt.NO_ROOM)

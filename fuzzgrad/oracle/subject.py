@@ -21,9 +21,13 @@ class Subject:
     """Calls the function, counts the calls, and knows its value at the point."""
 
     def __init__(
-        self, f: Callable[[list[np.ndarray]], Any], inputs: Sequence[np.ndarray], weights: np.ndarray | None
+        self,
+        f: Callable[[list[np.ndarray]], Any],
+        inputs: Sequence[np.ndarray],
+        weights: np.ndarray | None,
+        smooth: bool = False,
     ) -> None:
-        self.f, self.inputs, self.calls = f, list(inputs), 1
+        self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, 1
         self.raised: str | None = None
         try:
             result = f(list(inputs))
@@ -134,7 +138,9 @@ class Slot:
     def allowed(self, direction: np.ndarray) -> np.ndarray:
         """The part of a direction along which the input may move."""
         if self.project is not None:
-            direction = np.asarray(self.project(direction.reshape(self.shape)), np.float64).ravel()
+            # Projected in float32, a direction would leave the domain by far more than a float64 function rounds.
+            wide = direction.astype(np.float64, copy=False).reshape(self.shape)
+            direction = np.asarray(self.project(wide), np.float64).ravel()
         return direction if self.stuck is None else np.where(self.stuck, 0.0, direction)
 
     def reach(self, direction: np.ndarray, *, both_ways: bool) -> float:

@@ -103,6 +103,8 @@ def _judge_family(family: Family, others: Sequence[Slot], rng: np.random.Generat
             if abs(ladder.extrapolate(known.order)) <= max(error, target):
                 continue
         slope = measure(ladder, target)
+        if slot.subject.smooth and slope.differs_plainly:
+            return Refuted(family, direction, slope)
         if slope.differs:
             slope = repeats(family, direction, slope, rng)
         if slope.differs:

@@ -76,6 +76,31 @@ def test_a_projection_confines_the_check_to_its_subspace():
     assert check(1.001 * symmetric, lambda d: (d + d.T) / 2) == "fail"
 
 
+def test_a_projection_is_handed_directions_in_float64():
+    seen = set()
+
+    examine(lambda xs: np.sin(xs[0]).sum(), [X], [2 * np.cos(X)], project=[lambda d: seen.add(d.dtype) or d - d.mean()])
+
+    assert seen == {np.dtype(np.float64)}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("share", "verdict"), [(0.0, "pass"), (0.01, "pass"), (3.0, "fail"), (100.0, "fail")])
+def test_vouching_for_smoothness_makes_a_fail_cheaper_and_changes_no_verdict(share, verdict, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(300).astype(dtype)
+
+    def check(grad, **options):
+        return examine(lambda xs: np.sin(xs[0]), [x], [grad], weights=np.ones(300), locate=False, **options)
+
+    right = check(grad := np.cos(x.astype(float)))
+    spoilt = corrupt(grad, share * right.resolution * right.scales[0], "element", rng)
+    full, quick = check(spoilt), check(spoilt, smooth=True)
+
+    assert full.verdict == quick.verdict == verdict
+    assert quick.calls == full.calls if verdict == "pass" else quick.calls < full.calls / 2
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
