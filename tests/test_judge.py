@@ -12,6 +12,7 @@ from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.judge import compare
 from fuzzgrad.judge.finding import program_traits
 from fuzzgrad.judge.outcome import Target
+from fuzzgrad.judge.point import Point
 from fuzzgrad.judge.verdict import Judge
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import FLOATS
@@ -59,6 +60,16 @@ def test_a_flipped_sign_fails_in_every_dtype(dtype):
 
     assert outcome.kind == "wrong-gradient"
     assert outcome.mismatches[0].analytic == pytest.approx(-outcome.mismatches[0].numeric, rel=0.02)
+
+
+def test_a_product_that_cancels_only_in_exact_arithmetic_gets_an_error_bar():
+    x = Leaf(np.array([80.0, 2.0, 101.8], np.float32), variable=True)
+    program = Program((x, Node("cross", (0, 0))), (1,), (Leaf(np.ones(3, np.float32)),))
+
+    forward, _ = Point(program).rounding(np.random.default_rng(0), 8)
+
+    # A fused multiply-add leaves the rounding error of 80 * 101.8.
+    assert forward[1] > 2.4e-4
 
 
 def refuse(shares, operands):

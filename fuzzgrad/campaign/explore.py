@@ -170,6 +170,8 @@ class _Search:
         tally.points += 1
         tally.injected += outcome.rejected is not None
         tally.rejected += bool(outcome.rejected)
+        if outcome.rejected is False:
+            self.haul.errors.append(f"a corrupted gradient passed: {'; '.join(program.listing(None))}"[:20_000])
         return outcome
 
     def _triage(self, judge: Judge, program: Program, outcome: Outcome) -> bool:

@@ -82,13 +82,12 @@ class Point:
         clean = self._outputs
         forward, backward = np.zeros(clean.size), np.zeros(len(self.inputs))
         for _ in range(samples):
-            exact, noisy = self._noisy_values(levels, rng)
-            forward += (flatten([noisy[i] for i in self.program.outputs]) - clean) ** 2
+            noisy = _NoisyRun(self, levels, terms, rng)
+            forward += (flatten([noisy.values[i] for i in self.program.outputs]) - clean) ** 2
             for k, i in enumerate(self.program.variables):
-                step = _STEP * rng.choice((-1.0, 1.0), self.inputs[k].shape)
+                step = _STEP * np.sign(_jitter(self.inputs[k], rng))
                 true = self([x + step if j == k else x for j, x in enumerate(self.inputs)]) - clean
-                error = self._noisy_tangent(i, step, exact, noisy, levels, terms, rng) - true
-                backward[k] += np.sum((self.weights * error / _STEP) ** 2) / step.size
+                backward[k] += np.sum((self.weights * (noisy.tangent(i, step) - true) / _STEP) ** 2) / step.size
         return np.sqrt(forward / samples) / gain, (np.sqrt(backward / samples) / gain).tolist()
 
     def _clearance(self, node: Node) -> float:
@@ -96,40 +95,41 @@ class Point:
         distances = 1.0 if poles is None else poles(*[self.values[a] for a in node.args], **node.attrs)
         return max(0.01, float(np.min(np.abs(distances), initial=1.0)))
 
-    def _noisy_values(self, levels: list[float], rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
-        """Each step's value from noisy operands, before and after its own noise."""
-        exact, noisy = list(self.values), list(self.values)
-        for i, level in enumerate(levels):
-            if i in self.program.nodes:
-                exact[i] = reference.apply(self.program.nodes[i], noisy)
-            noisy[i] = np.asarray(exact[i] * (1 + level * _jitter(exact[i], rng))) if is_float(exact[i]) else exact[i]
-        return exact, noisy
 
-    def _noisy_tangent(
-        self,
-        source: int,
-        step: np.ndarray,
-        exact: list[Any],
-        noisy: list[Any],
-        levels: list[float],
-        terms: dict[int, float],
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        tangents = {source: step}
+class _NoisyRun:
+    """One evaluation with noise. Each use of a value gets its own, so that nothing cancels exactly."""
+
+    def __init__(self, point: Point, levels: list[float], terms: dict[int, float], rng: np.random.Generator) -> None:
+        self.program, self.levels, self.terms, self.rng = point.program, levels, terms, rng
+        self.values = list(point.values)
+        self.operands: dict[int, list[Any]] = {}
         for i, node in self.program.nodes.items():
-            moving = [a for a in node.args if a in tangents]
-            if not moving or not is_float(exact[i]):
-                continue
-            moved = list(noisy)
-            for a in moving:
-                moved[a] = np.asarray(noisy[a] + tangents[a] * (1 + levels[a] * _jitter(tangents[a], rng)))
-            tangent = reference.apply(node, moved) - exact[i]
-            # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
-            incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in map(tangents.__getitem__, moving))
-            tangents[i] = np.asarray(
-                tangent + levels[i] * _jitter(tangent, rng) * (np.abs(tangent) + incoming * terms[i])
-            )
-        return flatten([tangents.get(i, np.zeros(self.values[i].shape)) for i in self.program.outputs])
+            self.operands[i] = [self._rounded(self.values[a], a) for a in node.args]
+            self.values[i] = self._apply(node, self.operands[i])
+        self.results = list(self.values)
+        for i in self.program.outputs:
+            self.values[i] = self._rounded(self.values[i], i)
+
+    def _rounded(self, x: Any, step: int) -> Any:
+        return np.asarray(x * (1 + self.levels[step] * _jitter(x, self.rng))) if is_float(x) else x
+
+    def _apply(self, node: Node, operands: list[Any]) -> np.ndarray:
+        return np.asarray(catalogue()[node.op].forward(*operands, **node.attrs))
+
+    def tangent(self, source: int, step: np.ndarray) -> np.ndarray:
+        """How far the outputs move when the variable `source` moves by `step`."""
+        tangents = {source: np.asarray(step)}
+        for i, node in self.program.nodes.items():
+            moving = [tangents[a] for a in node.args if a in tangents]
+            if moving and is_float(self.results[i]):
+                pairs = zip(node.args, self.operands[i], strict=True)
+                moved = [np.asarray(x + self._rounded(tangents[a], a)) if a in tangents else x for a, x in pairs]
+                tangent = self._apply(node, moved) - self.results[i]
+                # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
+                incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in moving)
+                size = np.abs(tangent) + incoming * self.terms[i]
+                tangents[i] = np.asarray(tangent + self.levels[i] * _jitter(tangent, self.rng) * size)
+        return flatten([tangents.get(i, np.zeros(self.results[i].shape)) for i in self.program.outputs])
 
 
 def _jitter(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -210,7 +210,9 @@ class _Trial:
         # Errors that large mean cotangents near float16's largest number, 65504.
         if not finite and "float16" in self.point.dtypes and (len(self.program.nodes) > 1 or rounding.max() > 1):
             return Outcome("inconclusive", "a cotangent may have overflowed float16")
-        errors = np.array(claim.errors) + 4 * rounding
+        # A rule that cancels, as sinc's does near 0, but keeps over half of its digits, is imprecise and not wrong.
+        sizes = [rms(np.where(np.isfinite(g), g, 0)) + rms(claim.weights) for g in claim.gradients]
+        errors = np.array(claim.errors) + 4 * rounding + EPS[self.point.precision] ** 0.5 / 16 * np.array(sizes)
         if self.thorough and finite:
             errors = errors + 2 * self._own_noise(mode)
         report = replace(claim, errors=errors).examine(self.rng, locate=self.thorough)

@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.matrices import Matrices
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.graph import Leaf, Node, Step
+
+_INCIDENTAL = {"axis of length 1", "rank 2+"}
 
 
 def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozenset[str]:
@@ -25,14 +28,23 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
         found.update(_of_attribute(key, value))
         if not isinstance(default, type) and not isinstance(value, str):  # A required one has `Parameter.empty`.
             found.add(key)
+    if isinstance(catalogue()[node.op].domain, Matrices) and _is_singular(values[node.args[0]]):
+        found.add("singular matrix")
     if node.spelling:
         found.add(f"spelling {node.spelling}")
     return frozenset(found)
 
 
 def essential(found: frozenset[str]) -> frozenset[str]:
-    """Shapes can differ in several ways, none simpler than the rest, so the way is no part of a signature."""
-    return found - {"0-d", "axis of length 1", "rank 2+"} if "shapes differ" in found else found
+    """Without the traits that a smallest shape has by chance, which would split one bug into several."""
+    if found - _INCIDENTAL - {"shapes differ", "0-d"}:
+        return found - _INCIDENTAL - {"shapes differ"}
+    # Shapes can differ in several ways, none simpler than the rest.
+    return frozenset({"shapes differ"}) if "shapes differ" in found else found
+
+
+def _is_singular(x: np.ndarray) -> bool:
+    return x.ndim >= 2 and bool(np.any(np.linalg.matrix_rank(x) < min(x.shape[-2:])))
 
 
 def _of_attribute(key: str, value: Any) -> Iterator[str]:
@@ -103,7 +115,7 @@ def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> It
     distinct = set(numbers)
     if 0 in distinct:
         yield "exact zero"
-    if len(distinct) < len(numbers) - max(0, numbers.count(0) - 1):
+    if len(distinct) < len(numbers) or len(set(node.args)) < len(node.args):
         yield "equal values"
     low, high = min(distinct, default=0), max(distinct, default=0)
     if low < 0:

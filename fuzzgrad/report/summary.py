@@ -156,7 +156,9 @@ class Summary:
             return "This run proves nothing: no program was decided."
         if failing:
             return f"{failing} new or regressed finding{'s' * (failing > 1)}."
-        return "Nothing new, but some files could not be used." if self.problems else "Nothing new."
+        return (
+            "Nothing new, but a file, a back end or the cluster could not be used." if self.problems else "Nothing new."
+        )
 
     def as_json(self) -> dict[str, Any]:
         return {

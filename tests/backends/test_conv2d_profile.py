@@ -79,9 +79,7 @@ def test_the_profile_draws_every_setting_with_values_under_a_tenth():
 def test_compiled_agrees_with_eager(name, mode, dtype):
     outcome = Judge(target(name, mode))(convolutions(SETTINGS, dtype))
 
-    # The agreement is enforced either way, but JAX's float16 db is too coarse for the numeric gradient to confirm.
-    allowed = ("pass", "inconclusive") if (name, dtype) == ("jax", "float16") else ("pass",)
-    assert outcome.verdict in allowed, outcome.reason
+    assert outcome.verdict == "pass", outcome.reason
     assert outcome.mode == mode
 
 
@@ -99,9 +97,7 @@ def test_float16_accumulates_in_float32(name, mode):
         assert result.outputs[0].dtype == np.float16
         pairs = zip([*result.outputs, *result.gradients], [*exact.outputs, *exact.gradients], strict=True)
         for label, (got, right) in zip(("y", "dx", "dw", "db"), pairs, strict=True):
-            # JAX's convolution has no bias, and the transpose of the broadcast that adds one sums in float16.
-            rtol = 1e-2 if (name, label) == ("jax", "db") else 2.5e-3
-            np.testing.assert_allclose(got, right, rtol=rtol, err_msg=label)
+            np.testing.assert_allclose(got, right, rtol=2.5e-3, err_msg=label)
 
 
 @pytest.mark.framework

@@ -44,7 +44,12 @@ def activations(nn: Any, special: Any) -> OpTable:
 
 
 def _biased(y: Any, bias: Any, ndim: int) -> Any:
-    return y if bias is None else y + bias.reshape(bias_shape(ndim, 1))
+    if bias is None:
+        return y
+    if str(bias.dtype).endswith("16"):
+        # JAX's convolution has no bias of its own. Like the convolution, this sums its gradient in float32.
+        return (y.astype("float32") + bias.astype("float32").reshape(bias_shape(ndim, 1))).astype(bias.dtype)
+    return y + bias.reshape(bias_shape(ndim, 1))
 
 
 def _both_sides(padding: Ints, count: int) -> tuple[tuple[int, int], ...]:
