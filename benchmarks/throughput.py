@@ -83,9 +83,8 @@ def two_workers(seconds: float) -> None:
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as corpus:
             counts.append(run(Plan(load_profile("quick"), Path(corpus), 0, workers, seconds)).total.decided)
-    print(
-        f"in {seconds:g} s, one worker judges {counts[0]} programs and two {counts[1]}; ratio {counts[1] / counts[0]:.2f}"
-    )
+    one, two = counts
+    print(f"in {seconds:g} s, one worker judges {one} programs and two {two}; ratio {two / one:.2f}")
 
 
 if __name__ == "__main__":

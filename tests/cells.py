@@ -42,9 +42,8 @@ def main(name, mode="eager", dtype=None, count="10", *ops):
             counts = dict(Counter(outcome.kind or outcome.verdict for outcome in outcomes))
             print(f"{op}: {counts or 'NO PROGRAM'} in {time.process_time() - start:.1f}s", flush=True)
         for outcome, program in seen.values():
-            print(
-                f"    {outcome.kind or outcome.verdict}: {outcome.reason[:200]} | {'; '.join(program.listing(4)[:-1])[:300]}"
-            )
+            listing = "; ".join(program.listing(4)[:-1])
+            print(f"    {outcome.kind or outcome.verdict}: {outcome.reason[:200]} | {listing[:300]}")
     print(dict(totals))
 
 

@@ -48,15 +48,16 @@ class Explore:
             result = Result(recent=tuple(recent[1:]))
             result.haul.tally.verdicts["fail"] = result.haul.tally.points = 1
             result.haul.tally.ops = recent[0].op_count
-            candidates = _candidates(target, recent[0], outcome)
-            others = [c for program in recent[1:] for c in _candidates(target, program, outcome)]
-            known = [s for s in (*self.job.known, *self.job.muted) if s.kind == death.kind]
-            if not any(
-                s.covers(c) for c in (*candidates, *others[: len(others) * _backend(target).fragile]) for s in known
-            ):
-                signature = blame(recent[0], candidates, self.job.known)
+            if not self._is_known(recent if _backend(target).fragile else recent[:1], outcome):
+                signature = blame(recent[0], _candidates(target, recent[0], outcome), self.job.known)
                 result.haul.findings.append(worker.record(Judge(target), recent[0], outcome, signature))
             return result
+
+    def _is_known(self, programs: list[Program], outcome: Outcome) -> bool:
+        """Whether a known bug, of this mode or of eager, explains a death."""
+        outcomes = (outcome, replace(outcome, mode="eager"))
+        candidates = [c for p in programs for o in outcomes for c in _candidates(self.job.target, p, o)]
+        return any(s.covers(c) for s in (*self.job.known, *self.job.muted) for c in candidates)
 
 
 @dataclass(frozen=True)

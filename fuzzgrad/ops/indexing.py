@@ -180,7 +180,8 @@ def _index_add(d: Draw) -> Call:
 def index_add(x: Array, indices: Array, values: Array, *, axis: int) -> Array:
     """Adds slice `i` of the values to slice `indices[i]` of a copy of `x`."""
     out = x.copy()
-    np.add.at(out, (slice(None),) * (axis % x.ndim) + (indices,), values)
+    key: Key = (slice(None),) * (axis % x.ndim) + (indices,)
+    np.add.at(out, key, values)
     return out
 
 

@@ -70,8 +70,8 @@ def windows(x: Array, kernel: tuple[int, ...], stride: Ints, dilation: Ints) -> 
     count = len(kernel)
     gaps = per_axis(dilation, count)
     spans = tuple((k - 1) * gap + 1 for k, gap in zip(kernel, gaps, strict=True))
-    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-count, 0)))  # type: ignore[call-overload]
-    return view[(..., *(slice(None, None, n) for n in (*per_axis(stride, count), *gaps)))]
+    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-count, 0)))
+    return view[tuple(slice(None, None, n) for n in (*[1] * (x.ndim - count), *per_axis(stride, count), *gaps))]
 
 
 def padded(x: Array, padding: Ints, count: int, fill: float = 0.0) -> Array:
@@ -79,7 +79,7 @@ def padded(x: Array, padding: Ints, count: int, fill: float = 0.0) -> Array:
     widths = per_axis(padding, count)
     sides = list(zip(x.shape[-count:], widths, strict=True))
     out = np.full((*x.shape[:-count], *(n + 2 * p for n, p in sides)), fill, x.dtype)
-    out[(..., *(slice(p, p + n) for n, p in sides))] = x
+    out[(slice(None),) * (x.ndim - count) + tuple(slice(p, p + n) for n, p in sides)] = x
     return out
 
 

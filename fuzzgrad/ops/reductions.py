@@ -138,7 +138,7 @@ def _average(d: Draw) -> Call:
 
 
 @op(_average, poles=lambda x, weights, axis=None, **_: np.sum(weights, axis) / 10)
-def average(x: Array, weights: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def average(x: Array, weights: Array, *, axis: Axes = None, keepdims: Any = False) -> Array:
     return np.average(x, axis=axis, weights=weights, keepdims=keepdims)
 
 

@@ -144,7 +144,7 @@ def _shortened(program: Program, side: int, cut: slice) -> Program:
     """Cut every axis of length `side`, in inputs and in masks that are attributes."""
 
     def short(x: Any) -> Any:
-        return x[(..., *(cut if n == side else slice(None) for n in x.shape))] if isinstance(x, np.ndarray) else x
+        return x[tuple(cut if n == side else slice(None) for n in x.shape)] if side in getattr(x, "shape", ()) else x
 
     nodes = {i: replace(n, attrs={key: short(v) for key, v in n.attrs.items()}) for i, n in program.nodes.items()}
     arrays = {i: short(leaf.value) for i, leaf in program.leaves.items() if not leaf.is_scalar}

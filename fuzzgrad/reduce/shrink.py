@@ -32,7 +32,13 @@ class Shrinker:
     def run(self, seconds: float) -> Program:
         self._deadline = time.monotonic() + seconds
         settings = partial(edits.settings, best_dtype=self.backend.dtypes[0])
-        passes = [edits.structure, settings, edits.attributes, edits.shapes, edits.numbers]
+        passes: list[Callable[[Program], edits.Edits]] = [
+            edits.structure,
+            settings,
+            edits.attributes,
+            edits.shapes,
+            edits.numbers,
+        ]
         with np.errstate(all="ignore"):
             for attempt in range(6):
                 before = self.score

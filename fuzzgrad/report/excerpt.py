@@ -50,7 +50,8 @@ def excerpt(module: str, wanted: Iterable[str], device: str | None) -> tuple[lis
     while new := [s for s in body if s not in kept and (not _binds(s) or _binds(s) & names)]:
         kept += new
         names.update(*map(used_names, new))
-    statements, definitions = [], []
+    statements: list[str] = []
+    definitions: list[str] = []
     for statement in (s for s in body if s in kept):
         if isinstance(statement, ast.Import | ast.ImportFrom):
             statement.names = [alias for alias in statement.names if _alias(alias) in names]
