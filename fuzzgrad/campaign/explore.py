@@ -110,7 +110,8 @@ class _Search:
         weights = coverage.weights(job.seen, job.ops)
         # A bug that needs nothing cannot be steered around, and costs each program that it spoils a search for others.
         weights = [
-            w / 2 if frozenset() in self.shunned.get(op, ()) else w for op, w in zip(job.ops, weights, strict=True)
+            w / (6 if job.costly else 2) if frozenset() in self.shunned.get(op, ()) else w
+            for op, w in zip(job.ops, weights, strict=True)
         ]
         strategy = recipes.recipes(job.profile.min_ops, job.profile.max_ops)
         while True:
@@ -176,6 +177,9 @@ class _Search:
 
     def _triage(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
         """Look for ops that fail alone, else blame the composition. False if nothing is confirmed."""
+        # Where each op alone costs a compile, a new program tests more of them for the price.
+        if self.job.costly and self._is_known(program, outcome):
+            return True
         alone = []
         for part in isolated(program) if len(program.nodes) > 1 else ():
             child.note(part)
@@ -184,14 +188,19 @@ class _Search:
                 alone.append(self._confirm(own, part, verdict))
         return any(alone) or self._confirm(judge, program, outcome)
 
+    def _signatures(self, program: Program, outcome: Outcome) -> list[Signature]:
+        return signatures(program, self.backend.name, self.backend.dtypes[0], outcome)
+
+    def _is_known(self, program: Program, outcome: Outcome) -> bool:
+        old = [*self.job.known, *self.job.muted, *(finding.signature for finding in self.haul.findings)]
+        return any(s.covers(candidate) for candidate in self._signatures(program, outcome) for s in old)
+
     def _confirm(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
-        backend, job = self.backend, self.job
-        old = [*job.known, *job.muted, *(finding.signature for finding in self.haul.findings)]
-        if any(s.covers(c) for c in signatures(program, backend.name, backend.dtypes[0], outcome) for s in old):
+        if self._is_known(program, outcome):
             return True
         child.note(program)
         outcome = judge(program)
         if outcome.failed:
-            signature = blame(program, signatures(program, backend.name, backend.dtypes[0], outcome), job.known)
+            signature = blame(program, self._signatures(program, outcome), self.job.known)
             self.haul.findings.append(worker.record(judge, program, outcome, signature))
         return outcome.failed
