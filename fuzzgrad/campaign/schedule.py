@@ -92,16 +92,16 @@ class Schedule:
         if isinstance(task, Replay) and result.outcome:
             self.ledger.replayed(task.path, result.outcome)
         elif ticket.draft and not result.stopped:
-            self.ledger.settle(ticket.draft, next(iter(result.haul.findings), None))
+            self.ledger.settle(ticket.draft, result.shrunk)
         elif isinstance(task, Explore):
             self._barren[lane] = 0 if result.haul.tally.programs else self._barren[lane] + 1
             # The first programs of a process are slow on any back end, so old votes must not pile up.
             self._costly[lane] = max(-20, min(20, self._costly[lane] + result.haul.costly))
             coverage.merge(self._seen[lane], result.haul.gained)
             coverage.merge(self._gained[lane], result.haul.gained)
-            for finding in result.haul.findings:
-                if draft := self.ledger.suspect(finding):
-                    self._drafts.append((draft, lane, result.recent))
+        for finding in result.haul.findings:
+            if draft := self.ledger.suspect(finding):
+                self._drafts.append((draft, lane, result.recent))
 
     def give_back(self, ticket: Ticket) -> None:
         """The task's machine was lost, so another worker gets it. A slice of the search is simply drawn anew."""

@@ -26,6 +26,7 @@ class Result:
 
     haul: Haul = field(default_factory=Haul)
     outcome: Outcome | None = None
+    shrunk: Finding | None = None
     recent: tuple[Program, ...] = ()
     incident: str = ""
     stopped: bool = False
@@ -75,7 +76,7 @@ class Replay:
 
 @dataclass(frozen=True)
 class Reduce:
-    """Shrink a finding for about `seconds`. The haul holds the result, or nothing if the failure does not repeat."""
+    """Shrink a finding for about `seconds`. There is no result if the failure does not repeat."""
 
     finding: Finding
     known: tuple[Signature, ...]
@@ -101,11 +102,15 @@ class Reduce:
         try:
             shrinker.run(min(self.seconds, sandbox.deadline - time.monotonic() - 1))
             if kind not in FATAL:
-                return Result(Haul(findings=self._confirmed(sandbox, [shrinker.best, finding.program])))
+                shrunk = self._confirmed(sandbox, [shrinker.best, finding.program])
+                # A rule that raises for most shapes may be silently wrong for some, which is the worse news.
+                loud = kind in ("backward-error", "wrong-shape")
+                silent = [program for program, o in outcomes.items() if loud and o.kind == "wrong-gradient"][-1:]
+                return Result(Haul(findings=self._confirmed(sandbox, silent)), shrunk=next(iter(shrunk), None))
         except Stopped:
             if kind not in FATAL:
                 raise
-        return Result(Haul(findings=[self._fatal(shrinker.best, outcomes[shrinker.best])]))
+        return Result(shrunk=self._fatal(shrinker.best, outcomes[shrinker.best]))
 
     def _confirmed(self, sandbox: Sandbox, programs: list[Program]) -> list[Finding]:
         """The first of `programs` that fails under every confirmation, and in a new process if that can matter."""

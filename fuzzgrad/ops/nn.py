@@ -1,8 +1,10 @@
-"""The core of a neural network: dense layers, biases, softmax and the 2-d convolution."""
+"""The core of a neural network: dense layers, biases, softmax and convolution."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +105,6 @@ def convolution(count: int) -> Callable[[Draw], Call]:
     return draw
 
 
-@op(convolution(2), "conv2d")
 def conv(
     x: Array,
     weight: Array,
@@ -123,3 +124,16 @@ def conv(
     columns = np.moveaxis(view, range(2, 2 + count), range(-count, 0)).reshape(len(x), groups, weight[0].size, -1)
     out = (weight.reshape(groups, -1, weight[0].size) @ columns).reshape(len(x), len(weight), *positions)
     return out if bias is None else out + bias.reshape(bias_shape(out.ndim, 1))
+
+
+def _add_convolution(count: int) -> None:
+    @op(convolution(count), f"conv{count}d")
+    @wraps(conv)
+    def ranked(x: Array, *operands: Array, **attrs: Any) -> Array:
+        if x.ndim != count + 2:
+            raise ValueError(f"conv{count}d takes an input of rank {count + 2}")
+        return conv(x, *operands, **attrs)
+
+
+for _count in (1, 2, 3):
+    _add_convolution(_count)

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
-from fuzzgrad.ops.nn import Ints, bias_shape, conv, convolution, padded, per_axis, spatial, windows
+from fuzzgrad.ops.nn import Ints, bias_shape, padded, per_axis, spatial, windows
 from fuzzgrad.ops.registry import op
 
 Array = np.ndarray
-
-op(convolution(1), "conv1d")(conv)
-op(convolution(3), "conv3d")(conv)
 
 
 def image(d: Draw, least: list[int], room: int) -> Slot:

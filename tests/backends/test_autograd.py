@@ -1,5 +1,6 @@
 """The autograd back end, on the real framework."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -90,3 +91,14 @@ def test_ops_whose_conventions_differ_between_libraries_raise_no_false_alarm(op)
     outcomes = [Judge(Target("autograd"))(case) for case in single_op_programs(BACKEND, op, "float64", 6)]
 
     assert {outcome.verdict for outcome in outcomes} - {"unsupported"} == {"pass"}
+
+
+@pytest.mark.framework
+def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong(fuzzgrad_cli, tmp_path):
+    options = ("--ops", "transpose", "--examples", 12, "--seed", 1, "--workers", 1, "--json", "summary.json")
+
+    assert fuzzgrad_cli("run", "--backend", "autograd", *options).returncode == 1
+
+    findings = json.loads((tmp_path / "summary.json").read_text())["findings"]
+    assert {finding["kind"] for finding in findings} == {"backward-error", "wrong-gradient"}
+    assert all("negative axes" in finding["traits"] for finding in findings)
