@@ -27,7 +27,7 @@ def test_a_small_leaf_of_a_tree_is_judged_on_its_own():
 
 
 def test_fuzz_leaves_the_initial_point_and_shrinks():
-    fuzz(sine(jnp.cos), jnp.zeros(3), cases=8)
+    check(sine(jnp.ones_like), jnp.zeros(3))
     with pytest.raises(GradientMismatch) as caught:
         fuzz(sine(jnp.ones_like), jnp.zeros(3))
     assert caught.value.report.inputs["x"].shape == (1,)

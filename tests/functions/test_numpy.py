@@ -9,6 +9,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from fuzzgrad import GradientMismatch, Inconclusive, Report, check, fuzz, tensor
 from fuzzgrad.errors import UsageError
+from fuzzgrad.functions import ruling
 
 X = np.array([0.7, -1.3, 2.1])
 
@@ -34,6 +35,16 @@ def test_a_pass_is_a_report_whose_resolution_is_true():
     for element in np.eye(3):
         error = report.resolutions["x"] * report.scales["x"] * element
         assert rejected(check, cubes, X, jac=lambda x, error=error: slope(x) + error).kind == "wrong-gradient"
+
+
+def test_a_pass_with_its_confirmation_takes_few_calls():
+    assert check(cubes, np.linspace(1, 2, 4096), jac=slope).calls <= 60
+
+
+def test_a_confirmation_that_catches_nothing_is_no_pass(monkeypatch):
+    monkeypatch.setattr(ruling, "_spoilt", lambda point, i, g, size: g)
+    with pytest.raises(Inconclusive, match="went unnoticed"):
+        check(cubes, X, jac=slope)
 
 
 def test_a_failure_names_the_element_and_both_values():

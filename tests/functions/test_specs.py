@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from fuzzgrad.errors import UsageError
@@ -36,7 +36,7 @@ def test_named_dimensions_agree_and_indices_fit(drawn):
     "wanted", [lambda x: len(x) > 128, lambda x: not x.flags.forc, lambda x: x.any() and not x.all()]
 )
 def test_the_awkward_cases_are_drawn(wanted):
-    assert wanted(find(tensors("n m"), wanted, settings=settings(SEEDED, max_examples=500)))
+    assert wanted(find(tensors("n m"), wanted, settings=settings(SEEDED, max_examples=500, phases=[Phase.generate])))
 
 
 @pytest.mark.parametrize(

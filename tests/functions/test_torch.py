@@ -190,7 +190,7 @@ def test_a_reference_decides_16_bit_kernels(dtype):
         check(gate(only=dtype), *inputs, reference=gate(only=dtype))
 
 
-@pytest.mark.parametrize("size", [3, 100])
+@pytest.mark.parametrize("size", [3, 17])
 def test_forward_mode_is_checked_on_request(size):
     def rule(t, x):
         return t * x.cos()

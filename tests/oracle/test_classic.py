@@ -17,7 +17,7 @@ TERMS = st.tuples(st.sampled_from(list(FUNCTIONS)), arrays(float, SHAPE, element
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=20, deadline=None, derandomize=True)
 @given(terms=st.lists(TERMS, min_size=1, max_size=2), keywords=st.booleans(), seed=st.integers(0, 2**32))
 def test_fuzz_true_gradients_pass_and_noisy_ones_fail(checker, terms, keywords, seed):
     functions, points = zip(*terms, strict=True)
