@@ -15,7 +15,7 @@ from fuzzgrad.ops.matrices import Matrices
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.graph import Leaf, Node, Step
 
-_INCIDENTAL = {"axis of length 1", "rank 2+"}
+_INCIDENTAL = {"0-d", "axis of length 1", "rank 2+", "shapes differ"}
 
 
 def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozenset[str]:
@@ -37,8 +37,8 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
 
 def essential(found: frozenset[str]) -> frozenset[str]:
     """Without the traits that a smallest shape has by chance, which would split one bug into several."""
-    if found - _INCIDENTAL - {"shapes differ", "0-d"}:
-        return found - _INCIDENTAL - {"shapes differ"}
+    if found - _INCIDENTAL:
+        return found - _INCIDENTAL
     # Shapes can differ in several ways, none simpler than the rest.
     return frozenset({"shapes differ"}) if "shapes differ" in found else found
 
