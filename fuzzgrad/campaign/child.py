@@ -55,6 +55,12 @@ def note(item: Any) -> None:
             return
 
 
+def beat() -> None:
+    """A verdict may take hundreds of calls of the back end, and the time limit is for one."""
+    if _journal and os.utime in os.supports_fd:
+        os.utime(_journal[0])
+
+
 def recall(folder: Path) -> list[Any]:
     """What the process in `folder` last noted, latest first."""
     found = []

@@ -139,7 +139,7 @@ class _Search:
         return True
 
     def _try(self, program: Program) -> None:
-        tally, judge = self.haul.tally, Judge(self.job.target, self.backend)
+        tally, judge = self.haul.tally, Judge(self.job.target, self.backend, child.beat)
         outcome = self._judge(judge, program)
         cost, start = judge.seconds, time.process_time()
         self.haul.costly += 1 if cost > _COSTLY_SECONDS else -1
@@ -183,7 +183,7 @@ class _Search:
         alone = []
         for part in isolated(program) if len(program.nodes) > 1 else ():
             child.note(part)
-            own = Judge(self.job.target, self.backend)
+            own = Judge(self.job.target, self.backend, child.beat)
             if (verdict := own(part, thorough=False)).failed:
                 alone.append(self._confirm(own, part, verdict))
         return any(alone) or self._confirm(judge, program, outcome)

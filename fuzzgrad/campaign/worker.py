@@ -37,7 +37,7 @@ def _judge_for(target: Target, program: Program) -> Judge:
     key = repr((target, steps, program.outputs))
     if key not in _latest:
         _latest.clear()
-        _latest[key] = Judge(target)
+        _latest[key] = Judge(target, on_call=child.beat)
     return _latest[key]
 
 
@@ -49,7 +49,7 @@ def judge(target: Target, program: Program, thorough: bool = True, provoke: bool
         _latest.clear()
         gc.collect()
         child.note(program)
-        Judge(target)(program, thorough=False)
+        Judge(target, on_call=child.beat)(program, thorough=False)
     return outcome
 
 

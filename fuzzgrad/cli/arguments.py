@@ -70,7 +70,7 @@ def parser() -> argparse.ArgumentParser:
     add("--examples", type=_whole(1, 10**12), metavar="N", help="stop after this many programs")
     add("--seed", type=_whole(0, 2**64), metavar="N", help="default: a new one, which is printed")
     add("--workers", type=_whole(1, 1024), metavar="N", help="worker processes (default: one for each core)")
-    add("--timeout", type=_duration, help="a program that takes longer has hung (default: the profile's)")
+    add("--timeout", type=_duration, help="a call of the framework that takes longer has hung (default: the profile's)")
     add("--device", metavar="NAME", help="cpu (the default), cuda or cuda:N, for torch, JAX and TVM")
     add("--scheduler", metavar="ADDRESS", help="run on the workers of this dask.distributed scheduler")
     add("--corpus", type=Path, default=Path("corpus"), metavar="DIR", help="where findings are kept (default: corpus)")

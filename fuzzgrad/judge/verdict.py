@@ -53,8 +53,10 @@ def brief(error: BaseException) -> str:
 class Judge:
     """Judges programs that differ only in their values, so that whatever the back end compiles is compiled once."""
 
-    def __init__(self, target: Target, backend: Backend | None = None) -> None:
-        self.target = target
+    def __init__(
+        self, target: Target, backend: Backend | None = None, on_call: Callable[[], None] | None = None
+    ) -> None:
+        self.target, self.on_call = target, on_call
         self.backend = backend or load_backend(target.backend)
         self.seconds = 0.0  # Processor time in the back end, and in compilers that it waited for.
         self._runs: dict[str, Run] = {}
@@ -80,6 +82,8 @@ class Judge:
 
     def run(self, program: Program, mode: str, inputs: Sequence[np.ndarray] | None = None) -> Result:
         """One call of the back end, on copies, with `inputs` in place of the variables' values if given."""
+        if self.on_call:
+            self.on_call()
         start = _clock()
         if mode not in self._runs:
             self._runs[mode] = self.backend.prepare(program, mode, self.target.device)
