@@ -37,6 +37,8 @@ _INJECT = 0.02
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 _MOST_POINTS = 24
+# Where each op costs seconds, a long program would take a whole run and be slow to shrink.
+_SLOWEST_SECONDS = 4.0
 # A slice ends early when it has grown by this many bytes, so that the worker can be replaced.
 _SLICE_GROWTH = 200 * 2**20
 
@@ -56,6 +58,7 @@ class Job:
     muted: tuple[Signature, ...] = ()
     seen: coverage.Coverage = field(default_factory=dict)
     costly: bool = False
+    longest: int | None = None  # If given, a limit on the ops of a program that adapts to the back end's speed.
 
 
 @dataclass
@@ -67,6 +70,7 @@ class Haul:
     findings: list[Finding] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     costly: int = 0
+    longest: int | None = None
 
 
 def explore(job: Job, backend: Backend | None = None) -> Haul:
@@ -75,7 +79,7 @@ def explore(job: Job, backend: Backend | None = None) -> Haul:
 
 class _Search:
     def __init__(self, job: Job, backend: Backend) -> None:
-        self.job, self.backend, self.haul = job, backend, Haul()
+        self.job, self.backend, self.haul = job, backend, Haul(longest=job.longest)
         self.random, self.rng = random.Random(job.seed), np.random.default_rng(job.seed)
         self.shunned: dict[str, list[frozenset[str]]] = {}
         for s in job.known:
@@ -121,7 +125,7 @@ class _Search:
                 batch = sorted(batch, key=len)[len(batch) // 3 :]  # Many ops for each compile.
             # Drawing costs as much as judging a small program, and each salt makes another program of a recipe.
             for recipe in self.random.sample(batch * _SALTS, len(batch) * _SALTS):
-                yield recipes.instructions(recipe, schedule, self.random.getrandbits(32))
+                yield recipes.instructions(recipe[: self.haul.longest], schedule, self.random.getrandbits(32))
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         if not expresses(self.backend, node, steps, values, self.job.dtype):
@@ -143,6 +147,9 @@ class _Search:
         outcome = self._judge(judge, program)
         cost, start = judge.seconds, time.process_time()
         self.haul.costly += 1 if cost > _COSTLY_SECONDS else -1
+        if self.haul.longest is not None:
+            affordable = int(program.op_count * _SLOWEST_SECONDS / (cost + 1e-9))
+            self.haul.longest = max(self.job.profile.min_ops, min(affordable, self.job.profile.max_ops))
         if self.job.costly and cost > _COSTLY_SECONDS and outcome.verdict in ("pass", "inconclusive"):
             for _ in range(_MOST_POINTS):
                 other = revalue(program, self.rng, self.space)

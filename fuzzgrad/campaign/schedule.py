@@ -53,6 +53,9 @@ class Schedule:
         self._gained: dict[Lane, coverage.Coverage] = {lane: {} for lane in plan.lanes}
         self._barren: Counter[Lane] = Counter()
         self._costly: Counter[Lane] = Counter()
+        # A compiled mode pays for each program more than for each op, so it is best served by long ones.
+        op_by_op = [lane for lane in plan.lanes if not find_backend(lane.backend).modes[lane.mode].compiled]
+        self._longest = dict.fromkeys(op_by_op, plan.profile.min_ops)
         self._busy: list[Ticket] = []
         self._drafts: list[tuple[Entry, Lane, tuple[Program, ...]]] = []
         self._replays = [(entry, lane) for entry in self.ledger.saved.values() if (lane := self._lane_of(entry))]
@@ -97,6 +100,8 @@ class Schedule:
             self._barren[lane] = 0 if result.haul.tally.programs else self._barren[lane] + 1
             # The first programs of a process are slow on any back end, so old votes must not pile up.
             self._costly[lane] = max(-20, min(20, self._costly[lane] + result.haul.costly))
+            if result.haul.longest is not None:
+                self._longest[lane] = result.haul.longest
             coverage.merge(self._seen[lane], result.haul.gained)
             coverage.merge(self._gained[lane], result.haul.gained)
         for finding in result.haul.findings:
@@ -197,6 +202,7 @@ class Schedule:
             muted=self.ledger.muted(),
             seen={op: counts.copy() for op, counts in self._seen[lane].items()},
             costly=self._costly[lane] > 0,
+            longest=self._longest.get(lane),
         )
         return Ticket(Explore(job), lane, time.monotonic())
 

@@ -118,6 +118,8 @@ def _cross(d: Draw) -> Call:
 
 @op(_cross)
 def cross(x: Array, y: Array, *, axis: int = -1) -> Array:
+    if x.shape[axis] != 3 or y.shape[axis] != 3:
+        raise ValueError("cross takes vectors of three elements")
     return np.cross(x, y, axis=axis)
 
 
