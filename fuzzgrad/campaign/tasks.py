@@ -100,7 +100,9 @@ class Reduce:
 
         shrinker = Shrinker(finding.program, backend, fails)
         try:
-            shrinker.run(min(self.seconds, sandbox.deadline - time.monotonic() - 1))
+            shrinker.run(
+                min(self.seconds, sandbox.deadline - time.monotonic() - 1), next(iter(finding.mismatches), None)
+            )
             if kind not in FATAL:
                 shrunk = self._confirmed(sandbox, [shrinker.best, finding.program])
                 # A rule that raises for most shapes may be silently wrong for some, which is the worse news.

@@ -39,6 +39,15 @@ def as_plain_as(program: Program | None, model: Program) -> Program:
     return _changed(replace(program, cotangents=model.cotangents), changes)
 
 
+def around(program: Program, name: str | int, index: tuple[int, ...]) -> Edits:
+    """Keep one element of the variable `name`, and a neighbour. That is all that an elementwise op needs."""
+    shape = next(leaf.value.shape for i, leaf in program.variables.items() if program.names[i] == name)
+    alike = {i: leaf.value for i, leaf in program.leaves.items() if np.shape(leaf.value) == shape}
+    if len(index) == len(shape) > 0:
+        position = int(np.ravel_multi_index(index, shape))
+        yield partial(_revalued, program, {i: x.ravel()[[position, position - 1]] for i, x in alike.items()})
+
+
 def structure(program: Program) -> Edits:
     """Keep one result, drop one, turn a result into an input, or skip an op."""
     if len(program.nodes) == 1:

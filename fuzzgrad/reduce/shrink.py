@@ -12,6 +12,7 @@ from fuzzgrad.backends.base import Backend
 from fuzzgrad.judge.finding import program_traits
 from fuzzgrad.judge.fitting import expresses_all
 from fuzzgrad.ops.reference import evaluate, is_regular
+from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import is_float, widen
 from fuzzgrad.program.graph import Program
 from fuzzgrad.reduce import edits
@@ -29,7 +30,8 @@ class Shrinker:
         self.score = self._score(program)
         self._tried: set[str] = set()
 
-    def run(self, seconds: float) -> Program:
+    def run(self, seconds: float, worst: Mismatch | None = None) -> Program:
+        """`worst` is a wrong element, if one is known."""
         self._deadline = time.monotonic() + seconds
         settings = partial(edits.settings, best_dtype=self.backend.dtypes[0])
         passes: list[Callable[[Program], edits.Edits]] = [
@@ -40,6 +42,8 @@ class Shrinker:
             edits.numbers,
         ]
         with np.errstate(all="ignore"):
+            if worst is not None:
+                self._first(edits.around(self.best, worst.input, worst.index))
             for attempt in range(6):
                 before = self.score
                 for make in passes:
