@@ -95,7 +95,11 @@ class Reduce:
         outcomes = {finding.program: finding.outcome}
 
         def fails(program: Program) -> bool:
-            outcomes[program] = outcome = _probe(sandbox, target, program, thorough=False, provoke=kind == "crash")
+            outcome = _probe(sandbox, target, program, thorough=False, provoke=kind == "crash")
+            if outcome.failed and outcome.approximate:
+                # Only the costly checks tell the bug from the error of the approximation itself.
+                outcome = _probe(sandbox, target, program)
+            outcomes[program] = outcome
             return (outcome.kind, outcome.mode) == (kind, finding.signature.mode)
 
         shrinker = Shrinker(finding.program, backend, fails)
