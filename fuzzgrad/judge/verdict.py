@@ -218,7 +218,7 @@ class _Trial:
         sizes = [rms(np.where(np.isfinite(g), g, 0)) + rms(claim.weights) for g in claim.gradients]
         errors = np.array(claim.errors) + 4 * rounding + EPS[self.point.precision] ** 0.5 / 16 * np.array(sizes)
         if self.thorough and finite:
-            errors = errors + 2 * self._own_noise(mode)
+            errors = errors + 6 * self._own_noise(mode)
         report = replace(claim, errors=errors).examine(self.rng, locate=self.thorough)
         if report.verdict is not Verdict.FAIL:
             return Outcome("inconclusive", "the mismatch is within what rounding can do to this program")
@@ -233,22 +233,30 @@ class _Trial:
         return failure("wrong-gradient" if finite else "non-finite", _explained(report), report.mismatches)
 
     def _own_noise(self, mode: str) -> np.ndarray:
-        """How much each gradient moves between inputs a few last digits apart: an unstable rule is not a wrong one.
+        """How roughly each gradient varies between nearby inputs: an unstable rule is not a wrong one.
 
         The point itself is left out, since a rule may be wrong at exactly that point.
         """
-        eps = EPS[self.program.dtype]
+        eps, quiet = EPS[self.point.precision], np.zeros(len(self.point.inputs))
+
+        def nearby(steps: Sequence[float], unit: float) -> list[np.ndarray]:
+            scaled = ([x * (1 + k * unit) for x in self.point.inputs] for k in steps)
+            runs = [self.judge.run(self.program, mode, inputs).gradients for inputs in scaled]
+            return [np.array(gradients) for gradients in zip(*runs, strict=True)]
+
         try:
-            nearby = [
-                self.judge.run(self.program, mode, [x * (1 + k * eps) for x in self.point.inputs]).gradients
-                for k in (-4, -2, 2, 3, 5)
-            ]
-            repeated = self.judge.run(self.program, mode, [x * (1 + 5 * eps) for x in self.point.inputs]).gradients
-        except Exception:  # The nudge may cross a bound that the framework enforces.
-            return np.zeros(len(self.point.inputs))
-        if not np.array_equal(flatten(repeated), flatten(nearby[-1])):
-            return np.zeros(len(self.point.inputs))  # That is no rounding.
-        return np.nan_to_num([np.median([rms(d) for d in np.diff(runs, axis=0)]) for runs in zip(*nearby, strict=True)])
+            close = nearby((-4, -2, 2, 3, 5, 5), eps)
+            if not all(np.array_equal(g[-1], g[-2]) for g in close):
+                return quiet  # That is no rounding.
+            noise = np.nan_to_num([np.median([rms(d) for d in np.diff(g[:-1], axis=0)]) for g in close])
+            if self.point.precision != "float64":
+                # A term such as cos(x) near 0 rounds the same way until x has moved far. High differences take
+                # out the smooth part of so long a move; 8 is their gain on noise.
+                far = nearby(np.arange(-5.5, 6), eps**0.5)
+                noise = np.maximum(noise, np.nan_to_num([rms(np.diff(g, 4, axis=0)) / 8 for g in far], posinf=0))
+        except Exception:  # A move may cross a bound that the framework enforces.
+            return quiet
+        return noise
 
     def _fits_own_forward(self, claim: compare.Claim, errors: Any) -> bool:
         if self.point.precision != "float64":

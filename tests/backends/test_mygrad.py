@@ -95,3 +95,10 @@ def test_what_mygrad_cannot_do_is_unsupported(case, reason):
 
     assert outcome.verdict == "unsupported"
     assert reason in outcome.reason
+
+
+def test_a_rule_that_cancels_in_float16_is_imprecise_and_not_wrong():
+    for value in np.linspace(0.015, 0.06, 30):
+        x, w = Leaf(np.array(value, np.float16), variable=True), Leaf(np.array(1.5, np.float16))
+
+        assert not Judge(Target("mygrad"))(Program((x, Node("sinc", (0,))), (1,), (w,))).failed
