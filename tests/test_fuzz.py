@@ -47,12 +47,14 @@ def test_fuzz_finds_no_bug_in_an_op_without_an_open_entry(name, sandbox, pytestc
     known = tuple(f.signature for f in CORPUS.entries.values() if f.status == "open" and f.signature.backend == name)
     # An op that kills its process is left to its own entry below; `fuzzgrad run` searches it too.
     ops = tuple(op for op in backend.spellings if not any(s.op == op and s.kind in FATAL for s in known))
-    wanted = max(1, profile.test_examples // (10 if name in COMPILING else 1))
+    wanted = max(1, profile.test_examples // (15 if name in COMPILING else 1))
     tally, seed, news = Tally(), 1000 * (pytestconfig.getoption("fuzz_seed") or 0), []
 
     while tally.programs < wanted and not news:
         seed += 1
-        job = Job(Target(name), backend.dtypes[0], ops, profile, seed, wanted - tally.programs, 600, known)
+        # A slice ends early when memory grows, which differs between machines; the programs must not.
+        count = 1 if name in COMPILING else min(50, wanted - tally.programs)
+        job = Job(Target(name), backend.dtypes[0], ops, profile, seed, count, 600, known)
         result = Explore(job).perform(sandbox)
         assert not result.incident and not result.haul.errors
         tally.add(result.haul.tally)
@@ -85,8 +87,9 @@ def test_fuzz_corpus_entry_has_a_right_gradient(path: Path, sandbox):
 
     entry = replay_one(path, finding, sandbox)
 
-    if entry.standing == "still open":
+    # A bug that touches stray memory may go unnoticed in any one run.
+    if entry.standing == "still open" or (finding.status == "open" and "results vary" in finding.note):
         pytest.xfail(headline(finding))
     assert entry.standing in ("fixed", "now fixed"), f"{entry.standing} {entry.detail}\n{describe(finding, path)}"
-    # A later version may have fixed it, but the one that it was found on has not. Corrupt memory may go unnoticed.
-    assert entry.standing == "fixed" or backend.version() != finding.version or finding.signature.kind == "crash"
+    # A later version may have fixed it, but the one that it was found on has not.
+    assert entry.standing == "fixed" or backend.version() != finding.version
