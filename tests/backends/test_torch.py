@@ -190,3 +190,11 @@ def test_terms_that_cancel_inside_a_rule_are_no_finding(dtype):
 
         assert is_regular(program)
         assert not Judge(Target("torch"))(program).failed
+
+
+def test_an_in_place_op_on_a_constant_is_unsupported_under_vmap():
+    constant, x = Leaf(np.array([3.0, 4.0])), Leaf(np.array([1.0, 2.0]), variable=True)
+    program = Program((constant, x, Node("arctan2", (0, 1), spelling=1)), (2,), (constant,))
+
+    assert Judge(Target("torch", "vmap"))(program).verdict == "unsupported"
+    assert Judge(Target("torch"))(program).verdict == "pass"

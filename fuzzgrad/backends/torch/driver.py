@@ -97,8 +97,17 @@ def vmap(f: Any) -> Any:
     def run(variables: Any, constants: Any, cotangents: Any) -> Any:
         fixed = [tensor(c) for c in constants]
 
+        def outputs(*inputs: Any) -> Any:
+            try:
+                return list(f(*inputs, *fixed))
+            except RuntimeError as error:
+                # Most in-place ops refuse this by name; a few only fail to broadcast.
+                if str(error).startswith("output with shape"):
+                    raise NotImplementedError("vmap cannot write a batch into an unbatched tensor") from error
+                raise
+
         def member(xs: Any, ws: Any) -> Any:
-            ys, pull = torch.func.vjp(lambda *inputs: list(f(*inputs, *fixed)), *xs)
+            ys, pull = torch.func.vjp(outputs, *xs)
             return ys, pull(ws)
 
         ys, gradients = torch.vmap(member)(
