@@ -15,9 +15,10 @@ INTRODUCTION = """\
 `python tools/bugs_page.py` writes this page from `corpus/`. Silent wrong gradients come first in each table.
 `fuzzgrad replay --known` says which entries affect your versions, and `fuzzgrad repro FILE` prints a script for one.
 
-Each entry was raised by the checker, and confirmed by its standalone script against `scipy.differentiate`. One cause
-can have several entries, so the count of ops is the nearer guide to the number of causes. Trackers were not searched:
-an entry with no link may be known upstream.
+Each entry was raised by the checker, and confirmed by its standalone script against `scipy.differentiate`. Where the
+note says that results vary, a script may pass by luck, as those of MyGrad's `max_pool1d` and `max_pool3d` on a Fortran
+array did. One cause can have several entries, so the count of ops is the nearer guide to the number of causes.
+Trackers were not searched: an entry with no link may be known upstream.
 """
 
 

@@ -252,7 +252,7 @@ class _Trial:
             if self.point.precision != "float64":
                 # A term such as cos(x) near 0 rounds the same way until x has moved far. High differences take
                 # out the smooth part of so long a move; 8 is their gain on noise.
-                far = nearby(np.arange(-5.5, 6), eps**0.5)
+                far = nearby([k + 0.5 for k in range(-6, 6)], eps**0.5)
                 noise = np.maximum(noise, np.nan_to_num([rms(np.diff(g, 4, axis=0)) / 8 for g in far], posinf=0))
         except Exception:  # A move may cross a bound that the framework enforces.
             return quiet
