@@ -105,16 +105,13 @@ class _NoisyRun:
         self.operands: dict[int, list[Any]] = {}
         for i, node in self.program.nodes.items():
             self.operands[i] = [self._rounded(self.values[a], a) for a in node.args]
-            self.values[i] = self._apply(node, self.operands[i])
+            self.values[i] = reference.apply_to(node, self.operands[i])
         self.results = list(self.values)
         for i in self.program.outputs:
             self.values[i] = self._rounded(self.values[i], i)
 
     def _rounded(self, x: Any, step: int) -> Any:
         return np.asarray(x * (1 + self.levels[step] * _jitter(x, self.rng))) if is_float(x) else x
-
-    def _apply(self, node: Node, operands: list[Any]) -> np.ndarray:
-        return np.asarray(catalogue()[node.op].forward(*operands, **node.attrs))
 
     def tangent(self, source: int, step: np.ndarray) -> np.ndarray:
         """How far the outputs move when the variable `source` moves by `step`."""
@@ -124,7 +121,7 @@ class _NoisyRun:
             if moving and is_float(self.results[i]):
                 pairs = zip(node.args, self.operands[i], strict=True)
                 moved = [np.asarray(x + self._rounded(tangents[a], a)) if a in tangents else x for a, x in pairs]
-                tangent = self._apply(node, moved) - self.results[i]
+                tangent = reference.apply_to(node, moved) - self.results[i]
                 # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
                 incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in moving)
                 size = np.abs(tangent) + incoming * self.terms[i]

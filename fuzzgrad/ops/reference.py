@@ -17,7 +17,11 @@ LIMITS = {"float64": 1e6, "float32": 1e4, "float16": 120.0, "bfloat16": 1e3}
 
 
 def apply(node: Node, values: Sequence[Any]) -> np.ndarray:
-    return np.asarray(catalogue()[node.op].forward(*[values[a] for a in node.args], **node.attrs))
+    return apply_to(node, [values[a] for a in node.args])
+
+
+def apply_to(node: Node, operands: Sequence[Any]) -> np.ndarray:
+    return np.asarray(catalogue()[node.op].forward(*operands, **node.attrs))
 
 
 def evaluate(steps: Sequence[Step], leaves: Mapping[int, np.ndarray] | None = None) -> list[Any]:
