@@ -25,6 +25,8 @@ def start(folder: str, scratch: str) -> None:
     global _guard
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    # JAX would take three quarters of a GPU's memory, which the workers share.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ["TMPDIR"] = tempfile.tempdir = scratch
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = os.path.join(scratch, "hypothesis")
     log = os.open(Path(folder, "log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
