@@ -10,12 +10,13 @@ from fuzzgrad.errors import FuzzgradError, GradientMismatch, Inconclusive
 __version__ = "0.1.0"
 
 # Loaded on first use, so that the pytest plugin and `fuzzgrad --help` start at once.
+# Type checkers and editors read `__init__.pyi` instead.
 _LAZY = {
     "compare_gradients": "oracle",
     "Report": "oracle",
-    "check": "functions",
-    "fuzz": "functions",
-    "tensor": "strategies",
+    "check": "functions.api",
+    "fuzz": "functions.api",
+    "tensor": "strategies.specs",
 }
 
 __all__ = ["FuzzgradError", "GradientMismatch", "Inconclusive", *_LAZY]

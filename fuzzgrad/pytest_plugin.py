@@ -8,27 +8,21 @@ from __future__ import annotations
 import argparse
 import inspect
 import secrets
+import sys
 from collections import Counter
-from collections.abc import Generator
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
 import pytest
 
 import fuzzgrad
 from fuzzgrad.errors import UsageError
 from fuzzgrad.functions import session
+from fuzzgrad.functions.callables import nested_code
+from fuzzgrad.strategies.profiles import load_profile, parse_duration
 
+T = TypeVar("T")
 _LISTED = 10
-
-
-def _duration(text: str) -> float:
-    from fuzzgrad.strategies.profiles import parse_duration
-
-    try:
-        return parse_duration(text)
-    except UsageError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _seed(text: str) -> int:
@@ -41,30 +35,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("fuzzgrad", "gradient fuzzing").addoption
     add("--fuzz-profile", default="quick", metavar="NAME", help="quick (the default), nightly, or a TOML file")
     add("--fuzz-seed", type=_seed, metavar="N", help="seed of the search (default: a new one, which is printed)")
-    add("--fuzz-time", type=_duration, metavar="TIME", help="how long each search lasts, such as 30s or 10m")
+    add("--fuzz-time", metavar="TIME", help="how long each search lasts, such as 30s or 10m")
     add("--fuzz-corpus", metavar="DIR", help="folder of saved failures (default: ./corpus)")
+
+
+def _parsed(flag: str, parse: Callable[[str], T], text: str | None) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except UsageError as error:
+        raise pytest.UsageError(f"{flag}: {error}") from None
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "fuzz: a gradient fuzz test; select these with -k fuzz or -m fuzz")
-    profile, seed, corpus = (config.getoption(f"fuzz_{name}") for name in ("profile", "seed", "corpus"))
-    if profile != "quick":
-        from fuzzgrad.strategies.profiles import load_profile
-
-        try:
-            load_profile(profile)
-        except UsageError as error:
-            raise pytest.UsageError(f"--fuzz-profile: {error}") from None
-    # A test may change directory, so paths are settled now.
-    here = config.invocation_params.dir
+    profile, seed, time, corpus = (config.getoption(f"fuzz_{name}") for name in ("profile", "seed", "time", "corpus"))
     if seed is None:
         seed = getattr(config, "workerinput", {}).get("fuzzgrad_seed", secrets.randbelow(2**32))
     outer = session.current
+    # A test may change directory, so the paths that were given are settled now.
     session.current = session.Session(
-        profile=str(here / profile) if (here / profile).is_file() else profile,
+        profile=_parsed("--fuzz-profile", load_profile, profile),
         seed=seed,
-        time=config.getoption("fuzz_time"),
-        corpus="corpus" if corpus is None else str(here / corpus),
+        time=_parsed("--fuzz-time", parse_duration, time),
+        corpus="corpus" if corpus is None else str(config.invocation_params.dir / corpus),
     )
     config.add_cleanup(lambda: setattr(session, "current", outer))
 
@@ -75,22 +68,16 @@ def pytest_configure_node(node: Any) -> None:
     node.workerinput["fuzzgrad_seed"] = session.current.seed
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
-
-
 def _calls_fuzz(test: Any) -> bool:
     if not hasattr(test := inspect.unwrap(test), "__code__"):
         return False
-    names = _names(test.__code__)
+    names = {name for code in nested_code(test.__code__) for name in code.co_names}
     used = [test.__globals__.get(name) for name in names]
     if "fuzz" in names and ("fuzzgrad" in names or any(value is fuzzgrad for value in used)):
         return True
-    return any(
-        type(value) is type(_names) and (value.__module__, value.__name__) == ("fuzzgrad.functions.api", "fuzz")
-        for value in used
-        if value is not None
-    )
+    # Not `fuzzgrad.fuzz`, which would import NumPy. Whoever holds the function has loaded its module.
+    api = sys.modules.get("fuzzgrad.functions.api")
+    return api is not None and any(value is api.fuzz for value in used)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

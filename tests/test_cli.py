@@ -31,6 +31,9 @@ from fuzzgrad.strategies.profiles import load_profile
         ("run --json .", "--json"),
         ("replay nowhere", "no such file"),
         ("repro nowhere.json", "no such file"),
+        ("replay somewhere --known", "not allowed with"),
+        ("corpus", "corpus: no such file"),
+        ("corpus fix a.json --upstream https:///7", "http or https link"),
         ("ops --backend tf", "unknown back end"),
         ("", "COMMAND"),
     ],
@@ -63,17 +66,24 @@ def test_ops_prints_a_row_for_each_op_and_the_reasons(capsys):
     assert find_backend("numpy").why_not("det") in out
 
 
-def test_help_and_listings_load_no_framework():
+def test_importing_help_and_listings_load_no_framework():
     code = """
 import contextlib, sys
+import fuzzgrad
 from fuzzgrad.cli import main
+frameworks = {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad", "megengine"}
 with contextlib.suppress(SystemExit):
     main(["--help"])
-assert "numpy" not in sys.modules
-main(["ops"]), main(["backends"])
-assert not {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad", "megengine"} & set(sys.modules)
+assert not {"numpy", *frameworks} & set(sys.modules)
+assert main(["ops"]) == main(["backends"]) == 0
+from fuzzgrad import *
+from fuzzgrad.compat import *
+from fuzzgrad.strategies import *
+assert not frameworks & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
 
 
 def test_fuzz_selftest_passes(capsys):

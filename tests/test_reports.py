@@ -21,8 +21,7 @@ from fuzzgrad.corpus import store
 from fuzzgrad.judge.finding import Evidence
 from fuzzgrad.report import drawing, elements, html, junit, markdown
 from fuzzgrad.report.script import script
-from fuzzgrad.report.summary import STANDINGS, Entry, Lane, Summary, Tally
-from fuzzgrad.selftest.classic import CurvePoint
+from fuzzgrad.report.summary import STANDINGS, CurvePoint, Entry, Lane, Summary, Tally
 from fuzzgrad.strategies import programs
 
 # `sum` with a mask, whose gradient is wrong at 1, 4 and 5.

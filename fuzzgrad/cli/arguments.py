@@ -16,6 +16,9 @@ _EXIT_CODES = """exit codes:
   1  new or regressed findings
   2  bad usage or input
   3  the run proves nothing: no program was decided, or injected noise got through"""
+_CORPUS = Path("corpus")
+# No abbreviations: a flag added later would break the commands that relied on one.
+_STYLE: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,19 +49,32 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def _command(group: Any, name: str, function: str, summary: str) -> argparse.ArgumentParser:
+    """`function` is `module.name` within this package."""
+    sub = group.add_parser(name, help=summary, description=summary, **_STYLE)
+    sub.set_defaults(command=function)
+    return sub
+
+
 def parser() -> argparse.ArgumentParser:
-    # No abbreviations: a flag added later would break the commands that relied on one.
-    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    root = _Parser(prog="fuzzgrad", description="A property-based gradient fuzzer.", epilog=_EXIT_CODES, **style)
+    root = _Parser(prog="fuzzgrad", description="A property-based gradient fuzzer.", epilog=_EXIT_CODES, **_STYLE)
     root.add_argument("--version", action="version", version=f"fuzzgrad {fuzzgrad.__version__}")
     commands = root.add_subparsers(required=True, metavar="COMMAND")
+    _add_run(commands)
+    _add_replay(commands)
+    repro = _command(commands, "repro", "saved.repro", "print a standalone script for a finding")
+    repro.add_argument("file", type=Path, metavar="FILE")
+    _add_corpus(commands)
+    selftest = _command(commands, "selftest", "selftest.selftest", "show that corrupted gradients are rejected")
+    selftest.add_argument("--seed", type=_whole(0, 2**64), default=0, metavar="N", help="default: 0")
+    ops = _command(commands, "ops", "listings.ops", "the matrix of op by back end")
+    ops.add_argument("--backend", dest="backends", type=_names, metavar="NAMES", help="only these back ends")
+    _command(commands, "backends", "listings.backends", "what is installed, and how to get the rest")
+    return root
 
-    def command(group: Any, name: str, function: str, summary: str) -> argparse.ArgumentParser:
-        sub = group.add_parser(name, help=summary, description=summary, **style)
-        sub.set_defaults(command=function)
-        return sub
 
-    run = command(commands, "run", "run.run", "search for wrong gradients")
+def _add_run(commands: Any) -> None:
+    run = _command(commands, "run", "run.run", "search for wrong gradients")
     run.epilog = _EXIT_CODES
     add = run.add_argument
     add("--backend", dest="backends", type=_names, metavar="NAMES", help="comma-separated, or all (default: numpy)")
@@ -73,42 +89,36 @@ def parser() -> argparse.ArgumentParser:
     add("--timeout", type=_duration, help="a call of the framework that takes longer has hung (default: the profile's)")
     add("--device", metavar="NAME", help="cpu (the default), cuda or cuda:N, for torch, JAX and TVM")
     add("--scheduler", metavar="ADDRESS", help="run on the workers of this dask.distributed scheduler")
-    add("--corpus", type=Path, default=Path("corpus"), metavar="DIR", help="where findings are kept (default: corpus)")
+    add("--corpus", type=Path, default=_CORPUS, metavar="DIR", help="where findings are kept (default: corpus)")
     for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("markdown", "Markdown"), ("html", "one HTML page")):
         add(f"--{name}", type=Path, metavar="FILE", help=f"write the summary as {what}")
 
-    replay = command(commands, "replay", "saved.replay", "run saved findings again")
+
+def _add_replay(commands: Any) -> None:
+    replay = _command(commands, "replay", "saved.replay", "run saved findings again")
     source = replay.add_mutually_exclusive_group()
-    source.add_argument("path", nargs="?", type=Path, metavar="PATH", help="a file or a folder (default: corpus)")
-    source.add_argument("--corpus", type=Path, metavar="DIR", help="the same as PATH")
+    _add_path(source)
     source.add_argument("--known", action="store_true", help="see which of the shipped bugs affect your versions")
-    replay.add_argument("--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung")
+    replay.add_argument(
+        "--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung (default: 2m)"
+    )
 
-    repro = command(commands, "repro", "saved.repro", "print a standalone script for a finding")
-    repro.add_argument("file", type=Path, metavar="FILE")
 
-    corpus = command(commands, "corpus", "saved.listing", "list, show and mark saved findings")
-    corpus.add_argument("--corpus", type=Path, default=Path("corpus"), metavar="DIR", help="default: corpus")
-    corpus.set_defaults(path=None)
+def _add_corpus(commands: Any) -> None:
+    corpus = _command(commands, "corpus", "saved.listing", "list, show and mark saved findings")
+    corpus.set_defaults(path=_CORPUS)
     actions = corpus.add_subparsers(metavar="ACTION")
-    listing = command(actions, "list", "saved.listing", "one line for each entry (the default)")
-    listing.add_argument("path", nargs="?", type=Path, metavar="PATH")
-    listing.add_argument("--corpus", type=Path, default=argparse.SUPPRESS, metavar="DIR", help="the same as PATH")
-    command(actions, "show", "saved.show", "an entry in full").add_argument("file", type=Path, metavar="FILE")
-    for name, status, summary in (
-        ("fix", "fixed", "mark an entry as fixed"),
-        ("open", "open", "mark an entry as open"),
-    ):
-        mark = command(actions, name, "saved.mark", summary)
+    _add_path(_command(actions, "list", "saved.listing", "one line for each entry (the default)"))
+    _command(actions, "show", "saved.show", "an entry in full").add_argument("file", type=Path, metavar="FILE")
+    for name, status in (("fix", "fixed"), ("open", "open")):
+        mark = _command(actions, name, "saved.mark", f"mark an entry as {status}")
         mark.add_argument("file", type=Path, metavar="FILE")
         mark.add_argument("--upstream", metavar="URL", help="link to the report in the framework's tracker")
         mark.add_argument("--note", metavar="TEXT", help="a remark to keep with the entry")
         mark.set_defaults(status=status)
 
-    selftest = command(commands, "selftest", "selftest.selftest", "show that corrupted gradients are rejected")
-    selftest.add_argument("--seed", type=_whole(0, 2**64), default=0, metavar="N")
 
-    ops = command(commands, "ops", "listings.ops", "the matrix of op by back end")
-    ops.add_argument("--backend", dest="backends", type=_names, metavar="NAMES", help="only these back ends")
-    command(commands, "backends", "listings.backends", "what is installed, and how to get the rest")
-    return root
+def _add_path(command: Any) -> None:
+    command.add_argument(
+        "path", nargs="?", type=Path, default=_CORPUS, metavar="PATH", help="a file or a folder (default: corpus)"
+    )

@@ -31,17 +31,8 @@ def backends(arguments: argparse.Namespace) -> int:
         version = backend.version()
         obstacles = {name: mode.obstacle() for name, mode in backend.modes.items()}
         modes = ",".join(name for name, obstacle in obstacles.items() if obstacle is None)
-        state = version or "not installed"
-        rows.append(
-            [
-                backend.name,
-                state,
-                len(backend.spellings),
-                modes,
-                ",".join(backend.dtypes),
-                "" if version else backend.install,
-            ]
-        )
+        state, install = (version, "") if version else ("not installed", backend.install)
+        rows.append([backend.name, state, len(backend.spellings), modes, ",".join(backend.dtypes), install])
         notes += [f"{backend.name} {name} is unavailable: {why}" for name, why in obstacles.items() if why]
     print(table(rows, numeric=[2]), *map(printable, notes), sep="\n")
     return 0

@@ -25,8 +25,8 @@ from fuzzgrad.errors import UsageError
 from fuzzgrad.judge.verdict import brief
 from fuzzgrad.program.files import write_text
 from fuzzgrad.report import html, junit, markdown, text
-from fuzzgrad.report.summary import Summary
-from fuzzgrad.selftest.classic import CurvePoint, noise_curve
+from fuzzgrad.report.summary import CurvePoint, Summary
+from fuzzgrad.selftest.classic import noise_curve
 from fuzzgrad.strategies.profiles import load_profile
 
 _LOG_SECONDS = 30

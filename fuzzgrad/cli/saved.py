@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +32,7 @@ def _load(path: Path) -> store.Corpus:
 def replay(arguments: argparse.Namespace) -> int:
     if arguments.known:
         return _replay_known(arguments.timeout)
-    path = arguments.path or arguments.corpus or Path("corpus")
+    path = arguments.path
     corpus = _load(path)
     if path in corpus.entries:
         load_backend(corpus.entries[path].signature.backend)
@@ -78,7 +77,7 @@ def repro(arguments: argparse.Namespace) -> int:
 
 
 def listing(arguments: argparse.Namespace) -> int:
-    corpus = _load(arguments.path or arguments.corpus)
+    corpus = _load(arguments.path)
     rows = [[f.status, text.headline(f), path, f.upstream] for path, f in corpus.entries.items()]
     print(text.table(rows) if rows else "The corpus has no entries.")
     return 2 if corpus.problems else 0
@@ -91,7 +90,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 
 def mark(arguments: argparse.Namespace) -> int:
-    if arguments.upstream and not re.fullmatch(r"https?://\S+", arguments.upstream):
+    if arguments.upstream and not text.web_link(arguments.upstream):
         raise UsageError(f"--upstream must be an http or https link, got {arguments.upstream!r}")
     changes = {key: value for key in ("status", "upstream", "note") if (value := getattr(arguments, key)) is not None}
     finding = replace(store.read(arguments.file), **changes)

@@ -35,7 +35,6 @@ def relax_check_gradients(
         x = np.random.uniform(size=(3, 4)).astype("float32")
         relax_check_gradients(relax.op.reshape, [x], "llvm", tvm.cpu(), ignore_grads=[1], shape=(2, 6))
     """
-    import tvm
     from tvm import relax
 
     if isinstance(inputs_numpy, np.ndarray):
@@ -43,11 +42,7 @@ def relax_check_gradients(
     inputs = [np.asarray(x) for x in inputs_numpy]
     params = [relax.Var(f"x{k}", relax.TensorType(x.shape, x.dtype.name)) for k, x in enumerate(inputs)]
     call = op_func(relax.Tuple(params), **kwargs) if tuple_input else op_func(*params, **kwargs)
-    if not (isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op)):
-        raise UsageError(f"op_func must return the call of one Relax op, got {type(call).__name__}")
-    rule = call.op.get_attr("FPrimalGradient")
-    if rule is None:
-        raise UsageError(f"{call.op.name} has no gradient rule (FPrimalGradient)")
+    rule = _rule_of(call)
     checked = [k for k in range(len(inputs)) if k not in ignore_grads]
 
     forward, output_types = _compile(params, lambda builder: builder.emit(call), target, dev)
@@ -80,6 +75,16 @@ def relax_check_gradients(
     check_numerical_grads(loss, values, grads)
     if grads and (report := compare_gradients(loss, values, grads)).verdict is Verdict.FAIL:
         warnings.warn(f"the gradient of {call.op.name} is within TVM's tolerance, but wrong. {report}", stacklevel=2)
+
+
+def _rule_of(call: Any) -> Callable[..., Any]:
+    import tvm
+
+    if not (isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op)):
+        raise UsageError(f"op_func must return the call of one Relax op, got {type(call).__name__}")
+    if (rule := call.op.get_attr("FPrimalGradient")) is None:
+        raise UsageError(f"{call.op.name} has no gradient rule (FPrimalGradient)")
+    return rule
 
 
 def _check_ignored(name: str, partials: Sequence[Any], ignore_grads: Collection[int]) -> None:

@@ -23,15 +23,13 @@ from fuzzgrad.oracle import Verdict
 from fuzzgrad.strategies.profiles import load_profile, parse_duration
 
 _MODES = {"reverse": REVERSE, "forward": FORWARD}
-# A profile's time is stretched by this for a framework that compiles each shape.
-_COMPILING = 2.5
 
 
 def check(
     fn: Callable[..., Any],
     /,
     *inputs: Any,
-    args: Sequence[Any] = (),
+    args: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     wrt: str | int | Sequence[str | int] | None = None,
     jac: Callable[..., Any] | Literal[True] | None = None,
@@ -54,7 +52,8 @@ def check(
     'pass'
     """
     __tracebackhide__ = True
-    request = _request(fn, inputs, args, kwargs, wrt, jac, hess, bounds, domains, backend, reference)
+    kwargs, domains = _by_name("kwargs", kwargs), _by_name("domains", domains)
+    request = Request(fn, _positional(inputs, args), kwargs, wrt, jac, hess, bounds, domains, backend, reference)
     return _run(request, _modes(modes, order, hess), floor, 0 if seed is None else seed, Search.check)
 
 
@@ -62,7 +61,7 @@ def fuzz(
     fn: Callable[..., Any],
     /,
     *examples: Any,
-    args: Sequence[Any] = (),
+    args: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     wrt: str | int | Sequence[str | int] | None = None,
     jac: Callable[..., Any] | Literal[True] | None = None,
@@ -89,52 +88,55 @@ def fuzz(
     20
     """
     __tracebackhide__ = True
-    request = _request(fn, examples, args, kwargs, wrt, jac, hess, bounds, domains, backend, reference)
+    kwargs, domains = _by_name("kwargs", kwargs), _by_name("domains", domains)
+    request = Request(fn, _positional(examples, args), kwargs, wrt, jac, hess, bounds, domains, backend, reference)
+    budget = _budget(profile, cases, time, corpus)
+    if seed is None:
+        seed = secrets.randbelow(2**32) if session.current.seed is None else session.current.seed
+    return _run(request, _modes(modes, order, hess), floor, seed, lambda search: search.fuzz(budget))
+
+
+def _budget(profile: Any, cases: Any, time: Any, corpus: Any) -> Budget:
+    __tracebackhide__ = True
     defaults = session.current
     if not isinstance(profile, str | os.PathLike | None):
         raise UsageError(f"profile must be a name or a path, got {profile!r}")
-    limits = load_profile(defaults.profile if profile is None else os.fspath(profile))
+    chosen = defaults.profile if profile is None else load_profile(os.fspath(profile))
+    limits = chosen or load_profile("quick")
     seconds = defaults.time if time is None else parse_duration(time) if isinstance(time, str) else time
     if seconds is not None and not (_is_number(seconds) and seconds > 0):
         raise UsageError(f"time must be a positive number of seconds or a duration such as '30s', got {time!r}")
-    if cases is not None and not (_is_number(cases) and isinstance(cases, numbers.Integral) and cases > 0):
+    if cases is not None and not (_is_whole(cases) and cases > 0):
         raise UsageError(f"cases must be a whole number from 1 up, got {cases!r}")
     if corpus is not False and not isinstance(corpus, str | os.PathLike | None):
         raise UsageError(f"corpus must be a folder, or False to save nothing; got {corpus!r}")
     folder = None if corpus is False else Path(defaults.corpus if corpus is None else corpus)
     if folder is not None and folder.exists() and not folder.is_dir():
         raise UsageError(f"the corpus {folder} is not a folder")
-    if seed is None:
-        seed = secrets.randbelow(2**32) if defaults.seed is None else defaults.seed
+    if cases is None and seconds is None:
+        return Budget(limits.function_examples, limits.function_time, folder, stretches=True)
+    # A limit that the caller sets replaces both of the profile's.
+    return Budget(cases or math.inf, seconds or math.inf, folder)
 
-    def run(search: Search) -> FunctionReport:
-        # A limit that the caller sets is the only one, unless both are set.
-        usual = limits.function_time * (_COMPILING if search.subject.adapter.compiles else 1)
-        count = cases or (limits.function_examples if seconds is None else 10**9)
-        return search.fuzz(Budget(count, seconds or (usual if cases is None else math.inf), folder))
 
-    return _run(request, _modes(modes, order, hess), floor, seed, run)
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _request(
-    fn: Any, inputs: Any, args: Any, kwargs: Any, wrt: Any, jac: Any, hess: Any, bounds: Any, domains: Any, *rest: Any
-) -> Request:
+def _positional(inputs: tuple[Any, ...], args: Any) -> tuple[Any, ...]:
+    """As in `scipy.optimize.minimize`, anything but a tuple is one extra argument."""
+    return (*inputs, *(args if isinstance(args, tuple) else (args,)))
+
+
+def _by_name(keyword: str, value: Any) -> Mapping[str, Any]:
     __tracebackhide__ = True
-    backend, reference = rest
-    if not callable(fn):
-        raise UsageError(f"the first argument is the function to check, got {type(fn).__name__}")
-    if reference is not None and (not callable(reference) or jac is not None):
-        raise UsageError("reference must be a function that the framework can differentiate, so not with jac=")
-    for name, value in (("kwargs", kwargs), ("domains", domains)):
-        if value is not None and not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
-            raise UsageError(f"{name} must be a dict with names for keys, got {value!r}")
-    # As in SciPy, anything but a tuple is one extra argument.
-    given = (*inputs, *(args if isinstance(args, tuple) else (args,)))
-    return Request(fn, given, kwargs or {}, wrt, jac, hess, bounds, domains or {}, backend, reference)
+    if value is not None and not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise UsageError(f"{keyword} must be a dict with names for keys, got {value!r}")
+    return value or {}
 
 
 def _modes(modes: Any, order: Any, hess: Any) -> list[str]:
@@ -156,7 +158,7 @@ def _run(
     __tracebackhide__ = True
     if not (_is_number(floor) and 0 <= floor < 0.05):
         raise UsageError(f"floor is a share of the gradient's norm, from 0 to below 0.05; got {floor!r}")
-    if not (_is_number(seed) and isinstance(seed, numbers.Integral) and seed >= 0):
+    if not (_is_whole(seed) and seed >= 0):
         raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
     try:
         subject = Subject(request, np.random.default_rng([seed, 1]))
@@ -170,11 +172,7 @@ def _run(
     except FuzzgradError as error:
         # Our own frames say nothing about the user's mistake.
         raise error.with_traceback(None) from error.__cause__
-    if session.current.log is not None:
-        summary = report.reason + (f" (not checked: {', '.join(report.unchecked)})" if report.unchecked else "")
-        partial = report.verdict is Verdict.PASS and bool(report.unchecked)
-        entry = {"verdict": str(report.verdict), "summary": summary, "partial": partial, "cases": report.cases}
-        session.current.log.append(entry)
+    _log(report)
     if report.verdict is Verdict.FAIL:
         raise GradientMismatch(str(report), report) from search.cause
     if report.verdict is Verdict.INCONCLUSIVE:
@@ -183,3 +181,11 @@ def _run(
     for mode in (mode for mode in modes if mode in report.unchecked):
         warnings.warn(f"{subject.name}: {mode} was not checked: {report.unchecked[mode]}", stacklevel=3)
     return report
+
+
+def _log(report: FunctionReport) -> None:
+    if session.current.log is not None:
+        summary = report.reason + (f" (not checked: {', '.join(report.unchecked)})" if report.unchecked else "")
+        partial = report.verdict is Verdict.PASS and bool(report.unchecked)
+        entry = {"verdict": str(report.verdict), "summary": summary, "partial": partial, "cases": report.cases}
+        session.current.log.append(entry)

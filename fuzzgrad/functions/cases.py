@@ -90,12 +90,3 @@ def plain_cotangents(outputs: Mapping[str, np.ndarray], rng: np.random.Generator
         for name, y in outputs.items()
         if is_inexact(y.dtype)
     }
-
-
-def refit(array: np.ndarray, shape: tuple[int, ...], from_end: bool = False) -> np.ndarray:
-    """`array` cut down or repeated to `shape`."""
-    if array.ndim != len(shape) or not array.size:
-        return np.resize(array, shape)
-    for axis, (old, new) in enumerate(zip(array.shape, shape, strict=True)):
-        array = np.take(array, (np.arange(new) + (old - new if from_end else 0)) % old, axis)
-    return array

@@ -13,10 +13,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from fuzzgrad.functions.cases import Case, refit
-from fuzzgrad.functions.point import Refused, rms
+from fuzzgrad.functions.arrays import finite_part, refit, rms
+from fuzzgrad.functions.cases import Case
+from fuzzgrad.functions.point import Refused
 from fuzzgrad.functions.space import Space, natural_domain
-from fuzzgrad.strategies.spec_domains import box, is_inexact, widen
+from fuzzgrad.strategies.spec_domains import Domain, box, is_inexact, widen
 from fuzzgrad.strategies.spec_values import EDGES, MOST_ELEMENTS, STYLES, draw
 from fuzzgrad.strategies.specs import Sizes
 
@@ -24,6 +25,15 @@ T = TypeVar("T")
 
 # Cases for each shape, where a new shape costs a compilation.
 _REUSE = 3
+
+
+def _range_of(example: np.ndarray) -> Domain:
+    """From the least element to the greatest, or a little around them if they are one value."""
+    finite = finite_part(example)
+    low, high = finite.min(), finite.max()
+    if low < high:
+        return box(low, high)
+    return box(low - abs(low) / 4, high + abs(high) / 4) if low else box(0, 0.25)
 
 
 class Generator:
@@ -101,7 +111,7 @@ class Generator:
         leaf, rng = self.leaves[i], self.rng
         if leaf.spec and not is_inexact(resized.dtype):
             return leaf.spec.sample(rng, sizes)
-        example = np.nan_to_num(widen(refit(leaf.example, resized.shape)), nan=0.0, posinf=0.0, neginf=0.0)
+        example = finite_part(refit(leaf.example, resized.shape))
         scale: float | np.ndarray = 1.0 if leaf.spec else rms(leaf.example) or 1.0
         if self.space.subject.adapter.elements_have_units and not leaf.spec:
             scale = np.where(example == 0, 1.0, np.abs(example))
@@ -120,10 +130,7 @@ class Generator:
                     example, x = self.leaves[i].example, case.arrays[i]
                     domain = natural_domain(example)
                     if step == "range" and x.dtype.kind != "c" and not (domain and domain.project) and example.size:
-                        finite = np.nan_to_num(widen(example), nan=0.0, posinf=0.0, neginf=0.0)
-                        low, high = finite.min(), finite.max()
-                        domain = box(low, high) if low < high else box(low - abs(low) / 4, high + abs(high) / 4)
-                        domain = domain if domain.low < domain.high else box(0, 0.25)
+                        domain = _range_of(example)
                     if domain and domain.fits(x.shape) and not domain.contains(x) and np.isfinite(x).all():
                         case = case.with_array(i, self.space.place(i, domain.conform(widen(x), x.dtype)))
                 if case is not before:

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzgrad.functions.adapters.base import Arrays, Broken, Program, Pulled, Setup, substitute
+from fuzzgrad.functions.arrays import rms
 from fuzzgrad.functions.cases import Case
-from fuzzgrad.functions.point import Point, rms
+from fuzzgrad.functions.point import Point
 from fuzzgrad.strategies.spec_domains import Domain, widen
 
 # Up to this many elements, each gets a tangent of its own, and a failure can name the element.

@@ -11,6 +11,7 @@ import numpy as np
 
 from fuzzgrad.errors import FuzzgradError
 from fuzzgrad.functions.adapters.base import Broken, Program, Pulled
+from fuzzgrad.functions.arrays import as_complex, as_real, finite_part, norm, rms
 from fuzzgrad.functions.cases import Case
 from fuzzgrad.oracle import Mismatch, Report, Verdict, examine
 from fuzzgrad.strategies.spec_domains import Domain, epsilon, is_inexact, widen
@@ -37,27 +38,6 @@ def evaluate(program: Program, case: Case) -> dict[str, np.ndarray]:
 def describe(error: BaseException) -> str:
     first = next(iter(str(error).strip().splitlines()), "")
     return f"{type(error).__name__}: {first[:300]}".rstrip(": ")
-
-
-def norm(x: np.ndarray) -> float:
-    """Euclidean, over the finite elements, and safe from overflow."""
-    x = np.abs(x if x.dtype == np.float64 else widen(x)).ravel()
-    if not math.isfinite(top := float(x.max(initial=0.0))):
-        return norm(x[np.isfinite(x)])
-    return top * float(np.linalg.norm(x / top)) if top else 0.0
-
-
-def rms(x: np.ndarray) -> float:
-    return norm(x) / math.sqrt(max(x.size, 1))
-
-
-def as_real(x: np.ndarray) -> np.ndarray:
-    """A complex array gets a last axis of real and imaginary parts."""
-    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
-
-
-def as_complex(x: np.ndarray) -> np.ndarray:
-    return np.asarray(x[..., 0] + 1j * x[..., 1])
 
 
 class Point:
@@ -270,7 +250,7 @@ class Point:
         samples = [found for case in cases if (found := self.gradients_at(case, rng.uniform(0.7, 1.4)))]
         spreads = {}
         for i, g in self.gradients.items():
-            spread = np.nan_to_num(np.ptp([sample[i] for sample in samples] or [g], axis=0), nan=0.0, posinf=0.0)
+            spread = finite_part(np.ptp([sample[i] for sample in samples] or [g], axis=0))
             # Three samples of one element may agree by luck, but not those of all its neighbours.
             alike = not self.program.adapter.elements_have_units
             spreads[i] = spread + rms(spread) if alike else 4 * spread

@@ -66,14 +66,12 @@ def _round_up(value: float) -> float:
 
 
 def _show(name: str, x: np.ndarray, layout: str) -> str:
-    text = f"{name}: {x.dtype.name} {x.shape}" + {"contiguous": "", "given": ", strided as given"}.get(
-        layout, f", {layout}"
-    )
+    strides = {"contiguous": "", "given": ", strided as given"}.get(layout, f", {layout}")
+    text = f"{name}: {x.dtype.name} {x.shape}{strides}"
     if not 0 < x.size <= 12:
         return text
     # The shortest digits that give the same number back.
-    each = {"all": lambda v: str(v) if v.dtype.name != "bfloat16" else f"{float(v):g}"}
-    shown = np.array2string(widen(x) if x.dtype.name == "bfloat16" else x, separator=", ", formatter=each)  # type: ignore[arg-type]
+    shown = np.array2string(widen(x) if x.dtype.name == "bfloat16" else x, separator=", ", formatter={"all": str})
     return f"{text} = {' '.join(shown.split())}"
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import os
 import re
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.errors import UsageError
+from fuzzgrad.functions.arrays import as_real
 from fuzzgrad.functions.cases import Case, Failure
-from fuzzgrad.functions.point import as_real
 from fuzzgrad.functions.space import Space
+from fuzzgrad.program.files import read_text, write_text
 from fuzzgrad.strategies.spec_domains import is_inexact, widen
 
 FORMAT = 1
+# Far above the limit for a finding, since a case holds every parameter of a module.
+_MAX_BYTES = 10**9
 
 
 def _digest(*parts: object) -> str:
@@ -73,22 +74,16 @@ class Shelf:
         }
         lines = [f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in entry.items()]
         path = self.folder / f"{self.prefix}-{_digest(failure.kind, failure.mode, failure.input)[:4]}.json"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        # Several processes may save at once, and none may read half a file.
-        draft = path.with_suffix(f".{secrets.token_hex(4)}.tmp")
-        try:
-            draft.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
         return path
 
     def load(self) -> Iterator[tuple[Path, Case | None]]:
         """None stands for a case that the present call rules out, as when its bounds have changed."""
         for path in sorted(self.folder.glob(f"{self.prefix}-*.json")):
+            text = read_text(path, _MAX_BYTES)
             try:
-                case = self._read(json.loads(path.read_text(encoding="utf-8")))
-            except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+                case = self._read(json.loads(text))
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
                 cause = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise UsageError(f"the saved case {path} cannot be read: {cause}; repair or delete it") from None
             yield path, case if self.space.admits(case) else None

@@ -27,13 +27,18 @@ _SINGLE_OUTPUTS = 8
 _REFUSALS = 5
 # Seconds that `check` may spend on making a failure easier to read.
 _AT_ONE_POINT = 4.0
+# A profile's time is stretched by this for a framework that compiles each shape.
+_COMPILING = 2.5
 
 
 @dataclass(frozen=True)
 class Budget:
-    cases: int
+    """The limits of a search, either of which may be infinite. `stretches` marks a time that the caller did not set."""
+
+    cases: float
     seconds: float
     corpus: Path | None
+    stretches: bool = False
 
     @property
     def afterwards(self) -> float:
@@ -123,6 +128,8 @@ class Search:
         return self._report(shrinker, _AT_ONE_POINT, "case", None)
 
     def fuzz(self, budget: Budget) -> FunctionReport:
+        if budget.stretches and self.subject.adapter.compiles:
+            budget = replace(budget, seconds=_COMPILING * budget.seconds)
         if (example := self._example()) is None:
             return self.tally.conclude()
         space = Space(self.subject, example)
@@ -133,18 +140,23 @@ class Search:
         if not self.judge.modes:
             return self.tally.conclude()
         for path, case in saved:
-            try:
-                if case is None:
-                    raise Refused("the arguments have changed")
-                if failure := self._try(case):
-                    return self._report(
-                        Shrinker(self.judge, space, case, failure), budget.afterwards, "saved case", path
-                    )
-            except Refused as refusal:
-                self.tally.notes.append(f"the saved case {path} no longer applies: {refusal}")
+            if found := self._try_saved(path, case):
+                return self._report(Shrinker(self.judge, space, *found), budget.afterwards, "saved case", path)
         if at_example:
             return self._shrink(Shrinker(self.judge, space, *at_example), budget, shelf)
+        return self._search(space, budget, shelf)
 
+    def _try_saved(self, path: Path, case: Case | None) -> tuple[Case, Failure] | None:
+        try:
+            if case is None:
+                raise Refused("the arguments have changed")
+            if failure := self._try(case):
+                return case, failure
+        except Refused as refusal:
+            self.tally.notes.append(f"the saved case {path} no longer applies: {refusal}")
+        return None
+
+    def _search(self, space: Space, budget: Budget, shelf: Shelf | None) -> FunctionReport:
         # The clock starts here, or the imports and compilations of a first call could use up the whole search.
         deadline = time.monotonic() + budget.seconds
         generator, refusals, found = Generator(space, self.finite, self.rng), Counter[str](), 0

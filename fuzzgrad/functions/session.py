@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from fuzzgrad.strategies.profiles import Profile
+
 
 @dataclass
 class Session:
     """Defaults for the keywords that a call leaves out."""
 
-    profile: str = "quick"
+    profile: Profile | None = None
     seed: int | None = None
     time: float | None = None
     corpus: str = "corpus"

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzgrad.functions.cases import Case, Failure, Outcome, Passed, plain_cotangents, refit
-from fuzzgrad.functions.point import Refused, norm, rms
+from fuzzgrad.functions.arrays import norm, refit, rms
+from fuzzgrad.functions.cases import Case, Failure, Outcome, Passed, plain_cotangents
+from fuzzgrad.functions.point import Refused
 from fuzzgrad.functions.space import Space
 from fuzzgrad.functions.trial import Judge
 from fuzzgrad.strategies.spec_domains import widen

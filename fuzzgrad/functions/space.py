@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzgrad.functions.adapters.base import Setup
-from fuzzgrad.functions.cases import Case, plain_cotangents, refit
-from fuzzgrad.functions.point import Refused, evaluate, norm, rms
+from fuzzgrad.functions.arrays import norm, refit, rms
+from fuzzgrad.functions.cases import Case, plain_cotangents
+from fuzzgrad.functions.point import Refused, evaluate
 from fuzzgrad.functions.subject import Subject
 from fuzzgrad.strategies.spec_domains import Domain, is_inexact, parse_domain, widen
 from fuzzgrad.strategies.specs import Axis, Sizes, shape_of

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +13,7 @@ from fuzzgrad.errors import Unsupported, UsageError, unknown_name
 from fuzzgrad.functions import adapters, trees
 from fuzzgrad.functions.adapters.base import Adapter, Program
 from fuzzgrad.functions.adapters.scipy import Scipy, first_argument, parse_bounds
+from fuzzgrad.functions.callables import argument_names, captured, identify, owner
 from fuzzgrad.strategies.spec_domains import Domain, is_inexact, parse_domain
 from fuzzgrad.strategies.specs import Spec, dimensions
 
@@ -56,6 +55,13 @@ class Request:
     backend: str | None
     reference: Callable[..., Any] | None
 
+    def __post_init__(self) -> None:
+        __tracebackhide__ = True
+        if not callable(self.fn):
+            raise UsageError(f"the first argument is the function to check, got {type(self.fn).__name__}")
+        if self.reference is not None and (not callable(self.reference) or self.jac is not None):
+            raise UsageError("reference must be a function that the framework can differentiate, so not with jac=")
+
 
 class Subject:
     """`program` maps one NumPy array for each of `leaves` to the function's outputs and gradients."""
@@ -64,11 +70,11 @@ class Subject:
         fn, args = request.fn, request.args
         if request.jac is not None:
             args = (first_argument(args), *args[1:])
-        self.name, self.identity = _identify(fn)
+        self.name, self.identity = identify(fn)
         self.unchecked: dict[str, str] = {}
         self.notes: list[str] = []
         self.calls = 0
-        self._positions = _argument_names(fn, len(args))
+        self._positions = argument_names(fn, len(args))
         self._keywords = list(request.kwargs)
         roots = list(zip([*self._positions, *self._keywords], [*args, *request.kwargs.values()], strict=True))
         parts = [trees.flatten(value, name) for name, value in roots]
@@ -85,15 +91,15 @@ class Subject:
         # As in SciPy, `jac` is the derivative in the first argument, and the others are data.
         open_to_us = flat[: len(parts[0][0])] if isinstance(self.adapter, Scipy) else flat
         self.leaves = self._arguments(flat, len(open_to_us), wanted, rng)
-        around = {**adapters.captured(fn), **dict(flat)}
-        modules = self._add_modules(adapters.owner(fn), around, taken)
+        around = {**captured(fn), **dict(flat)}
+        modules = self._add_modules({"": owner(fn), **around}, taken)
         self._lend = self.adapter.lender(modules, [leaf.like for leaf in self.leaves if leaf.in_module])
         self._choose_live(wanted)
         self._set_domains(request.bounds, request.domains)
         self._list_skipped(flat, fn, wanted)
 
-        attributes = getattr(adapters.owner(fn), "__dict__", {})
-        nearby = [*around.values(), *attributes.values(), *adapters.captured(request.jac).values()]
+        attributes = getattr(owner(fn), "__dict__", {})
+        nearby = [*around.values(), *attributes.values(), *captured(request.jac).values()]
         self._rewinds = [rewind for value in nearby if (rewind := self.adapter.rewind(value))]
         self.fixed_integers = {int(v) for v in self._values if isinstance(v, int | np.integer)}
         self.program = self._bind(fn)
@@ -151,8 +157,8 @@ class Subject:
             return []
         return [Leaf(name, example, value, slot)] if is_inexact(example.dtype) or example.dtype.kind in "iub" else []
 
-    def _add_modules(self, owner: Any, around: dict[str, Any], taken: set[str]) -> list[Any]:
-        modules = self.adapter.modules({"": owner, **around})
+    def _add_modules(self, around: dict[str, Any], taken: set[str]) -> list[Any]:
+        modules = self.adapter.modules(around)
         seen: set[int] = set()
         for prefix, module in modules.items():
             for name, value in self.adapter.state(module):
@@ -216,10 +222,10 @@ class Subject:
         for slot, (name, value) in enumerate(flat):
             if slot not in slots and isinstance(value, float) and self.adapter.differentiates_numbers:
                 self.unchecked[name] = "a Python number is held fixed unless wrt= names it"
-        for name, value in trees.flatten(adapters.owner(fn), "self")[0]:
+        for name, value in trees.flatten(owner(fn), "self")[0]:
             if self.adapter.owns(value) and self.adapter.is_output(value):
                 self.unchecked[name] = "it is part of the callable; pass that as an argument"
-        for name, value in adapters.captured(fn).items():
+        for name, value in captured(fn).items():
             if self.adapter.wants_gradient(value) and not any(value is leaf.like for leaf in self.leaves):
                 self.unchecked[name] = "it is captured by the function; pass it as an argument"
 
@@ -257,28 +263,3 @@ class Subject:
 
 def _within(name: str, prefix: str) -> bool:
     return name == prefix or name.startswith((f"{prefix}.", f"{prefix}["))
-
-
-def _identify(fn: Any) -> tuple[str, str]:
-    """A short name for messages, and a long one that stays the same from run to run."""
-    owner = adapters.owner(fn)
-    named = owner if hasattr(owner, "__name__") else type(owner)
-    return str(named.__name__), str(getattr(named, "__qualname__", named.__name__))
-
-
-def _argument_names(fn: Any, count: int) -> list[str]:
-    owner = adapters.owner(fn)
-    # A torch Module and `Function.apply` take `*args`, and leave the names to `forward`.
-    indirect = hasattr(owner, "forward") and (fn is owner or getattr(fn, "__name__", "") == "apply")
-    try:
-        parameters = list(inspect.signature(owner.forward if indirect else fn).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    if indirect and isinstance(owner, type) and not _overrides(owner, "setup_context"):
-        parameters = parameters[1:]
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [name or f"arg{i}" for i, name in itertools.zip_longest(range(count), names[:count])]
-
-
-def _overrides(kind: type, method: str) -> bool:
-    return sum(method in vars(base) for base in kind.__mro__) > 1

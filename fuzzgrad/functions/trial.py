@@ -14,6 +14,7 @@ import numpy as np
 from fuzzgrad.errors import Unsupported, UsageError
 from fuzzgrad.functions import modes
 from fuzzgrad.functions.adapters.base import Broken, Program
+from fuzzgrad.functions.arrays import as_real, rms
 from fuzzgrad.functions.cases import (
     FORWARD,
     REVERSE,
@@ -26,9 +27,10 @@ from fuzzgrad.functions.cases import (
     Undecided,
     plain_cotangents,
 )
-from fuzzgrad.functions.point import Point, Refused, as_real, describe, evaluate, rms
-from fuzzgrad.functions.ruling import Terms, Twin, rule
+from fuzzgrad.functions.point import Point, Refused, describe, evaluate
+from fuzzgrad.functions.ruling import Terms, rule
 from fuzzgrad.functions.subject import Subject
+from fuzzgrad.functions.twin import Twin
 from fuzzgrad.oracle import Verdict
 from fuzzgrad.strategies.spec_domains import epsilon, widen
 
@@ -80,15 +82,12 @@ class Judge:
         return outcome
 
     def _forward(self, run: _Run, point: Point) -> None:
+        reference = self.subject.reference
         for i in point.setup.live:
             if point.case.arrays[i].size and not run.outcome.failure:
                 case, domains, basis = modes.forward_mode(point, i)
-                own, reference = (
-                    None if program is None else modes.Tangents(program, i, point.domains[i], basis)
-                    for program in (point.program, self.subject.reference)
-                )
-                assert own is not None
-                run.judge(Point(own, case, domains), reference)
+                tangents = functools.partial(modes.Tangents, index=i, domain=point.domains[i], basis=basis)
+                run.judge(Point(tangents(point.program), case, domains), reference and tangents(reference))
                 if (failure := run.outcome.failure) and failure.mismatches and basis is not None:
                     # Those are elements of the basis, which mean nothing to the user.
                     worst = failure.mismatches[0]

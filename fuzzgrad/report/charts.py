@@ -5,23 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+
+from fuzzgrad.report.summary import CurvePoint
 
 Points = list[tuple[float, float]]
 Ticks = list[tuple[float, str]]
-
-
-class CurvePoint(Protocol):
-    """Of `trials` gradients that were off by `size` times their norm, `rejected` failed the check."""
-
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def size(self) -> float: ...
-    @property
-    def rejected(self) -> int: ...
-    @property
-    def trials(self) -> int: ...
 
 
 @dataclass(frozen=True)

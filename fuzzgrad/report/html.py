@@ -16,7 +16,7 @@ from fuzzgrad.errors import printable
 from fuzzgrad.judge.verdict import brief
 from fuzzgrad.report import charts, drawing, elements, text
 from fuzzgrad.report.script import script
-from fuzzgrad.report.summary import Entry, Summary
+from fuzzgrad.report.summary import CurvePoint, Entry, Summary
 
 _MOST_UNFOLDED = 5
 _MAP_ROWS = 28
@@ -44,7 +44,7 @@ class Cell(NamedTuple):
     card: int | None = None
 
 
-def render(summary: Summary, curve: Sequence[charts.CurvePoint] = ()) -> str:
+def render(summary: Summary, curve: Sequence[CurvePoint] = ()) -> str:
     """`curve` is the self-test's, which a layer above this one measures."""
     entries = summary.standing("new", "regressed", "now fixed", "still open")
     entries += [entry for entry in summary.standing("not run") if entry.detail]
@@ -92,9 +92,8 @@ def _card(number: int, entry: Entry) -> Card:
     for name, make in makers.items():
         try:
             parts[name] = make()
-        except (
-            Exception
-        ) as error:  # A file or a plug-in's table may be at fault, and the night's page must not be lost.
+        except Exception as error:
+            # A file or a plug-in's table may be at fault, and the night's page must not be lost.
             faults.append(f"The {name} could not be made: {brief(error)}")
     return Card(number, entry, faults, **parts)
 

@@ -41,6 +41,12 @@ except Exception as error:
     traceback.print_exc(file=sys.stdout)
     bug(f"{{type(error).__name__}}: {{str(error)[:200]}}")"""
 
+_AGAINST_EAGER = """\
+eager_outputs, eager_gradients = eager(f)({arguments})
+for got, right in zip([*outputs, *gradients], [*eager_outputs, *eager_gradients]):
+    right = np.asarray(right).astype(float)
+    compare("{mode} against eager", got, right, {atol} + {rtol} * abs(right))"""
+
 
 def script(finding: Finding) -> str:
     """It exits 1 with a last line that starts `BUG:` while the bug is there, and 0 once it is gone."""
@@ -102,12 +108,8 @@ def _checks(backend: Backend, finding: Finding, point: Point) -> str:
         lines.append('    compare("an argument after the call", x, copy.astype(float), 0)')
     limits = finding.agreement.get(point.precision)
     if kind == "mode-mismatch" and limits:
-        lines.append(f"eager_outputs, eager_gradients = eager(f)({arguments})")
-        lines.append("for got, right in zip([*outputs, *gradients], [*eager_outputs, *eager_gradients]):")
-        lines.append("    right = np.asarray(right).astype(float)")
-        lines.append(
-            f'    compare("{mode} against eager", got, right, {literal(limits[0])} + {literal(limits[1])} * abs(right))'
-        )
+        atol, rtol = map(literal, limits)
+        lines.append(_AGAINST_EAGER.format(arguments=arguments, mode=mode, atol=atol, rtol=rtol))
     if kind in ("forward-mismatch", "mode-mismatch") and not second:
         for k, i in enumerate(program.outputs):
             right = point.values[i]

@@ -103,6 +103,22 @@ class Entry:
         }
 
 
+@dataclass(frozen=True)
+class CurvePoint:
+    """A point of the self-test's curve: how often a checker failed a gradient that was off by `size` times its norm."""
+
+    checker: str
+    dtype: str
+    kind: str
+    size: float
+    rejected: int
+    trials: int
+
+    @property
+    def share(self) -> float:
+        return self.rejected / self.trials
+
+
 @dataclass
 class Summary:
     """`problems` are files that could not be read or written. `incidents` are worker deaths that no program repeats,
@@ -156,9 +172,9 @@ class Summary:
             return "This run proves nothing: no program was decided."
         if failing:
             return f"{failing} new or regressed finding{'s' * (failing > 1)}."
-        return (
-            "Nothing new, but a file, a back end or the cluster could not be used." if self.problems else "Nothing new."
-        )
+        if self.problems:
+            return "Nothing new, but a file, a back end or the cluster could not be used."
+        return "Nothing new."
 
     def as_json(self) -> dict[str, Any]:
         return {

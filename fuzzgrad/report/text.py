@@ -77,11 +77,12 @@ def entry_rows(entries: Sequence[Entry]) -> str:
 def remarks(summary: Summary) -> list[str]:
     """What a reader should know besides the findings."""
     total = summary.total
-    idle = [f"{lane} decided nothing" for lane, tally in summary.lanes.items() if not tally.decided]
-    common = [f"{count} x {reason}" for reason, count in total.reasons.most_common(3) if count > total.programs / 100]
-    approximate = [f"{total.approximate} programs had an approximate forward, which widened their error bars"]
+    notes = [*summary.notes, *(f"{lane} decided nothing" for lane, tally in summary.lanes.items() if not tally.decided)]
+    notes += [f"{count} x {reason}" for reason, count in total.reasons.most_common(3) if count > total.programs / 100]
+    if total.approximate:
+        notes.append(f"{total.approximate} programs had an approximate forward, which widened their error bars")
     return [
-        *(f"note: {text}" for text in (*summary.notes, *idle, *common, *approximate[: total.approximate])),
+        *(f"note: {text}" for text in notes),
         *(f"incident: {text}" for text in summary.incidents),
         *(f"error: {text}" for text in (*summary.problems, *summary.errors)),
     ]

@@ -13,6 +13,7 @@ import numpy as np
 from fuzzgrad.errors import UsageError
 from fuzzgrad.noise import KINDS, Kind, corrupt
 from fuzzgrad.oracle import compare_gradients
+from fuzzgrad.report.summary import CurvePoint
 
 Elementwise = Callable[[np.ndarray], np.ndarray]
 Checker = Callable[[Callable[..., Any], Any, Any], str]
@@ -55,22 +56,6 @@ class ClassicResult:
     @property
     def ok(self) -> bool:
         return self.verdict == "pass" and self.rejected == KINDS
-
-
-@dataclass(frozen=True)
-class CurvePoint:
-    """How often a checker failed a gradient that was off by `size` times its norm."""
-
-    checker: str
-    dtype: str
-    kind: Kind
-    size: float
-    rejected: int
-    trials: int
-
-    @property
-    def share(self) -> float:
-        return self.rejected / self.trials
 
 
 def _compare(f: Callable[..., Any], inputs: Any, grads: Any) -> str:

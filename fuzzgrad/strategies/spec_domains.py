@@ -37,8 +37,6 @@ def _symmetric(x: np.ndarray) -> np.ndarray:
 
 
 def _centred(x: np.ndarray) -> np.ndarray:
-    # In double precision whatever the direction's dtype, or its sum is far enough from 0 to show as a slope.
-    x = widen(x)
     return x - x.mean(-1, keepdims=True)
 
 

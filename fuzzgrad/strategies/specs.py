@@ -64,10 +64,32 @@ def tensor(
     (along the last axis) or a `(low, high)` pair with None for no limit. An integer tensor needs such a pair, or
     `below`, the name of the dimension that it indexes.
 
-    >>> tensor("*batch n n", dtype="float32", domain="positive_definite").axes
-    ('*batch', 'n', 'n')
+    >>> from fuzzgrad import check
+    >>> str(check(lambda x: np.sum(np.log(x)), tensor("n", domain="positive"), jac=lambda x: 1 / x).verdict)
+    'pass'
     """
     spec = Spec(_axes(shape), _dtype(dtype), parse_domain(domain), below)
+    _require_fitting_dtype(spec)
+    _require_fitting_shape(spec, shape)
+    return spec
+
+
+def _require_fitting_dtype(spec: Spec) -> None:
+    domain, kind = spec.domain, spec.dtype.kind
+    if kind == "c" and domain.bounded:
+        raise UsageError(f"complex numbers have no order, so they cannot be {domain}")
+    if spec.below is not None and (kind != "i" or not str(spec.below).isidentifier()):
+        raise UsageError(f"below= names a dimension for an integer tensor; got {spec.below!r} with dtype {spec.dtype}")
+    if kind == "b" or spec.below is not None:
+        if domain.bounded or domain.project:
+            raise UsageError(f"a bool tensor, or one with below=, takes no domain; got {domain}")
+    elif kind == "i":
+        low, high = domain.low, domain.high
+        if np.ndim(high - low) or not np.isfinite(high - low) or math.ceil(low) > math.floor(high):
+            raise UsageError("an integer tensor needs domain=(low, high), two numbers around an integer, or below='n'")
+
+
+def _require_fitting_shape(spec: Spec, shape: object) -> None:
     axes, name, last = spec.axes, spec.domain.name, spec.axes[-1:]
     starred = not last or str(last[0]).startswith("*")
     if name in MATRICES and (starred or axes[-2:] != last * 2):
@@ -76,19 +98,9 @@ def tensor(
         raise UsageError(
             f"a tensor on the simplex needs a last dimension to sum over, such as '*batch n'; got {shape!r}"
         )
-    if spec.dtype.kind == "c" and spec.domain.bounded:
-        raise UsageError(f"complex numbers have no order, so they cannot be {spec.domain}")
-    if np.ndim(spec.domain.low) or np.ndim(spec.domain.high):
-        limits = {np.shape(limit) for limit in (spec.domain.low, spec.domain.high)} - {()}
-        if not is_inexact(spec.dtype) or any(axes[-len(limit) :] != limit for limit in limits):
-            raise UsageError(f"bounds for each element need a float tensor that ends in their shape; got {shape!r}")
-    if below is not None and (spec.dtype.kind != "i" or not str(below).isidentifier()):
-        raise UsageError(f"below= names a dimension for an integer tensor; got {below!r} with dtype {spec.dtype}")
-    if spec.dtype.kind == "i" and below is None:
-        low, high = spec.domain.low, spec.domain.high
-        if not np.isfinite(high - low) or math.ceil(low) > math.floor(high):
-            raise UsageError("an integer tensor needs domain=(low, high) with an integer in it, or below='n'")
-    return spec
+    limits = {np.shape(limit) for limit in (spec.domain.low, spec.domain.high)} - {()}
+    if any(axes[-len(limit) :] != limit for limit in limits):
+        raise UsageError(f"bounds for each element need a tensor that ends in their shape; got {shape!r}")
 
 
 def _axes(shape: str | Sequence[int]) -> tuple[Axis, ...]:
@@ -118,24 +130,20 @@ def dimensions(specs: Sequence[Spec]) -> list[str]:
     return names
 
 
-def tensors(*specs: Spec | str, **options: Any) -> SearchStrategy[Any]:
+def tensors(*specs: Spec | str) -> SearchStrategy[Any]:
     """A Hypothesis strategy for NumPy arrays with the values, sizes and layouts that `fuzz` tries.
 
     One spec gives an array. Several give a tuple of arrays whose named dimensions agree. A string is short for
-    `tensor(string, **options)`.
+    `tensor(string)`.
 
     >>> from hypothesis import find
-    >>> x, w = find(tensors("rows n", "n", dtype="float32"), lambda pair: len(pair[1]) > 1)
+    >>> x, w = find(tensors("rows n", tensor("n", dtype="float32")), lambda pair: len(pair[1]) > 1)
     >>> x.shape, w.shape
     ((1, 2), (2,))
     """
     from hypothesis import strategies as st
 
-    if strays := set(options) - {"dtype", "domain", "below"}:
-        raise unknown_name("keyword", min(strays), ("dtype", "domain", "below"))
-    if options and any(isinstance(spec, Spec) for spec in specs):
-        raise UsageError("keywords apply to shape strings; give those of a spec to tensor() itself")
-    parsed = [spec if isinstance(spec, Spec) else tensor(spec, **options) for spec in specs or ["*shape"]]
+    parsed = [spec if isinstance(spec, Spec) else tensor(spec) for spec in specs or ["*shape"]]
     size = st.one_of(st.integers(1, 4), st.integers(1, 9), st.sampled_from(EDGES))
     sizes = st.fixed_dictionaries(
         {

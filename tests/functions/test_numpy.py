@@ -42,7 +42,7 @@ def test_a_pass_with_its_confirmation_takes_few_calls():
 
 
 def test_a_confirmation_that_catches_nothing_is_no_pass(monkeypatch):
-    monkeypatch.setattr(ruling, "_spoilt", lambda point, i, g, size: g)
+    monkeypatch.setattr(ruling, "spoilt", lambda point, i, g, size: g)
     with pytest.raises(Inconclusive, match="went unnoticed"):
         check(cubes, X, jac=slope)
 
@@ -233,6 +233,7 @@ def test_a_time_limit_ends_the_search():
         ({"jac": "2-point"}, "jac must be"),
         ({"jac": True}, r"returns \(value, gradient\)"),
         ({"jac": None}, "cannot tell where the gradient comes from"),
+        ({"jac": None, "backend": "numpy"}, "needs jac="),
         ({"backend": "pytorch"}, "did you mean 'torch'"),
         ({"bounds": [(0, 1)] * 3}, "x is not between"),
         ({"bounds": [(0, 1)] * 4}, "4 entries"),

@@ -55,6 +55,16 @@ def test_a_project_that_does_not_use_it_pays_nothing(run):
     assert code == 0 and "repeat with" not in output
 
 
-def test_an_unknown_profile_is_a_usage_error(run):
-    code, output = run("--fuzz-profile=nightlyy")
-    assert code == 4 and "nightly" in output and "Traceback" not in output
+@pytest.mark.parametrize(("option", "words"), [("--fuzz-profile=nightlyy", "'nightly'"), ("--fuzz-time=soon", "90s")])
+def test_a_bad_option_is_a_usage_error(run, option, words):
+    code, output = run(option)
+    assert code == 4 and words in output and "Traceback" not in output
+
+
+def test_an_imported_fuzz_is_selected_and_a_file_named_like_the_profile_is_not_read(run):
+    (run.project / "quick").write_text("#!/bin/sh\nmake test\n")
+    source = PROJECT.replace("import fuzzgrad", "from fuzzgrad import fuzz as search").replace(
+        "fuzzgrad.fuzz", "search"
+    )
+    code, output = run("-m", "fuzz", "-k", "not wrong", source=source)
+    assert code == 0 and "1 passed, 2 deselected" in output

@@ -35,6 +35,12 @@ def test_a_saved_case_outside_the_bounds_is_skipped_with_a_note():
     assert "no longer applies" in search(bounds=(0, None), cases=5).notes[0]
 
 
+def test_a_saved_case_reads_the_same_with_a_bom_and_crlf():
+    path = failure().saved
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert failure(cases=1).saved == path
+
+
 def test_nothing_is_written_by_a_pass_or_without_a_corpus(tmp_path):
     search(lambda x: 2 * x, cases=5)
     assert failure(corpus=False).saved is None

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
+from fuzzgrad import tensor
 from fuzzgrad.errors import UsageError
-from fuzzgrad.strategies import tensor, tensors
+from fuzzgrad.strategies import tensors
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 HOLDS = {
@@ -21,7 +22,7 @@ HOLDS = {
 @SEEDED
 @given(data=st.data(), dtype=st.sampled_from(["float64", "float32", "bfloat16"]))
 def test_values_lie_in_their_domain(domain, data, dtype):
-    x = data.draw(tensors("*batch n n", dtype=dtype, domain=domain))
+    x = data.draw(tensors(tensor("*batch n n", dtype=dtype, domain=domain)))
     assert x.dtype.name == dtype and HOLDS[domain](x.astype(float))
 
 
@@ -51,6 +52,10 @@ def test_the_awkward_cases_are_drawn(wanted):
         ("n", {"domain": "positive", "dtype": "complex64"}, "no order"),
         ("n", {"dtype": "int64"}, "an integer tensor needs"),
         ("n", {"dtype": "int64", "below": "m"}, "unknown dimension"),
+        ("n n", {"dtype": "int64", "below": "n", "domain": "symmetric"}, "takes no domain"),
+        ("n", {"dtype": "bool", "domain": "positive"}, "takes no domain"),
+        ("2", {"dtype": "int64", "domain": ([0, 1], [2, 3])}, "an integer tensor needs"),
+        ("n", {"domain": ([0, 1], [2, 3])}, "ends in their shape"),
     ],
 )
 def test_a_bad_spec_is_refused_by_name(shape, options, message):

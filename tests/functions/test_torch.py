@@ -113,6 +113,21 @@ def test_a_module_is_checked_by_name_and_left_as_it_was():
     assert set(check(lambda x: model(x), x, wrt="model.0").resolutions) == {"model.0.weight", "model.0.bias"}
 
 
+def test_a_global_module_is_checked_exactly_where_the_function_reads_it(monkeypatch):
+    monkeypatch.setitem(globals(), "linear", torch.nn.Linear(3, 3, bias=False))
+
+    class Model:
+        def method(self, x):
+            return linear(x)  # noqa: F821
+
+    def nested(x):
+        return sum(linear(row) for row in x)  # noqa: F821
+
+    x = torch.randn(2, 3)
+    assert set(check(nested, x).resolutions) == set(check(Model().method, x).resolutions) == {"x", "linear.weight"}
+    assert set(check(lambda x: F.linear(x, x), x).resolutions) == {"x"}
+
+
 def test_a_parameter_is_moved_away_from_its_initial_value():
     class Gate(torch.nn.Module):
         def __init__(self):

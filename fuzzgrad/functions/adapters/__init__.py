@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import inspect
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from typing import Any
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.functions.adapters.base import Adapter
 from fuzzgrad.functions.adapters.scipy import Scipy
+from fuzzgrad.functions.callables import captured, owner
 
 _FRAMEWORKS = ("torch", "jax", "autograd")
 
@@ -56,26 +56,3 @@ def _origin(value: Any) -> str:
         modules = [kind.__module__ for kind in (value if isinstance(value, type) else type(value)).__mro__]
     roots = [str(module).partition(".")[0].removesuffix("lib") for module in modules]
     return next((root for root in roots if root in _FRAMEWORKS), "")
-
-
-def owner(fn: Any) -> Any:
-    """The object or class that `fn` is a method of, or else `fn`, without `functools.partial`."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return fn.__self__ if inspect.ismethod(fn) else fn
-
-
-def captured(fn: Any) -> dict[str, Any]:
-    """The variables that `fn` reads from around it."""
-    found: dict[str, Any] = {}
-    while isinstance(fn, functools.partial):
-        found |= {f"partial[{i}]": value for i, value in enumerate(fn.args)} | fn.keywords
-        fn = fn.func
-    if inspect.isfunction(fn):
-        found |= {name: fn.__globals__[name] for name in fn.__code__.co_names if name in fn.__globals__}
-        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
-            try:
-                found[name] = cell.cell_contents
-            except ValueError:  # not yet assigned
-                continue
-    return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzgrad.errors import Unsupported, UsageError
 from fuzzgrad.functions import trees
-from fuzzgrad.functions.adapters.base import Adapter, Arrays, Broken, Call, Program, Pulled, Setup, gradient_names
+from fuzzgrad.functions.adapters.base import Adapter, Arrays, Broken, Program, Pulled, Setup, gradient_names
 from fuzzgrad.strategies.spec_domains import Domain, box
 
 
@@ -20,6 +20,8 @@ class Scipy(Adapter):
     elements_have_units = True
 
     def __init__(self, jac: Any, hess: Any) -> None:
+        if jac is None:
+            raise UsageError("a NumPy function needs jac=, since NumPy finds no gradients")
         if jac is not True and not callable(jac):
             raise UsageError(f"jac must be a callable, or True if the function returns (value, gradient); got {jac!r}")
         if hess is not None and not callable(hess):
@@ -62,8 +64,7 @@ class _Program(Program):
     def __init__(
         self, adapter: Adapter, calls: Sequence[Any], likes: Sequence[Any], label: str, out: str = "out"
     ) -> None:
-        call: Call = lambda values: {out: _array(calls[0](values))}  # noqa: E731
-        super().__init__(adapter, call, likes)
+        super().__init__(adapter, lambda values: {out: _array(calls[0](values))}, likes)
         self.calls, self.label = calls, label
 
     def pull(self, arrays: Arrays, cotangents: Sequence[np.ndarray | None], setup: Setup) -> Pulled:

@@ -1,0 +1,69 @@
+"""What can be read off a user's callable: its name, its arguments' names, and the variables around it."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+
+def owner(fn: Any) -> Any:
+    """The object or class that `fn` is a method of, or else `fn`, without `functools.partial`."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn.__self__ if inspect.ismethod(fn) else fn
+
+
+def identify(fn: Any) -> tuple[str, str]:
+    """A short name for messages, and a long one that stays the same from run to run."""
+    holder = owner(fn)
+    named = holder if hasattr(holder, "__name__") else type(holder)
+    return str(named.__name__), str(getattr(named, "__qualname__", named.__name__))
+
+
+def argument_names(fn: Any, count: int) -> list[str]:
+    holder = owner(fn)
+    # A torch Module and `Function.apply` take `*args`, and leave the names to `forward`.
+    indirect = hasattr(holder, "forward") and (fn is holder or getattr(fn, "__name__", "") == "apply")
+    try:
+        parameters = list(inspect.signature(holder.forward if indirect else fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    if indirect and isinstance(holder, type) and not _overrides(holder, "setup_context"):
+        parameters = parameters[1:]
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [name or f"arg{i}" for i, name in itertools.zip_longest(range(count), names[:count])]
+
+
+def _overrides(kind: type, method: str) -> bool:
+    return sum(method in vars(base) for base in kind.__mro__) > 1
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of the functions and comprehensions inside it."""
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from nested_code(inner)
+
+
+def captured(fn: Any) -> dict[str, Any]:
+    """The variables that `fn` reads from around it."""
+    found: dict[str, Any] = {}
+    while isinstance(fn, functools.partial):
+        found |= {f"partial[{i}]": value for i, value in enumerate(fn.args)} | fn.keywords
+        fn = fn.func
+    if inspect.isfunction(fn := fn.__func__ if inspect.ismethod(fn) else fn):
+        # Not `co_names`, which holds attributes too: `F.linear` does not read a global called `linear`.
+        steps = (step for code in nested_code(fn.__code__) for step in dis.get_instructions(code))
+        names = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
+        found |= {name: fn.__globals__[name] for name in names if name in fn.__globals__}
+        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # Not yet assigned.
+                found[name] = cell.cell_contents
+    return found
