@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.autodiff import structured
-from fuzzgrad.ops.nn import bias_shape
+from fuzzgrad.ops.arrays import Array, bias_shape
 
 Rule = Callable[..., Sequence[Any]]
-Array = np.ndarray
 LN2, LN10 = math.log(2), math.log(10)
 
 

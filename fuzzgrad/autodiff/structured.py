@@ -8,22 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops import nn
+from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, numbered
 from fuzzgrad.ops.domains import lanes
-from fuzzgrad.ops.reductions import Axes, reduced_axes, sum_to_size
+from fuzzgrad.ops.reductions import reduced_axes, sum_to_size
 from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.ops.windows import sliding
 from fuzzgrad.program.dtypes import is_float
 
 Rule = Callable[..., Sequence[Any]]
-Array = np.ndarray
 
 
 def sum_to(g: Array, like: Array) -> Array:
     return np.asarray(sum_to_size(g, shape=like.shape))
-
-
-def _numbered(x: Array, start: int = 0) -> Array:
-    return np.arange(start, start + x.size).reshape(x.shape)
 
 
 def _collect(g: Array, places: Array, size: int) -> Array:
@@ -36,7 +32,7 @@ def _moving(op: str) -> Rule:
 
     def rule(g: Array, y: Array, *xs: Any, **attrs: Any) -> list[Any]:
         starts = np.cumsum([1, *(x.size * is_float(x) for x in xs)]).tolist()
-        numbers = [_numbered(x, start) if is_float(x) else x for x, start in zip(xs, starts, strict=False)]
+        numbers = [numbered(x.shape, start) if is_float(x) else x for x, start in zip(xs, starts, strict=False)]
         attrs.pop("constant_values", None)
         total = _collect(g, catalogue()[op].forward(*numbers, **attrs), starts[-1])
         pairs = zip(xs, starts, strict=False)
@@ -47,12 +43,7 @@ def _moving(op: str) -> Rule:
 
 def _spread(g: Array, x: Array, axis: Axes) -> Array:
     """The cotangent of a reduction, with the reduced axes put back at length 1."""
-    gone = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
-    return np.reshape(g, [1 if k in gone else n for k, n in enumerate(x.shape)])
-
-
-def _count(x: Array, axis: Axes) -> int:
-    return lanes(x, axis).shape[-1]
+    return np.reshape(g, kept_shape(x.shape, axis))
 
 
 def _sum(g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, **_: Any) -> list[Any]:
@@ -72,12 +63,12 @@ def _prod(
     ones = np.ones_like(rows[..., :1])
     before = np.cumprod(np.concatenate([ones, rows[..., :-1]], -1), -1)
     after = np.cumprod(np.concatenate([ones, rows[..., :0:-1]], -1), -1)[..., ::-1]
-    others = _collect(before * after, lanes(_numbered(x), axis), x.size).reshape(x.shape)
+    others = _collect(before * after, lanes(numbered(x.shape), axis), x.size).reshape(x.shape)
     return [_spread(g, x, axis) * others * where * initial]
 
 
 def _var(g: Array, y: Array, x: Array, axis: Axes = None, ddof: int = 0, **_: Any) -> list[Any]:
-    return [2 * _spread(g, x, axis) * (x - np.mean(x, axis, keepdims=True)) / (_count(x, axis) - ddof)]
+    return [2 * _spread(g, x, axis) * (x - np.mean(x, axis, keepdims=True)) / (lane_length(x.shape, axis) - ddof)]
 
 
 def _extreme(g: Array, y: Array, x: Array, axis: Axes = None, exclude: bool = False, **_: Any) -> list[Any]:
@@ -104,7 +95,7 @@ def _diff(g: Array, y: Array, x: Array, n: int = 1, axis: int = -1) -> list[Any]
 
 
 def _trace(g: Array, y: Array, x: Array, **attrs: Any) -> list[Any]:
-    return [_collect(g[..., None], np.diagonal(_numbered(x), **attrs), x.size).reshape(x.shape)]
+    return [_collect(g[..., None], np.diagonal(numbered(x.shape), **attrs), x.size).reshape(x.shape)]
 
 
 def _matmul(g: Array, y: Array, a: Array, b: Array) -> list[Any]:
@@ -121,18 +112,13 @@ def _dense(g: Array, y: Array, x: Array, weight: Array, bias: Array | None = Non
 def _conv(
     g: Array, y: Array, x: Array, weight: Array, bias: Array | None = None, groups: int = 1, **attrs: Any
 ) -> list[Any]:
-    count, kernel = x.ndim - 2, weight.shape[2:]
-
-    def columns(image: Array) -> Array:
-        padded = nn.padded(image, attrs.get("padding", 0), count)
-        view = nn.windows(padded, kernel, attrs.get("stride", 1), attrs.get("dilation", 1))
-        return view.reshape(len(x), groups, weight.shape[1], -1, math.prod(kernel))
-
+    settings = attrs.get("stride", 1), attrs.get("padding", 0), attrs.get("dilation", 1)
+    windows, taps = sliding(x.shape[2:], weight.shape[2:], *settings), math.prod(weight.shape[2:])
     grouped = g.reshape(len(x), groups, len(weight) // groups, -1)
-    filters = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-    taps = np.einsum("ngup,guck->ngcpk", grouped, filters)
-    dx = _collect(taps, columns(_numbered(x, 1)), x.size + 1)[1:].reshape(x.shape)
-    dw = np.einsum("ngup,ngcpk->guck", grouped, columns(x)).reshape(weight.shape)
+    filters = weight.reshape(groups, len(weight) // groups, weight.shape[1], taps)
+    patches = windows.gather(x).reshape(len(x), groups, weight.shape[1], -1, taps)
+    dx = windows.scatter(np.einsum("ngup,guck->ngcpk", grouped, filters).reshape(*x.shape[:2], -1, taps))
+    dw = np.einsum("ngup,ngcpk->guck", grouped, patches).reshape(weight.shape)
     return [dx, dw, np.sum(g, (0, *range(2, g.ndim)))]
 
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.activations import pick
-from fuzzgrad.ops.domains import POSITIVE, PROBABILITY, REAL
+from fuzzgrad.ops.arrays import Array, cached_by_value, mean_of, moved, same_shape
+from fuzzgrad.ops.choices import pick
+from fuzzgrad.ops.domains import POSITIVE, PROBABILITY, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
-from fuzzgrad.ops.losses import LABELS, REDUCTIONS, binary_cross_entropy_with_logits, reduced, same_shape
+from fuzzgrad.ops.losses import LABELS, REDUCTIONS, binary_cross_entropy_with_logits, reduced
 from fuzzgrad.ops.nn import log_softmax, softmax
 from fuzzgrad.ops.registry import op
-
-Array = np.ndarray
 
 
 def _labelled(d: Draw, x: Slot) -> tuple[Array, Slot | None]:
@@ -23,17 +22,19 @@ def _labelled(d: Draw, x: Slot) -> tuple[Array, Slot | None]:
     return target, Slot((classes,), fixed=True) if d.chance(0.4) else None
 
 
-def _by_class(x: Array, weight: Array | None) -> tuple[Array, Array]:
-    """The scores with their classes last, and a weight for each class."""
-    scores = np.moveaxis(x, min(1, x.ndim - 1), -1)
-    if weight is not None and weight.shape != scores.shape[-1:]:
+def _by_class(x: Array, weight: Array | None) -> Array:
+    """`x` with its classes last, times their weights."""
+    x = moved(x, min(1, x.ndim - 1), -1)
+    if weight is not None and weight.shape != x.shape[-1:]:
         raise ValueError("the weight does not fit the classes")
-    return scores, np.ones(scores.shape[-1]) if weight is None else weight
+    return x if weight is None else x * weight
 
 
-def _one_hot(scores: Array, target: Array, ignore_index: int | None = None) -> Array:
-    hot = target[..., None] == np.arange(scores.shape[-1])
-    if hot.shape != scores.shape or not (hot.any(-1) | (target == ignore_index)).all():
+@cached_by_value
+def _one_hot(target: Array, shape: Shape, ignore_index: int | None = None) -> Array:
+    """A mask of the scores' `shape` with each sample's class, unless that is ignored."""
+    hot = target[..., None] == np.arange(shape[-1])
+    if hot.shape != shape or not (hot.any(-1) | (target == ignore_index)).all():
         raise ValueError("each sample needs one of the classes")
     return hot & (target != ignore_index)[..., None]
 
@@ -48,11 +49,14 @@ def _nll_loss(d: Draw) -> Call:
 
 
 def _smoothed(x: Array, target: Array, weight: Array | None, ignored: int, reduction: str, smoothing: float) -> Array:
-    scores, weights = _by_class(x, weight)
-    hot = _one_hot(scores, target, ignored)
-    shares = (1 - smoothing) * hot + smoothing * hot.mean(-1, keepdims=True)
-    loss = -np.sum(scores * shares * weights, -1)
-    return np.sum(loss) / np.sum(hot * weights) if reduction == "mean" else reduced(loss, reduction)
+    scores = _by_class(x, weight)
+    hot = _one_hot(target, scores.shape, ignored)
+    loss = -scores.sum(-1, where=hot)
+    if smoothing:
+        loss = (1 - smoothing) * loss - smoothing * mean_of(scores, -1) * (target != ignored)
+    if reduction != "mean":
+        return reduced(loss, reduction)
+    return loss.sum() / (np.count_nonzero(hot) if weight is None else (hot * weight).sum())
 
 
 @op(_nll_loss, domain=(REAL, REAL, POSITIVE))
@@ -85,16 +89,16 @@ def cross_entropy(
     if target.dtype.kind == "i":
         return _smoothed(logs, target, weight, ignore_index, reduction, label_smoothing)
     same_shape(x, target)
-    scores, weights = _by_class(logs, weight)
-    shares = (1 - label_smoothing) * _by_class(target, None)[0] + label_smoothing / len(weights)
-    return reduced(-np.sum(scores * shares * weights, -1), reduction)
+    scores = _by_class(logs, weight)
+    shares = (1 - label_smoothing) * _by_class(target, None) + label_smoothing / scores.shape[-1]
+    return reduced(-(scores * shares).sum(-1), reduction)
 
 
 @op(lambda d: call(x := d.array(1, 2), d.shaped(*x.shape)))
 def cross_entropy_with_logits(x: Array, labels: Array) -> Array:
     """Minus the sum of the products, over the batch size. It takes no softmax: `x` holds logarithms already."""
     same_shape(x, labels)
-    return -np.sum(x * labels) / (len(x) if x.ndim > 1 else 1)
+    return -np.vdot(x, labels) / (len(x) if x.ndim > 1 else 1)
 
 
 def _focal(d: Draw) -> Call:
@@ -105,13 +109,13 @@ def _focal(d: Draw) -> Call:
 @op(_focal, domain=PROBABILITY)
 def focal_loss(x: Array, target: Array, *, alpha: float = 1.0, gamma: float = 0.0) -> Array:
     """One loss for each row of probabilities."""
-    p = x[_one_hot(x, target)]
+    p = x[_one_hot(target, x.shape)]
     return -alpha * (1 - p) ** gamma * np.log(p)
 
 
-@op(_focal, poles=lambda x, target, **_: 10 * softmax(x, axis=-1)[_one_hot(x, target)])
+@op(_focal, poles=lambda x, target, **_: 10 * softmax(x, axis=-1)[_one_hot(target, x.shape)])
 def softmax_focal_loss(x: Array, target: Array, *, alpha: float = 1.0, gamma: float = 0.0) -> Array:
-    logs = log_softmax(x, axis=-1)[_one_hot(x, target)]
+    logs = log_softmax(x, axis=-1)[_one_hot(target, x.shape)]
     return -alpha * np.abs(np.expm1(logs)) ** gamma * logs
 
 
@@ -122,8 +126,8 @@ def _multi_margin(d: Draw) -> Call:
 
 
 def _violations(x: Array, target: Array, *_: Array, margin: float = 1.0, **__: Any) -> Array:
-    hot = _one_hot(x, target)
-    return np.where(hot, -1.0, margin + x - np.sum(x * hot, -1, keepdims=True))
+    hot = _one_hot(target, x.shape)
+    return np.where(hot, -1.0, margin + x - x[hot].reshape(*target.shape, 1))
 
 
 @op(_multi_margin, domain=(REAL, REAL, POSITIVE), kinks=_violations)
@@ -132,7 +136,8 @@ def multi_margin_loss(
 ) -> Array:
     """The hinges of the wrong classes, summed and divided by the number of classes."""
     hinges = np.maximum(_violations(x, target, margin=margin), 0) ** p
-    return reduced(hinges.mean(-1) * _by_class(x, weight)[1][target], reduction)
+    loss = mean_of(hinges, -1)
+    return reduced(loss if weight is None else loss * _by_class(_one_hot(target, x.shape), weight).sum(-1), reduction)
 
 
 def _multilabel_margin(d: Draw) -> Call:
@@ -143,13 +148,19 @@ def _multilabel_margin(d: Draw) -> Call:
     return call(x, d.constant(target), reduction=d.choice(*REDUCTIONS))
 
 
+@cached_by_value
+def _right_and_wrong(target: Array) -> Array:
+    """For each pair of classes, whether the target lists the first and not the second."""
+    listed = np.where(np.minimum.accumulate(target, -1) < 0, -1, target)
+    hits = (listed[..., None] == np.arange(target.shape[-1])).sum(-2)
+    if hits.max() > 1 or target.max() >= target.shape[-1] or target.min() < -1:
+        raise ValueError("each row must list different classes")
+    return hits[..., None] > hits[..., None, :]
+
+
 def _pair_violations(x: Array, target: Array, **_: Any) -> Array:
     same_shape(x, target)
-    listed = np.where(np.minimum.accumulate(target, -1) < 0, -1, target)
-    hits = np.sum(listed[..., None] == np.arange(x.shape[-1]), -2)
-    if hits.max() > 1 or target.max() >= x.shape[-1] or target.min() < -1:
-        raise ValueError("each row must list different classes")
-    return np.where(hits[..., None] > hits[..., None, :], 1 - x[..., None] + x[..., None, :], -1.0)
+    return np.where(_right_and_wrong(target), 1 - x[..., None] + x[..., None, :], -1.0)
 
 
 @op(_multilabel_margin, kinks=_pair_violations)
@@ -167,7 +178,7 @@ def _multilabel_soft(d: Draw) -> Call:
 def multilabel_soft_margin_loss(
     x: Array, target: Array, weight: Array | None = None, *, reduction: str = "mean"
 ) -> Array:
-    return reduced(binary_cross_entropy_with_logits(x, target, weight, reduction="none").mean(-1), reduction)
+    return reduced(mean_of(binary_cross_entropy_with_logits(x, target, weight, reduction="none"), -1), reduction)
 
 
 def _ctc(d: Draw) -> Call:
@@ -185,16 +196,25 @@ def _ctc(d: Draw) -> Call:
     )
 
 
-def _alignments(logs: Array, labels: Array, blank: int) -> float:
-    """Minus the logarithm of the probability of all paths that collapse to `labels`."""
-    path = np.full(2 * len(labels) + 1, blank)
-    path[1::2] = labels
-    skip = np.where(path != np.append([blank, blank], path)[:-2], 0.0, -np.inf)
-    state = np.full(len(path) + 2, -np.inf)
-    state[2] = 0.0
-    for row in logs[:, path]:
-        state[2:] = row + np.logaddexp(np.logaddexp(state[2:], state[1:-1]), state[:-2] + skip)
-    return -np.logaddexp(state[-1], state[-2])
+@cached_by_value
+def _path(labels: Array, blank: int) -> tuple[Array, Array]:
+    """Each row's labels with blanks between and around them; and 0 where the state before may be skipped, or -inf."""
+    if (labels == blank).any():
+        raise ValueError("a label is the blank")
+    path = np.full((len(labels), 2 * labels.shape[1] + 3), blank)
+    path[:, 3::2] = labels
+    return path[:, 2:], np.where(path[:, 2:] != path[:, :-2], 0.0, -np.inf)
+
+
+def _alignments(logs: Array, labels: Array, blank: int) -> Array:
+    """The log-probability of being in each state: (steps taken, batch, two that are never reached + states)."""
+    path, skip = _path(labels, blank)
+    states = np.full((len(logs) + 1, len(path), 2 + path.shape[1]), -np.inf)
+    stay, advance, jump = states[..., 2:], states[..., 1:-1], states[..., :-2]
+    stay[0, :, 0] = 0.0
+    for t, row in enumerate(logs[:, np.arange(len(path))[:, None], path]):
+        stay[t + 1] = row + np.logaddexp(np.logaddexp(stay[t], advance[t]), jump[t] + skip)
+    return states
 
 
 @op(_ctc)
@@ -209,9 +229,12 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Array:
     """Scores have shape (time, batch, classes). The softmax is inside, since the loss needs normalised inputs."""
-    if max(input_lengths) > len(x) or max(target_lengths) > targets.shape[1] or (targets == blank).any():
-        raise ValueError("the lengths or the labels do not fit")
-    rows = zip(log_softmax(x, axis=2).swapaxes(0, 1), targets, input_lengths, target_lengths, strict=True)
-    loss = np.array([_alignments(logs[:n], labels[:m], blank) for logs, labels, n, m in rows])
-    loss = np.where(zero_infinity & np.isinf(loss), 0.0, loss)
+    if len(targets) != x.shape[1]:
+        raise ValueError("each sample needs a row of labels")
+    states = _alignments(log_softmax(x, axis=2), targets, blank).swapaxes(0, 1)
+    rows = zip(states, input_lengths, target_lengths, strict=True)
+    # A path ends on the last label or on the blank after it.
+    loss = -np.array([np.logaddexp(row[n, 2 * m + 1], row[n, 2 * m + 2]) for row, n, m in rows])
+    if zero_infinity:
+        loss[np.isinf(loss)] = 0.0
     return reduced(loss / np.maximum(target_lengths, 1) if reduction == "mean" else loss, reduction)

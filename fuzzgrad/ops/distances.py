@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.activations import CLEAR, pick
+from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, cached, joined, lead, moved, same_shape
+from fuzzgrad.ops.choices import pick
 from fuzzgrad.ops.draw import Call, Draw, call
-from fuzzgrad.ops.losses import REDUCTIONS, is_plus, reduced, same_shape, signs
+from fuzzgrad.ops.losses import REDUCTIONS, is_plus, reduced, signs
 from fuzzgrad.ops.registry import op
 
-Array = np.ndarray
 _ORDERS = (2.0, 2.0, 2.0, 1.0, 3.0, 1.5, 0.5, np.inf)
 
 
 def _length(v: Array, p: float = 2.0, axis: int = -1, keepdims: bool = False) -> Array:
     if p == np.inf:
         return np.abs(v).max(axis, keepdims=keepdims)
-    return np.sum(np.abs(v) ** p, axis, keepdims=keepdims) ** (1 / p)
+    return (np.abs(v) ** p).sum(axis, keepdims=keepdims) ** (1 / p)
 
 
 def _corners(v: Array, p: float = 2.0, axis: int = -1) -> Array:
     """The distances from where the `p`-norm is not smooth. Below 2, it has no curvature at a zero element."""
     if p == np.inf:
-        ordered = np.sort(np.abs(np.moveaxis(v, axis, -1)))
-        return np.append(ordered[..., -1:] - ordered[..., :-1], ordered[..., -1])
+        sizes = np.abs(moved(v, axis, -1))
+        return joined(lead(sizes), sizes.max(-1))
     return v if p < 2 else _length(v, p, axis) / 4
 
 
@@ -36,7 +36,7 @@ def _normalize(d: Draw) -> Call:
 
 @op(
     _normalize,
-    poles=lambda x, axis, p=2.0, **_: np.append(_corners(x, p, axis), _length(x, p, axis)),
+    poles=lambda x, axis, p=2.0, **_: joined(_corners(x, p, axis), _length(x, p, axis)),
     kinks=lambda x, axis, p=2.0, eps=1e-12: _length(x, p, axis) - eps,
 )
 def normalize(x: Array, *, axis: int, p: float = 2.0, eps: float = 1e-12) -> Array:
@@ -50,15 +50,15 @@ def _cosine(d: Draw) -> Call:
 
 
 def _shorter(x: Array, y: Array, *_: Array, axis: int = -1, **__: Any) -> Array:
-    x, y = np.broadcast_arrays(x, y)
+    x, y = broadcast(x, y)
     return np.minimum(_length(x, axis=axis), _length(y, axis=axis))
 
 
 @op(_cosine, poles=_shorter)
 def cosine_similarity(x: Array, y: Array, *, axis: int) -> Array:
     """The operands broadcast first."""
-    x, y = np.broadcast_arrays(x, y)
-    return np.sum(x * y, axis) / (_length(x, axis=axis) * _length(y, axis=axis))
+    x, y = broadcast(x, y)
+    return (x * y).sum(axis) / np.sqrt((x * x).sum(axis) * (y * y).sum(axis))
 
 
 def _cosine_loss(d: Draw) -> Call:
@@ -74,7 +74,7 @@ def _excess(x: Array, y: Array, target: Array, margin: float = 0.0, **_: Any) ->
 def cosine_embedding_loss(x: Array, y: Array, target: Array, *, margin: float = 0.0, reduction: str = "mean") -> Array:
     """Each target is the integer 1 or -1. By definition, each squared length has 1e-12 added."""
     same_shape(x, y)
-    cosine = np.sum(x * y, -1) / np.sqrt((np.sum(x * x, -1) + 1e-12) * (np.sum(y * y, -1) + 1e-12))
+    cosine = (x * y).sum(-1) / np.sqrt(((x * x).sum(-1) + 1e-12) * ((y * y).sum(-1) + 1e-12))
     same_shape(cosine, target)
     return reduced(np.where(is_plus(target), 1 - cosine, np.maximum(cosine - margin, 0)), reduction)
 
@@ -108,8 +108,11 @@ def cdist(x: Array, y: Array, *, p: float = 2.0) -> Array:
     return _length(_all_pairs(x, y), p)
 
 
+_pairs = cached(np.triu_indices)
+
+
 def _own_pairs(x: Array) -> Array:
-    first, second = np.triu_indices(len(x), 1)
+    first, second = _pairs(len(x), 1)
     return x[first, :] - x[second, :]
 
 
@@ -125,13 +128,13 @@ def _triplet(d: Draw) -> Call:
 
 
 def _sides(anchor: Array, positive: Array, negative: Array, eps: float) -> Array:
-    return np.stack([anchor - positive, anchor - negative, positive - negative]) + eps
+    return np.array([anchor - positive, anchor - negative, positive - negative]) + eps
 
 
 def _triplet_kinks(*xs: Array, margin: float = 1.0, p: float = 2.0, eps: float = 1e-6, **attrs: Any) -> Array:
     near, far, other = _length(_sides(xs[0], xs[1], xs[2], eps), p)
     swap = attrs.get("swap", False)
-    return np.append(margin + near - (np.minimum(far, other) if swap else far), far - other if swap else CLEAR)
+    return joined(margin + near - (np.minimum(far, other) if swap else far), far - other if swap else CLEAR)
 
 
 @op(_triplet, kinks=_triplet_kinks, poles=lambda a, b, c, p=2.0, eps=1e-6, **_: _corners(_sides(a, b, c, eps), p))

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, clamped
 from fuzzgrad.ops.domains import NONZERO, POSITIVE, REAL, UNIT, Domain, Interval, from_integers
 from fuzzgrad.ops.draw import Call, Draw, Slot, broadcasting, call
 from fuzzgrad.ops.registry import binary, op, unary
-
-Array = np.ndarray
 
 unary("negative", np.negative)
 unary("positive", np.positive)
@@ -124,7 +123,7 @@ def _clip(d: Draw) -> Call:
 @op(_clip, kinks=lambda x, low, high: np.minimum(np.abs(x - low), np.abs(np.maximum(x, low) - high)))
 def clip(x: Array, low: Array, high: Array) -> Array:
     """Where the bounds cross, `high` wins."""
-    return np.clip(x, low, high)
+    return clamped(x, low, high)
 
 
 @op(broadcasting(3, scalars=False))

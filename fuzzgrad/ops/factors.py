@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from fuzzgrad.ops.arrays import Array, tril
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.linalg import matrix
 from fuzzgrad.ops.matrices import DEFINITE, DIAGONALISABLE, DISTINCT, LEADING_RANK, SIMPLE, singular_values, symmetrised
 from fuzzgrad.ops.registry import op
-
-Array = np.ndarray
 
 
 @op(lambda d: call(matrix(d), upper=d.chance(0.3)), domain=DEFINITE)
@@ -102,7 +101,7 @@ def qr(x: Array, *, part: str) -> Array:
 
 def _pivot_leads(x: Array, part: str) -> Array:
     """How far each rival falls short of its pivot, as a share. At a tie the rows change places."""
-    return 1 - np.abs(np.tril(scipy.linalg.lu(x)[1], -1))
+    return 1 - np.abs(tril(scipy.linalg.lu(x)[1], -1))
 
 
 @op(lambda d: call(matrix(d, False, batched=False), part=d.choice("l", "u")), domain=LEADING_RANK, poles=_pivot_leads)

@@ -6,12 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import (
+    CLEAR,
+    Array,
+    along,
+    cached_by_value,
+    has_repeats,
+    joined,
+    numbered,
+    same_shape,
+)
 from fuzzgrad.ops.domains import Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
 
-Array = np.ndarray
 Key = tuple[Any, ...]
+# For each `reduce`, the function of two values and its identity.
+_COMBINATIONS: dict[str, tuple[np.ufunc, float]] = {
+    "sum": (np.add, 0),
+    "mean": (np.add, 0),
+    "prod": (np.multiply, 1),
+    "amax": (np.maximum, -np.inf),
+    "amin": (np.minimum, np.inf),
+}
 
 
 def _slice(d: Draw, n: int) -> slice:
@@ -66,8 +83,7 @@ def setitem(x: Array, values: Array, *, key: Key) -> Array:
 
 def writes_twice(shape: Shape, key: Key) -> bool:
     """Whether `key` names a position twice. Most frameworks leave the result of that write open."""
-    positions = np.arange(np.prod(shape, dtype=int)).reshape(shape)[key]
-    return np.unique(positions).size < positions.size
+    return has_repeats(numbered(shape)[key])
 
 
 def _take(d: Draw) -> Call:
@@ -83,7 +99,7 @@ def _take(d: Draw) -> Call:
 
 @op(_take)
 def take(x: Array, indices: Array, *, axis: int | None = None, mode: Any = "raise") -> Array:
-    return np.take(x, indices, axis, mode=mode)
+    return x.take(indices, axis, mode=mode)
 
 
 def _along(d: Draw, unique: bool = False, negative: bool = False) -> tuple[Slot, Slot, int]:
@@ -96,6 +112,12 @@ def _along(d: Draw, unique: bool = False, negative: bool = False) -> tuple[Slot,
     return x, d.constant(np.moveaxis(indices, -1, axis).copy()), axis
 
 
+@cached_by_value
+def _places(indices: Array, shape: Shape, axis: int) -> Array:
+    """The flat positions that `indices` name along one axis of an array of this shape."""
+    return np.take_along_axis(numbered(shape), indices, axis)
+
+
 def _take_along_axis(d: Draw) -> Call:
     x, indices, axis = _along(d, negative=True)
     return call(x, indices, axis=axis)
@@ -103,7 +125,7 @@ def _take_along_axis(d: Draw) -> Call:
 
 @op(_take_along_axis)
 def take_along_axis(x: Array, indices: Array, *, axis: int) -> Array:
-    return np.take_along_axis(x, indices, axis)
+    return x.take(_places(indices, x.shape, axis))
 
 
 def _scatter(d: Draw, unique: bool = False) -> Call:
@@ -111,28 +133,24 @@ def _scatter(d: Draw, unique: bool = False) -> Call:
     return call(x, indices, d.shaped(*indices.shape), axis=axis)
 
 
-def _positions(x: Array, indices: Array, values: Array, axis: int) -> Key:
-    grid: list[Any] = list(np.indices(indices.shape, sparse=True))
-    grid[axis] = indices
-    if values.shape != indices.shape or np.take_along_axis(x, indices, axis).shape != indices.shape:
-        raise ValueError("indices must have the shape of the values, and of x except along the axis")
-    return tuple(grid)
+def _targets(x: Array, indices: Array, values: Array, axis: int) -> Array:
+    places = _places(indices, x.shape, axis)
+    same_shape(places, indices, values)
+    return places
 
 
 @op(lambda d: _scatter(d, unique=True))
 def put_along_axis(x: Array, indices: Array, values: Array, *, axis: int) -> Array:
     """A copy of `x` with the values written in. No position is named twice."""
-    key = _positions(x, indices, values, axis)
-    if writes_twice(x.shape, key):
+    places = _targets(x, indices, values, axis)
+    if has_repeats(places):
         raise ValueError("a position is written twice")
-    return setitem(x, values, key=key)
+    return setitem(x.ravel(), values, key=(places,)).reshape(x.shape)
 
 
 @op(_scatter)
 def scatter_add(x: Array, indices: Array, values: Array, *, axis: int) -> Array:
-    out = x.copy()
-    np.add.at(out, _positions(x, indices, values, axis), values)
-    return out
+    return scatter_reduce(x, indices, values, axis=axis, reduce="sum")
 
 
 def _scatter_reduce(d: Draw) -> Call:
@@ -143,11 +161,11 @@ def _scatter_reduce(d: Draw) -> Call:
 def _rivals(x: Array, indices: Array, values: Array, *, axis: int, reduce: str, include_self: bool = True) -> Array:
     """The gaps between the values that compete for one position."""
     if reduce not in ("amax", "amin"):
-        return np.ones(1)
-    places = np.arange(x.size).reshape(x.shape)[_positions(x, indices, values, axis)].ravel()
+        return CLEAR
+    places = _targets(x, indices, values, axis).ravel()
     entries = values.ravel()
     if include_self:
-        places, entries = np.append(places, np.arange(x.size)), np.append(entries, x)
+        places, entries = joined(places, np.arange(x.size)), joined(entries, x)
     order = np.lexsort((entries, places))
     return np.diff(entries[order])[np.diff(places[order]) == 0]
 
@@ -157,16 +175,14 @@ def scatter_reduce(
     x: Array, indices: Array, values: Array, *, axis: int, reduce: str, include_self: bool = True
 ) -> Array:
     """Positions that receive nothing keep the value of `x`, whatever `include_self` says."""
-    combine, start = {"prod": (np.multiply, 1), "amax": (np.maximum, -np.inf), "amin": (np.minimum, np.inf)}.get(
-        reduce, (np.add, 0)
-    )
-    key = _positions(x, indices, values, axis)
-    out, counts = x.copy(), np.ones(x.shape)
+    combine, start = _COMBINATIONS[reduce]
+    out, places = x.flatten(), _targets(x, indices, values, axis).ravel()
     if not include_self:
-        out[key], counts[key] = start, 0
-    combine.at(out, key, values)
-    np.add.at(counts, key, 1)
-    return out / counts if reduce == "mean" else out
+        out[places] = start
+    combine.at(out, places, values.ravel())
+    if reduce == "mean":
+        out /= np.maximum(np.bincount(places, minlength=x.size) + include_self, 1)
+    return out.reshape(x.shape)
 
 
 def _index_add(d: Draw) -> Call:
@@ -180,7 +196,7 @@ def _index_add(d: Draw) -> Call:
 def index_add(x: Array, indices: Array, values: Array, *, axis: int) -> Array:
     """Adds slice `i` of the values to slice `indices[i]` of a copy of `x`."""
     out = x.copy()
-    key: Key = (slice(None),) * (axis % x.ndim) + (indices,)
+    key: Key = along(axis, x.ndim, indices)
     np.add.at(out, key, values)
     return out
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.activations import CLEAR
+from fuzzgrad.ops.arrays import CLEAR, Array, lower_triangle, mean_of, same_shape
 from fuzzgrad.ops.domains import neighbour_gaps
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.nn import softmax
 from fuzzgrad.ops.registry import op
-
-Array = np.ndarray
 
 
 def _embedding(d: Draw) -> Call:
@@ -45,7 +43,7 @@ def embedding_bag(weight: Array, indices: Array, per_sample_weights: Any = None,
         if mode != "sum" or per_sample_weights.shape != indices.shape:
             raise ValueError("weights need a sum, and the shape of the indices")
         rows = rows * per_sample_weights[..., None]
-    return getattr(rows, mode)(1)
+    return mean_of(rows, 1) if mode == "mean" else getattr(rows, mode)(1)
 
 
 def _bilinear(d: Draw) -> Call:
@@ -63,8 +61,8 @@ def bilinear(x: Array, y: Array, weight: Array, bias: Array | None = None) -> Ar
 
 
 def _attention(d: Draw) -> Call:
-    lead = d.choice((), (2,), (1, 1), (1, 2), (2, 2), (2, 1), (1, 4))
-    query = d.reuse(lambda s: 2 <= len(s) <= 4) or Slot((*lead, d.integer(1, 4), d.integer(1, 4)))
+    heads = d.choice((), (2,), (1, 1), (1, 2), (2, 2), (2, 1), (1, 4))
+    query = d.reuse(lambda s: 2 <= len(s) <= 4) or Slot((*heads, d.integer(1, 4), d.integer(1, 4)))
     *outer, rows, width = query.shape
     grouped = bool(outer) and outer[-1] % 2 == 0 and d.chance(0.3)
     shared = (*outer[:-1], outer[-1] // 2) if grouped else outer
@@ -97,13 +95,14 @@ def scaled_dot_product_attention(
     With `enable_gqa`, consecutive heads of the query share one head of the key and the value.
     """
     if enable_gqa:
-        key, value = (np.repeat(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+        key, value = (x.repeat(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
         raise ValueError("the leading axes differ")
     scores = query @ key.swapaxes(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        scores = np.where(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, -np.inf)
+        scores = np.where(lower_triangle(scores.shape[-2:]), scores, -np.inf)
     if mask is not None:
-        mask = np.broadcast_to(mask, scores.shape)
-        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        masked = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        same_shape(masked, scores)
+        scores = masked
     return softmax(scores, axis=-1) @ value

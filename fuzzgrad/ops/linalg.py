@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from fuzzgrad.ops.arrays import CLEAR, Array, identity, joined, lead, moved, tril, triu
 from fuzzgrad.ops.domains import REAL, Shape, lanes
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.matrices import DEFINITE, FULL_RANK, SIMPLE, SQUARE, TRIANGLES, singular_values
 from fuzzgrad.ops.registry import op
 
-Array = np.ndarray
 INF = math.inf
 
 
@@ -40,7 +40,14 @@ def _square(d: Draw) -> Call:
 
 op(_square, "det", domain=SQUARE)(lambda x: np.linalg.det(x))
 op(_square, "inv", domain=FULL_RANK)(lambda x: np.linalg.inv(x))
-op(lambda d: call(matrix(d, square=False)), "pinv", domain=FULL_RANK)(lambda x: np.linalg.pinv(x))
+
+
+@op(lambda d: call(matrix(d, square=False)), domain=FULL_RANK)
+def pinv(x: Array) -> Array:
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    return (u / s[..., None, :] @ vh).swapaxes(-1, -2)
+
+
 op(_square, "expm", domain=SQUARE)(lambda x: scipy.linalg.expm(x))
 op(lambda d: call(matrix(d, batched=False)), "sqrtm", domain=DEFINITE)(lambda x: np.real(scipy.linalg.sqrtm(x)))
 
@@ -92,15 +99,15 @@ def _triangular(d: Draw) -> Call:
 @op(_triangular, domain=(TRIANGLES, REAL))
 def solve_triangular(a: Array, b: Array, *, lower: bool = False, trans: int = 0, unit_diagonal: bool = False) -> Array:
     """The elements of `a` that are not read get no gradient."""
-    half = np.tril(a, -int(unit_diagonal)) if lower else np.triu(a, int(unit_diagonal))
-    half = half + unit_diagonal * np.eye(a.shape[-1])
+    half = tril(a, -int(unit_diagonal)) if lower else triu(a, int(unit_diagonal))
+    half = half + identity(a.shape[-1]) if unit_diagonal else half
     return _solved(half.swapaxes(-1, -2) if trans else half, b)
 
 
 @op(lambda d: call(*_system(d), lower=d.chance()), domain=(TRIANGLES, REAL))
 def cho_solve(c: Array, b: Array, *, lower: bool) -> Array:
     """The factor is cut to its triangle inside the op, since libraries disagree about the gradient of the rest."""
-    factor = np.tril(c) if lower else np.triu(c).swapaxes(-1, -2)
+    factor = tril(c) if lower else triu(c).swapaxes(-1, -2)
     return _solved(factor @ factor.swapaxes(-1, -2), b)
 
 
@@ -122,7 +129,12 @@ def _sylvester(d: Draw) -> Call:
 
 @op(_sylvester, domain=(DEFINITE, DEFINITE, REAL))
 def solve_sylvester(a: Array, b: Array, q: Array) -> Array:
-    return scipy.linalg.solve_sylvester(a, b, q)
+    """The `x` of `a @ x + x @ b = q`, from the linear system in its elements."""
+    n, m = q.shape
+    if (a.shape, b.shape) != ((n, n), (m, m)):
+        raise ValueError("the matrices do not fit the right-hand side")
+    system = a[:, None, :, None] * identity(m)[:, None] + identity(n)[:, None, :, None] * b.T[:, None]
+    return np.linalg.solve(system.reshape(q.size, q.size), q.ravel()).reshape(n, m)
 
 
 def _diag_embed(d: Draw) -> Call:
@@ -134,30 +146,22 @@ def _diag_embed(d: Draw) -> Call:
 @op(_diag_embed)
 def diag_embed(x: Array, *, offset: int = 0, axis1: int = -2, axis2: int = -1) -> Array:
     """Matrices with the last axis of `x` on a diagonal: the transpose of `diagonal`."""
-    k, n = np.arange(x.shape[-1]), x.shape[-1] + abs(offset)
-    out = np.zeros((*x.shape[:-1], n, n))
-    out[..., k + max(0, -offset), k + max(0, offset)] = x
-    return np.moveaxis(out, (-2, -1), (axis1, axis2))
+    n = x.shape[-1] + abs(offset)
+    out = np.zeros((*x.shape[:-1], n * n))
+    out[..., max(offset, -offset * n) :: n + 1][..., : x.shape[-1]] = x
+    return moved(out.reshape(*x.shape[:-1], n, n), (-2, -1), (axis1, axis2))
 
 
 _VECTOR_ORDERS = (2, 2, 1, 3, 4, 1.5, 0.5, -1, -2, INF, -INF)
+# The matrix norms that are the largest or least sum of a row or a column.
+_SUM_ORDERS = (1, -1, INF, -INF)
 _MATRIX_ORDERS = ("fro", "nuc", "nuc", 1, -1, 2, -2, INF, -INF)
-
-
-def _lead(values: Array, order: float) -> Array:
-    """How far the largest along the last axis is from the others; the smallest, for a negative order."""
-    ordered = np.sort(values * np.sign(order), axis=-1)
-    return ordered[..., -1:] - ordered[..., :-1]
-
-
-def _joined(*distances: Array) -> Array:
-    return np.concatenate([np.ravel(each) for each in distances])
 
 
 def _vector_kinks(x: Array, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
     if ord in (INF, -INF):
-        return _lead(np.abs(lanes(x, axis)), ord)
-    return x if ord == 1 else np.ones(1)
+        return lead(np.abs(lanes(x, axis)) * np.sign(ord))
+    return x if ord == 1 else CLEAR
 
 
 def _vector_poles(x: Array, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
@@ -174,7 +178,7 @@ def vector_norm(x: Array, *, ord: float = 2, axis: Any = None, keepdims: bool = 
     """All the axes named count as one."""
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(np.abs(x), axis=axis, keepdims=keepdims)
-    return np.sum(np.abs(x) ** ord, axis=axis, keepdims=keepdims) ** (1 / ord)
+    return (np.abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
 
 
 def is_matrix_norm(ndim: int, ord: Any, axis: Any) -> bool:
@@ -198,10 +202,10 @@ def _norm(d: Draw) -> Call:
 def _norm_kinks(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if not is_matrix_norm(x.ndim, ord, axis):
         return _vector_kinks(x, ord, axis)
-    if ord not in (1, -1, INF, -INF):
-        return np.ones(1)
-    sums = np.abs(np.moveaxis(x, axis or (0, 1), (-2, -1))).sum(-2 if abs(ord) == 1 else -1)
-    return _joined(x, _lead(sums, ord))
+    if ord not in _SUM_ORDERS:
+        return CLEAR
+    sums = np.abs(moved(x, axis or (0, 1), (-2, -1))).sum(-2 if abs(ord) == 1 else -1)
+    return joined(x, lead(sums * np.sign(ord)))
 
 
 def _norm_poles(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
@@ -210,8 +214,8 @@ def _norm_poles(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = Fa
     if ord not in ("nuc", 2, -2):
         return _vector_poles(x, 2, axis)
     # These go through a whole SVD, whose factors have no derivative at a repeated or a zero value.
-    s = singular_values(np.moveaxis(x, axis or (0, 1), (-2, -1)))
-    return _joined(s, np.diff(s)) / max(2, s.max() / 2)
+    s = singular_values(moved(x, axis or (0, 1), (-2, -1)))
+    return joined(s, np.diff(s)) / max(2, s.max() / 2)
 
 
 @op(_norm, kinks=_norm_kinks, poles=_norm_poles)
@@ -220,9 +224,12 @@ def norm(x: Array, *, ord: Any = None, axis: Any = None, keepdims: bool = False)
 
 
 def _cond_kinks(x: Array, p: Any = None) -> Array:
-    return _joined(*(_norm_kinks(m, p, (-2, -1)) for m in (x, np.linalg.pinv(x))))
+    return joined(*(_norm_kinks(m, p, (-2, -1)) for m in (x, np.linalg.inv(x)))) if p in _SUM_ORDERS else CLEAR
 
 
 @op(lambda d: call(matrix(d), p=d.choice(None, "fro", 1, -1, 2, -2, INF, -INF)), domain=SIMPLE, kinks=_cond_kinks)
 def cond(x: Array, *, p: Any = None) -> Array:
-    return np.linalg.cond(x, p)
+    if p in (None, 2, -2):
+        s = singular_values(x)
+        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    return np.linalg.norm(np.array([x, np.linalg.inv(x)]), p, (-2, -1)).prod(0)

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.activations import CLEAR, pick
+from fuzzgrad.ops.arrays import CLEAR, Array, cached_by_value, same_shape
+from fuzzgrad.ops.choices import pick
 from fuzzgrad.ops.domains import POSITIVE, PROBABILITY, REAL, Domain, Interval, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
 
-Array = np.ndarray
 REDUCTIONS = ("mean", "mean", "sum", "none")
 # An interval keeps a margin inside its ends, so this one holds exactly 0 to 1.
 LABELS = Interval(-0.04, 1.04, probe=(0.0, 1.0))
 
 
 def reduced(loss: Array, reduction: str) -> Array:
-    return {"mean": np.mean, "sum": np.sum, "none": np.asarray}[reduction](loss)  # type: ignore[operator]
-
-
-def same_shape(*arrays: Array | None) -> None:
-    if len({x.shape for x in arrays if x is not None}) > 1:
-        raise ValueError("the operands must have one shape")
+    if reduction == "none":
+        return loss
+    return loss.sum() / {"mean": loss.size, "sum": 1}[reduction]
 
 
 def signs(d: Draw, shape: Shape) -> Slot:
@@ -32,6 +30,7 @@ def signs(d: Draw, shape: Shape) -> Slot:
     return d.constant(np.where(d.mask(shape), 1, -1))
 
 
+@cached_by_value
 def is_plus(target: Array) -> Array:
     if (np.abs(target) != 1).any():
         raise ValueError("each target must be 1 or -1")
@@ -39,7 +38,11 @@ def is_plus(target: Array) -> Array:
 
 
 def _weighted(loss: Array, weight: Array | None) -> Array:
-    return loss if weight is None else loss * np.broadcast_to(weight, np.shape(loss))
+    if weight is None:
+        return loss
+    weighted = loss * weight
+    same_shape(weighted, loss)
+    return weighted
 
 
 def _pair(**options: tuple[Any, ...]) -> Callable[[Draw], Call]:
@@ -67,7 +70,8 @@ def mse_loss(x: Array, target: Array, *, reduction: str = "mean") -> Array:
 def huber_loss(x: Array, target: Array, *, reduction: str = "mean", delta: float = 1.0) -> Array:
     same_shape(x, target)
     gap = np.abs(x - target)
-    return reduced(np.where(gap < delta, gap * gap / 2, delta * (gap - delta / 2)), reduction)
+    near = np.minimum(gap, delta)
+    return reduced(near * (gap - near / 2), reduction)
 
 
 @op(_pair(beta=(1.0, 1.0, 0.5, 2.0, 0.0)), kinks=lambda x, target, beta=1.0, **_: CLEAR if beta else x - target)
@@ -111,7 +115,7 @@ def kl_div_loss(x: Array, target: Array, *, reduction: str = "mean", log_target:
     """`x` holds logarithms. "batchmean" divides the sum by the length of axis 0. SciPy's `kl_div` is another op."""
     same_shape(x, target)
     loss = np.exp(target) * (target - x) if log_target else target * (np.log(target) - x)
-    return np.sum(loss) / (len(x) if x.ndim else 1) if reduction == "batchmean" else reduced(loss, reduction)
+    return loss.sum() / (len(x) if x.ndim else 1) if reduction == "batchmean" else reduced(loss, reduction)
 
 
 def _poisson_domain(x: Any, target: Any, log_input: bool = True, full: bool = False, **_: Any) -> tuple[Domain, Domain]:
@@ -144,7 +148,7 @@ def gaussian_nll_loss(x: Array, target: Array, var: Array, *, full: bool = False
     if var.shape not in (x.shape, x.shape[:-1], (*x.shape[:-1], 1)):
         raise ValueError("the variance does not fit the input")
     var = var if var.ndim == x.ndim else var[..., None]
-    return reduced((np.log(var) + (x - target) ** 2 / var + full * np.log(2 * np.pi)) / 2, reduction)
+    return reduced((np.log(var) + (x - target) ** 2 / var + full * math.log(math.tau)) / 2, reduction)
 
 
 def _signed(count: int, **options: tuple[Any, ...]) -> Callable[[Draw], Call]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, identity, lower_triangle, tril, triu
 from fuzzgrad.ops.domains import REAL, Domain, Shape
 
-Array = np.ndarray
 Rng = np.random.Generator
 
 
@@ -37,7 +37,7 @@ def _with_eigenvalues(shape: Shape, rng: Rng, shift: float, skew: float) -> Arra
 
 def _dominant(shape: Shape, rng: Rng) -> Array:
     diagonal = rng.uniform(1, 2.5, shape) * rng.choice((-1, 1), shape)
-    return np.where(np.eye(shape[-1]), diagonal, rng.uniform(-1, 1, shape) * min(1, 3 / shape[-1]))
+    return np.where(identity(shape[-1]), diagonal, rng.uniform(-1, 1, shape) * min(1, 3 / shape[-1]))
 
 
 def _structured(x: Array, rng: Rng) -> Array:
@@ -48,8 +48,8 @@ def _structured(x: Array, rng: Rng) -> Array:
         lambda: eye * rng.choice((1.0, 1.0, 2.0, -1.0)),
         lambda: diagonal,
         lambda: rng.permutation(diagonal, axis=-2),
-        lambda: np.triu(x, 1) + diagonal,
-        lambda: np.tril(x, -1) + diagonal,
+        lambda: triu(x, 1) + diagonal,
+        lambda: tril(x, -1) + diagonal,
         lambda: np.where(rng.random(x.shape) < 0.3, 0.0, x),
         lambda: np.round(2 * x),
         lambda: x * rng.choice((0.4, 3.0, 10.0)),
@@ -71,7 +71,7 @@ def singular(n: int, rng: Rng) -> Array:
     elif style < 0.7:
         m[i] = m[j] + m[k] * (k != i)
     elif style < 0.85:
-        m = np.triu(m) + np.diag(np.diag(m) == 0)
+        m = triu(m) + np.diag(np.diag(m) == 0)
         m[i, i] = 0
     else:
         rank = rng.integers(n)
@@ -83,11 +83,11 @@ def singular(n: int, rng: Rng) -> Array:
 class Matrices(Domain):
     """Finite matrices that pass `test`, which `generic` ones almost always do."""
 
-    test: Callable[[Array], Any]
+    test: Callable[[Array], bool]
     generic: Callable[[Shape, Rng], Array]
 
     def contains(self, x: Array) -> bool:
-        return x.ndim >= 2 and bool(np.isfinite(x).all() and np.all(self.test(x)))
+        return x.ndim >= 2 and bool(np.isfinite(x).all() and self.test(x))
 
     def sample(self, shape: Shape, rng: Rng) -> Array:
         return self.generic(shape, rng)
@@ -106,32 +106,34 @@ class _AnySquare(Matrices):
         return x.reshape(shape)
 
 
-def _clear_of_zero(values: Array) -> Array:
+def _clear_of_zero(ascending: Array) -> bool:
     """Whether the smallest of each row is not small, in itself or against the largest."""
-    return values.min(-1) >= np.maximum(0.15, values.max(-1) / 40)
+    return bool((ascending[..., 0] >= np.maximum(0.15, ascending[..., -1] / 40)).all())
 
 
-def _apart(values: Array) -> Array:
-    return np.abs(np.diff(values)) >= np.maximum(0.1, np.abs(values).max(-1, keepdims=True) / 60)
+def _apart(ascending: Array) -> bool:
+    largest = np.maximum(-ascending[..., :1], ascending[..., -1:])
+    return bool((ascending[..., 1:] - ascending[..., :-1] >= np.maximum(0.1, largest / 60)).all())
 
 
 def singular_values(x: Array) -> Array:
     return np.linalg.svd(x, compute_uv=False)
 
 
-def _full_rank(x: Array) -> Array:
-    return _clear_of_zero(singular_values(x))
+def _full_rank(x: Array) -> bool:
+    return _clear_of_zero(singular_values(x)[..., ::-1])
 
 
 def _simple(x: Array) -> bool:
-    s = singular_values(x)
-    return bool(_clear_of_zero(s).all() and _apart(s).all())
+    s = singular_values(x)[..., ::-1]
+    return _clear_of_zero(s) and _apart(s)
 
 
 def _diagonalisable(x: Array) -> bool:
     w, v = np.linalg.eig(x)
-    gaps = np.abs(w[..., None] - w[..., None, :])[..., ~np.eye(x.shape[-1], dtype=bool)]
-    return bool((gaps >= max(0.2, np.abs(w).max() / 40)).all() and (np.linalg.cond(v) < 12).all())
+    gaps = np.abs(w[..., None] - w[..., None, :])[..., lower_triangle(x.shape[-1:], -1)]
+    s = singular_values(v)
+    return bool((gaps >= max(0.2, np.abs(w).max() / 40)).all() and (s[..., 0] < 12 * s[..., -1]).all())
 
 
 def _leading_columns(shape: Shape, rng: Rng) -> Array:
@@ -141,9 +143,8 @@ def _leading_columns(shape: Shape, rng: Rng) -> Array:
 
 
 def _triangles(x: Array) -> bool:
-    unit = np.eye(x.shape[-1])
-    halves = np.stack([np.tril(x), np.triu(x), np.tril(x, -1) + unit, np.triu(x, 1) + unit])
-    return bool(_full_rank(halves).all())
+    unit = identity(x.shape[-1])
+    return _full_rank(np.array([tril(x), triu(x), tril(x, -1) + unit, triu(x, 1) + unit]))
 
 
 def _eigenvalues(x: Array) -> Array:

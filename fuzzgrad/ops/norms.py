@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.activations import pick
+from fuzzgrad.ops.arrays import Array, Axes, bias_shape, mean_of, moved, variance
+from fuzzgrad.ops.choices import pick
 from fuzzgrad.ops.domains import POSITIVE, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
-from fuzzgrad.ops.nn import bias_shape, padded
 from fuzzgrad.ops.registry import op
+from fuzzgrad.ops.windows import sliding
 
-Array = np.ndarray
 _EPS = (1e-5, 1e-5, 1e-3, 0.125)
 
 
@@ -57,17 +57,19 @@ def _instances(x: Array, **_: Any) -> tuple[Array, Any]:
 
 
 def _batch(x: Array, axis: int = 1, **_: Any) -> tuple[Array, Any]:
-    return x, tuple(k for k in range(x.ndim) if k != range(x.ndim)[axis])
+    others = list(range(x.ndim))
+    del others[axis]
+    return x, tuple(others)
 
 
 def _spread(lanes: Callable[..., tuple[Array, Any]]) -> Callable[..., Array]:
     """The `poles` of a norm. Equal values are smooth, and are allowed where `eps` is large enough to show it."""
-    return lambda x, *_, eps=1e-5, **attrs: np.sqrt(np.var(*lanes(x, **attrs)) + eps)
+    return lambda x, *_, eps=1e-5, **attrs: np.sqrt(variance(*lanes(x, **attrs)) + eps)
 
 
 def _standard(x: Array, axis: Any, eps: float) -> Array:
-    centred = x - x.mean(axis, keepdims=True)
-    return centred / np.sqrt((centred * centred).mean(axis, keepdims=True) + eps)
+    centred = x - mean_of(x, axis, keepdims=True)
+    return centred / np.sqrt(mean_of(centred * centred, axis, keepdims=True) + eps)
 
 
 def _layer_norm(d: Draw) -> Call:
@@ -146,10 +148,10 @@ def _rms_norm(d: Draw) -> Call:
 
 
 def _rms(x: Array, *_: Array, rank: int = 1, eps: float = 1e-5) -> Array:
-    return np.sqrt(np.mean(*_last(x * x, rank), keepdims=True) + eps)
+    return np.sqrt(mean_of(*_last(x * x, rank), keepdims=True) + eps)
 
 
-@op(_rms_norm, poles=lambda *operands, **attrs: _rms(*operands, **attrs))
+@op(_rms_norm, poles=_rms)
 def rms_norm(x: Array, weight: Any = None, *, rank: int = 1, eps: float = 1e-5) -> Array:
     return _affine(x / _rms(x, rank=rank, eps=eps), weight, None, False, x.shape[-rank:])
 
@@ -160,7 +162,7 @@ def _standardize(d: Draw) -> Call:
 
 
 @op(_standardize, poles=_spread(lambda x, axis=-1: (x, axis)))
-def standardize(x: Array, *, axis: int | tuple[int, ...] | None = -1, eps: float = 1e-5) -> Array:
+def standardize(x: Array, *, axis: Axes = -1, eps: float = 1e-5) -> Array:
     return _standard(x, axis, eps)
 
 
@@ -171,6 +173,6 @@ def _response_call(d: Draw) -> Call:
 @op(_response_call)
 def local_response_norm(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Array:
     """The mean square is over `size` channels along axis 1, starting `size // 2` before each."""
-    squares = padded(np.moveaxis(x * x, 1, -1), size // 2, 1)
-    total = np.sum([squares[..., i : i + x.shape[1]] for i in range(size)], 0)
-    return x / (k + alpha / size * np.moveaxis(total, -1, 1)) ** beta
+    squares = moved(x * x, 1, -1)
+    total = sliding(x.shape[1:2], size, 1, size // 2, 1).gather(squares).sum(-1)[..., : x.shape[1]]
+    return x / (k + alpha / size * moved(total, -1, 1)) ** beta

@@ -4,63 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, Ints, cached, cached_by_value, has_repeats, lead, numbered, same_shape
+from fuzzgrad.ops.choices import image, spatial
 from fuzzgrad.ops.domains import POSITIVE, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
-from fuzzgrad.ops.nn import Ints, per_axis, spatial
 from fuzzgrad.ops.registry import op
-from fuzzgrad.ops.spatial import image
-
-Array = np.ndarray
-# Along one axis, the positions in each window. Those outside the axis are padding.
-Spans = tuple[range, ...]
+from fuzzgrad.ops.windows import Windows, adaptive, per_axis, sliding
 
 
-def _sliding(n: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> Spans:
-    """With `ceil_mode` the last window may hang over the padding, if it starts inside the input."""
-    span = dilation * (kernel - 1) + 1
-    count = (n + 2 * padding - span + (stride - 1) * ceil_mode) // stride + 1
-    count -= ceil_mode and (count - 1) * stride >= n + padding
-    if 2 * padding > kernel or n + 2 * padding < span:
-        raise ValueError("the window does not fit the input or the padding")
-    starts = range(-padding, count * stride - padding, stride)
-    return tuple(range(start, min(start + span, n + padding), dilation) for start in starts)
-
-
-def adaptive_spans(n: int, count: int) -> Spans:
-    return tuple(range(i * n // count, -(-(i + 1) * n // count)) for i in range(count))
-
-
-@lru_cache(maxsize=64)
-def _positions(sides: Shape, spans: tuple[Spans, ...]) -> Array:
-    """Flat positions, of shape (*windows, elements), with -1 for padding."""
-    flat = np.zeros((1,), int)
-    for n, axis in zip(sides, spans, strict=True):
-        width = max(map(len, axis))
-        rows = np.array([[*span, *[-1] * (width - len(span))] for span in axis])[:, None, :]
-        outer = flat[..., None, :, None]
-        flat = np.where((outer < 0) | (rows < 0) | (rows >= n), -1, outer * n + rows)
-        flat = flat.reshape(*flat.shape[:-2], -1)
-    return flat
-
-
-def _gathered(x: Array, spans: tuple[Spans, ...], fill: float) -> Array:
-    """The elements of each window, on a new last axis."""
-    lead = x.shape[: -len(spans)]
-    if len(lead) not in (1, 2):
+def _sides(shape: Shape, count: int) -> Shape:
+    if len(shape) - count not in (1, 2):
         raise ValueError("pooling needs channels, and at most a batch before them")
-    flat = np.concatenate([x.reshape(*lead, -1), np.full((*lead, 1), fill)], -1)
-    return flat[..., _positions(x.shape[len(lead) :], spans)]
+    return shape[-count:]
 
 
-def _lead(elements: Array) -> Array:
-    """How far each window's largest element is ahead of the others."""
-    ordered = np.sort(elements)
-    return ordered[..., -1:] - ordered[..., :-1]
+@cached
+def _windows(
+    count: int,
+    shape: Shape,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Windows:
+    if any(2 * p > k for p, k in zip(per_axis(padding, count), per_axis(kernel_size, count), strict=True)):
+        raise ValueError("the padding is over half of the kernel")
+    return sliding(_sides(shape, count), kernel_size, stride or kernel_size, padding, dilation, ceil_mode)
 
 
 def _input(d: Draw, least: list[int]) -> Slot:
@@ -78,28 +52,13 @@ def _pool(d: Draw, count: int, pads: bool = True, dilates: bool = False) -> Call
     stride = None if d.chance(0.25) else spatial(d, count, 1, 2, 2, 3)
     optional = {**({"padding": padding} if pads else {}), **({"dilation": dilation} if dilates else {})}
     # Rounding up changes something only where the windows leave a remainder, so it is mostly drawn there.
-    down, up = (_spans(count, x, kernel, stride, padding, dilation, ceil_mode) for ceil_mode in (False, True))
+    down, up = (_windows(count, x.shape, kernel, stride, padding, dilation, ceil_mode) for ceil_mode in (False, True))
     return call(x, kernel_size=kernel, stride=stride, ceil_mode=d.chance(0.2 if down == up else 0.7), **optional)
-
-
-def _spans(
-    count: int,
-    x: Array | Slot,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-) -> tuple[Spans, ...]:
-    settings = [per_axis(v, count) for v in (kernel_size, stride or kernel_size, padding, dilation)]
-    return tuple(
-        _sliding(n, k, s, p, gap, ceil_mode) for n, k, s, p, gap in zip(x.shape[-count:], *settings, strict=True)
-    )
 
 
 def _add_max(count: int) -> None:
     def ties(x: Array, **attrs: Any) -> Array:
-        return _lead(_gathered(x, _spans(count, x, **attrs), -np.inf))
+        return lead(_windows(count, x.shape, **attrs).gather(x, -np.inf))
 
     @op(lambda d: _pool(d, count, dilates=True), f"max_pool{count}d", kinks=ties)
     def max_pool(
@@ -112,7 +71,7 @@ def _add_max(count: int) -> None:
         ceil_mode: bool = False,
     ) -> Array:
         """The stride defaults to the kernel's size, and padding never wins."""
-        return _gathered(x, _spans(count, x, kernel_size, stride, padding, dilation, ceil_mode), -np.inf).max(-1)
+        return _windows(count, x.shape, kernel_size, stride, padding, dilation, ceil_mode).gather(x, -np.inf).max(-1)
 
 
 def _add_average(count: int) -> Callable[..., Array]:
@@ -133,12 +92,9 @@ def _add_average(count: int) -> Callable[..., Array]:
         divisor_override: int | None = None,
     ) -> Array:
         """What `ceil_mode` lets hang over the padding is never counted."""
-        spans = _spans(count, x, kernel_size, stride, padding, 1, ceil_mode)
-        if count_include_pad:
-            sizes = reduce(np.multiply.outer, [np.array([len(span) for span in axis]) for axis in spans])
-        else:
-            sizes = np.sum(_positions(x.shape[-count:], spans) >= 0, -1)
-        return _gathered(x, spans, 0.0).sum(-1) / (divisor_override or sizes)
+        windows = _windows(count, x.shape, kernel_size, stride, padding, 1, ceil_mode)
+        sizes = windows.padded_counts if count_include_pad else windows.counts
+        return windows.gather(x).sum(-1) / (divisor_override or sizes)
 
     return avg_pool
 
@@ -167,20 +123,27 @@ def _add_adaptive(count: int) -> None:
             _input(d, [d.integer(1, 2)] * count), output_size=spatial(d, count, *(1, 2, 2, 3, 4, 5)[: 7 - count])
         )
 
-    def spans(x: Array, output_size: Ints) -> tuple[Spans, ...]:
-        return tuple(adaptive_spans(n, m) for n, m in zip(x.shape[-count:], per_axis(output_size, count), strict=True))
-
     def ties(x: Array, output_size: Ints) -> Array:
-        return _lead(_gathered(x, spans(x, output_size), -np.inf))
+        return lead(adaptive(_sides(x.shape, count), output_size).gather(x, -np.inf))
 
     @op(draw, f"adaptive_max_pool{count}d", kinks=ties)
     def adaptive_max_pool(x: Array, *, output_size: Ints) -> Array:
-        return _gathered(x, spans(x, output_size), -np.inf).max(-1)
+        return adaptive(_sides(x.shape, count), output_size).gather(x, -np.inf).max(-1)
 
     @op(draw, f"adaptive_avg_pool{count}d")
     def adaptive_avg_pool(x: Array, *, output_size: Ints) -> Array:
-        found = spans(x, output_size)
-        return _gathered(x, found, 0.0).sum(-1) / np.sum(_positions(x.shape[-count:], found) >= 0, -1)
+        windows = adaptive(_sides(x.shape, count), output_size)
+        return windows.gather(x).sum(-1) / windows.counts
+
+
+@cached_by_value
+def _unpooled_places(indices: Array, room: int) -> Array:
+    """The flat position of each value in the whole result, where each channel has `room` elements."""
+    flat = indices.reshape(*indices.shape[:2], -1)
+    places = numbered((*indices.shape[:2], 1)) * room + np.arange(room)[flat]
+    if has_repeats(places):
+        raise ValueError("each value needs a position of its own")
+    return places.reshape(indices.shape)
 
 
 def _add_unpool(count: int) -> None:
@@ -195,12 +158,10 @@ def _add_unpool(count: int) -> None:
     def max_unpool(x: Array, indices: Array, *, kernel_size: Ints) -> Array:
         """Zeros, with each value at its flat position within its channel. No position is named twice."""
         sides = [n * k for n, k in zip(x.shape[2:], per_axis(kernel_size, count), strict=True)]
-        flat = indices.reshape(*x.shape[:2], -1)
-        if indices.shape != x.shape or not np.diff(np.sort(flat)).all():
-            raise ValueError("each value needs a position of its own")
-        out = np.zeros((*x.shape[:2], math.prod(sides)))
-        np.put_along_axis(out, flat, x.reshape(flat.shape), -1)
-        return out.reshape(*x.shape[:2], *sides)
+        same_shape(x, indices)
+        out = np.zeros((*x.shape[:2], *sides))
+        out.put(_unpooled_places(indices, math.prod(sides)), x)
+        return out
 
 
 for _count in (1, 2, 3):

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, mean_of, moved
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
-
-Array = np.ndarray
 
 
 def _pair(d: Draw, x: Slot, *shape: int) -> tuple[Slot, Slot]:
@@ -59,7 +58,14 @@ def _any_two(d: Draw, max_rank: int) -> Call:
 
 
 op(lambda d: _any_two(d, d.choice(1, 1, 2)), "outer")(lambda x, y: np.outer(x, y))
-op(lambda d: _any_two(d, 3), "kron")(lambda x, y: np.kron(x, y))
+
+
+@op(lambda d: _any_two(d, 3))
+def kron(x: Array, y: Array) -> Array:
+    rank = max(x.ndim, y.ndim)
+    left, right = ((1,) * (rank - v.ndim) + v.shape for v in (x, y))
+    blocks = x.reshape([k for n in left for k in (n, 1)]) * y.reshape([k for n in right for k in (1, n)])
+    return blocks.reshape([n * m for n, m in zip(left, right, strict=True)])
 
 
 def _tensordot(d: Draw) -> Call:
@@ -120,7 +126,8 @@ def _cross(d: Draw) -> Call:
 def cross(x: Array, y: Array, *, axis: int = -1) -> Array:
     if x.shape[axis] != 3 or y.shape[axis] != 3:
         raise ValueError("cross takes vectors of three elements")
-    return np.cross(x, y, axis=axis)
+    x, y, ahead, behind = moved(x, axis, -1), moved(y, axis, -1), np.array([1, 2, 0]), np.array([2, 0, 1])
+    return moved(x.take(ahead, -1) * y.take(behind, -1) - x.take(behind, -1) * y.take(ahead, -1), -1, axis)
 
 
 def _signals(d: Draw) -> Call:
@@ -149,4 +156,6 @@ def vander(x: Array, *, N: int, increasing: bool = False) -> Array:
 
 @op(lambda d: call(d.array(2, 2, min_side=2), rowvar=d.chance(0.6), ddof=d.integer(0, 1)))
 def cov(x: Array, *, rowvar: bool = True, ddof: int = 1) -> Array:
-    return np.cov(x, rowvar=rowvar, ddof=ddof)
+    rows = np.atleast_2d(x if rowvar else x.T)
+    centred = rows - mean_of(rows, 1, keepdims=True)
+    return (centred @ centred.T / max(rows.shape[1] - ddof, 0)).squeeze()

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, lead, mean_of, moved, same_shape, variance
+from fuzzgrad.ops.choices import along_axis, reduction
 from fuzzgrad.ops.domains import lanes, neighbour_gaps
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
 
-Array = np.ndarray
-Axes = int | tuple[int, ...] | None
-
-
-def _reduction(d: Draw) -> Call:
-    x = d.array()
-    return call(x, axis=d.axes(x.ndim), keepdims=d.chance(0.4))
-
 
 def _with_start(d: Draw) -> Call:
-    (x,), attrs = _reduction(d)
+    (x,), attrs = reduction(d)
     where = d.mask(d.narrower(x.shape)) if d.chance(0.15) else None
     return call(x, **attrs, where=where, initial=d.choice(0.0, 1.5, -2.0) if d.chance(0.12) else None)
 
@@ -31,38 +26,38 @@ def _given(**options: Any) -> dict[str, Any]:
 
 @op(_with_start)
 def sum_(x: Array, *, axis: Axes = None, keepdims: bool = False, where: Any = None, initial: Any = None) -> Array:
-    return np.sum(x, axis=axis, keepdims=keepdims, **_given(where=where, initial=initial))
+    return x.sum(axis=axis, keepdims=keepdims, **_given(where=where, initial=initial))
 
 
 @op(_with_start)
 def prod(x: Array, *, axis: Axes = None, keepdims: bool = False, where: Any = None, initial: Any = None) -> Array:
-    return np.prod(x, axis=axis, keepdims=keepdims, **_given(where=where, initial=initial))
+    return x.prod(axis=axis, keepdims=keepdims, **_given(where=where, initial=initial))
 
 
 def _masked(d: Draw) -> Call:
-    (x,), attrs = _reduction(d)
+    (x,), attrs = reduction(d)
     where = d.mask(x.shape) if d.chance(0.15) else None
     return call(x, **attrs, where=where if where is not None and where.any(attrs["axis"]).all() else None)
 
 
 @op(_masked)
 def mean(x: Array, *, axis: Axes = None, keepdims: bool = False, where: Any = None) -> Array:
-    return np.mean(x, axis=axis, keepdims=keepdims, **_given(where=where))
+    return mean_of(x, axis, keepdims) if where is None else x.mean(axis, keepdims=keepdims, where=where)
 
 
 def _spread(d: Draw) -> Call:
-    (x,), attrs = _reduction(d)
-    return call(x, **attrs, ddof=d.integer(0, min(2, lanes(np.empty(x.shape), attrs["axis"]).shape[-1] - 1)))
+    (x,), attrs = reduction(d)
+    return call(x, **attrs, ddof=d.integer(0, min(2, lane_length(x.shape, attrs["axis"]) - 1)))
 
 
 @op(_spread)
 def var(x: Array, *, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
-    return np.var(x, axis=axis, keepdims=keepdims, ddof=ddof)
+    return variance(x, axis, keepdims, ddof)
 
 
-@op(_spread, poles=lambda x, axis=None, **_: np.std(x, axis))
+@op(_spread, poles=lambda x, axis=None, **_: np.sqrt(variance(x, axis)))
 def std(x: Array, *, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
-    return np.std(x, axis=axis, keepdims=keepdims, ddof=ddof)
+    return np.sqrt(variance(x, axis, keepdims, ddof))
 
 
 def reduced_axes(ndim: int, axis: Axes, exclude: bool) -> Axes:
@@ -74,72 +69,76 @@ def reduced_axes(ndim: int, axis: Axes, exclude: bool) -> Axes:
 
 
 def _extreme(d: Draw) -> Call:
-    (x,), attrs = _reduction(d)
+    (x,), attrs = reduction(d)
     exclude = attrs["axis"] is not None and bool(reduced_axes(x.ndim, attrs["axis"], True)) and d.chance(0.25)
     return call(x, **attrs, exclude=exclude)
 
 
 def _top_gap(x: Array, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Array:
-    """The lead of the largest over the nearest value, ties included; ties further down are smooth."""
-    ordered = np.sort(lanes(x, reduced_axes(x.ndim, axis, exclude)), axis=-1)
-    return ordered[..., -1:] - ordered[..., :-1]
+    return lead(lanes(x, reduced_axes(x.ndim, axis, exclude)))
 
 
 @op(_extreme, kinks=_top_gap)
 def max_(x: Array, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Array:
-    return np.max(x, axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
+    return x.max(axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
 
 
 @op(_extreme, kinks=lambda x, **attrs: _top_gap(-x, **attrs))
 def min_(x: Array, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Array:
-    return np.min(x, axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
+    return x.min(axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
 
 
-@op(_reduction, kinks=lambda x, **attrs: np.stack([_top_gap(x, **attrs), _top_gap(-x, **attrs)]))
+@op(reduction, kinks=lambda x, **attrs: np.array([_top_gap(x, **attrs), _top_gap(-x, **attrs)]))
 def ptp(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return np.ptp(x, axis=axis, keepdims=keepdims)
+    return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
 
 
 def _ties(x: Array, axis: Axes = None, **_: Any) -> Array:
     return neighbour_gaps(x, axis)
 
 
-@op(_reduction, kinks=_ties)
+@op(reduction, kinks=_ties)
 def median(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean of the two middle values, where the count is even."""
-    return np.median(x, axis=axis, keepdims=keepdims)
+    return quantile(x, q=0.5, axis=axis, keepdims=keepdims)
 
 
 def _quantile(d: Draw) -> Call:
-    (x,), attrs = _reduction(d)
+    (x,), attrs = reduction(d)
     method = d.choice("linear", "linear", "lower", "higher", "midpoint")
     # Each q is exact in binary, so that every framework picks the same pair of neighbours.
     return call(x, **attrs, q=d.choice(0.0, 0.25, 0.375, 0.5, 1.0), method=method)
 
 
 @op(_quantile, kinks=_ties)
-def quantile(x: Array, *, q: float, axis: Axes = None, keepdims: bool = False, method: Any = "linear") -> Array:
-    return np.quantile(x, q, axis=axis, keepdims=keepdims, method=method)
+def quantile(x: Array, *, q: float, axis: Axes = None, keepdims: bool = False, method: str = "linear") -> Array:
+    ordered = np.sort(lanes(x, axis))
+    position = q * (ordered.shape[-1] - 1)
+    share = {"linear": position % 1, "lower": 0.0, "higher": 1.0, "midpoint": 0.5}[method]
+    out = (1 - share) * ordered[..., math.floor(position)] + share * ordered[..., math.ceil(position)]
+    return out.reshape(kept_shape(x.shape, axis, keepdims))
 
 
-@op(_reduction)
+@op(reduction)
 def nansum(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return np.nansum(x, axis=axis, keepdims=keepdims)
+    return x.sum(axis, keepdims=keepdims, where=~np.isnan(x))
 
 
-@op(_reduction)
+@op(reduction)
 def nanmean(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return np.nanmean(x, axis=axis, keepdims=keepdims)
+    known = ~np.isnan(x)
+    return x.sum(axis, keepdims=keepdims, where=known) / known.sum(axis, x.dtype, keepdims=keepdims)
 
 
 def _average(d: Draw) -> Call:
-    (x,), attrs = _reduction(d)
+    (x,), attrs = reduction(d)
     return call(x, d.shaped(*x.shape), **attrs)
 
 
-@op(_average, poles=lambda x, weights, axis=None, **_: np.sum(weights, axis) / 10)
-def average(x: Array, weights: Array, *, axis: Axes = None, keepdims: Any = False) -> Array:
-    return np.average(x, axis=axis, weights=weights, keepdims=keepdims)
+@op(_average, poles=lambda x, weights, axis=None, **_: weights.sum(axis) / 10)
+def average(x: Array, weights: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    same_shape(x, weights)
+    return mean_of(x * weights, axis, keepdims) / mean_of(weights, axis, keepdims)
 
 
 def _scan(d: Draw) -> Call:
@@ -149,18 +148,12 @@ def _scan(d: Draw) -> Call:
 
 @op(_scan)
 def cumsum(x: Array, *, axis: int | None = None) -> Array:
-    return np.cumsum(x, axis=axis)
+    return x.cumsum(axis=axis)
 
 
 @op(_scan)
 def cumprod(x: Array, *, axis: int | None = None) -> Array:
-    return np.cumprod(x, axis=axis)
-
-
-def along_axis(d: Draw) -> Call:
-    """The `draw` of an op with one operand and one `axis`."""
-    x = d.array(1)
-    return call(x, axis=d.axis(x.ndim))
+    return x.cumprod(axis=axis)
 
 
 @op(along_axis, kinks=_ties)
@@ -191,7 +184,7 @@ def _kth(d: Draw) -> Call:
 @op(_kth, kinks=lambda x, kth, axis=-1: _ties(x, axis))
 def partition(x: Array, *, kth: int, axis: int = -1) -> Array:
     """Only position `kth`, without its axis: the order of the rest is left to the implementation."""
-    return np.take(np.partition(x, kth, axis=axis), kth, axis=axis)
+    return np.partition(x, kth, axis).take(kth, axis)
 
 
 def _topk(d: Draw) -> Call:
@@ -202,7 +195,7 @@ def _topk(d: Draw) -> Call:
 @op(_topk, kinks=lambda x, axis=-1, **_: _ties(x, axis))
 def topk(x: Array, *, k: int, axis: int = -1, largest: bool = True) -> Array:
     """Best first."""
-    return np.take(-np.sort(-x, axis=axis) if largest else np.sort(x, axis=axis), range(k), axis=axis)
+    return (-np.sort(-x, axis) if largest else np.sort(x, axis)).take(np.arange(k), axis)
 
 
 def _diff(d: Draw) -> Call:
@@ -223,8 +216,15 @@ def _gradient(d: Draw) -> Call:
 
 
 @op(_gradient)
-def gradient(x: Array, *, axis: int, edge_order: Any = 1) -> Array:
-    return np.gradient(x, axis=axis, edge_order=edge_order)
+def gradient(x: Array, *, axis: int, edge_order: int = 1) -> Array:
+    """Central differences, and one-sided ones of order `edge_order` at the ends."""
+    x = moved(x, axis, 0)
+    out = np.empty(x.shape)
+    out[1:-1] = (x[2:] - x[:-2]) / 2
+    out[0], out[-1] = x[1] - x[0], x[-1] - x[-2]
+    if edge_order == 2:
+        out[0], out[-1] = 2 * out[0] - (x[2] - x[0]) / 2, 2 * out[-1] - out[-2]
+    return moved(out, 0, axis)
 
 
 def _trapezoid(d: Draw) -> Call:
@@ -236,9 +236,9 @@ def _trapezoid(d: Draw) -> Call:
 
 @op(_trapezoid)
 def trapezoid(y: Array, x: Array | None = None, *, dx: float = 1.0, axis: int = -1) -> Array:
-    widths = dx if x is None else np.moveaxis(np.diff(x, axis=axis), axis, -1)
-    y = np.moveaxis(y, axis, -1)
-    return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, axis=-1)
+    widths = dx if x is None else np.diff(moved(x, axis, -1))
+    y = moved(y, axis, -1)
+    return (widths * (y[..., 1:] + y[..., :-1])).sum(-1) / 2
 
 
 def _collapse(d: Draw) -> Call:
@@ -249,6 +249,6 @@ def _collapse(d: Draw) -> Call:
 @op(_collapse)
 def sum_to_size(x: Array, *, shape: tuple[int, ...]) -> Array:
     """The transpose of broadcasting from `shape`."""
-    lead = x.ndim - len(shape)
-    axes = (*range(lead), *(lead + k for k, n in enumerate(shape) if n == 1))
-    return np.sum(x, axis=axes).reshape(shape)
+    extra = x.ndim - len(shape)
+    axes = (*range(extra), *(extra + k for k, n in enumerate(shape) if n == 1))
+    return x.sum(axis=axes).reshape(shape)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import binary, op
-
-Array = np.ndarray
 
 
 def _gap(x: Array, y: Array) -> Array:
@@ -27,4 +26,4 @@ def _exclusive(d: Draw) -> Call:
 @op(_exclusive)
 def exclusive_cumsum(x: Array, *, axis: int | None = None) -> Array:
     """The sum of the elements before each position, so the first is zero."""
-    return np.cumsum(x, axis=axis) - (x.ravel() if axis is None else x)
+    return x.cumsum(axis) - (x.ravel() if axis is None else x)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.activations import CLEAR
-from fuzzgrad.ops.domains import REAL, Interval, from_integers
+from fuzzgrad.ops.arrays import CLEAR, Array, Ints, cached, clamped, moved
+from fuzzgrad.ops.choices import image, spatial
+from fuzzgrad.ops.domains import REAL, Interval, Shape, from_integers
 from fuzzgrad.ops.draw import Call, Draw, call
-from fuzzgrad.ops.nn import Ints, per_axis, spatial
-from fuzzgrad.ops.pooling import adaptive_spans
 from fuzzgrad.ops.registry import op
-from fuzzgrad.ops.spatial import image
-
-Array = np.ndarray
+from fuzzgrad.ops.windows import adaptive_spans, per_axis
 
 
 def _kernel(distance: Array, mode: str, a: float = -0.75) -> Array:
@@ -29,15 +25,16 @@ def _kernel(distance: Array, mode: str, a: float = -0.75) -> Array:
     return np.where(t < 1, ((a + 2) * t - a - 3) * t * t + 1, (t < 2) * a * (((t - 5) * t + 8) * t - 4))
 
 
-def _taps(position: Array, mode: str) -> list[tuple[Array, Array]]:
-    """The whole positions around `position`, each with its weight."""
+def _taps(position: Array, mode: str) -> tuple[Array, Array]:
+    """The whole positions around each `position`, on a new last axis, and their weights."""
+    position = position[..., None]
     if mode == "nearest":
-        return [(np.round(position), np.ones_like(position))]
-    around = [np.floor(position) + k for k in {"linear": (0, 1), "cubic": (-1, 0, 1, 2)}[mode]]
-    return [(tap, _kernel(position - tap, mode)) for tap in around]
+        return np.rint(position), np.ones(position.shape)
+    taps = np.floor(position) + {"linear": (0.0, 1.0), "cubic": (-1.0, 0.0, 1.0, 2.0)}[mode]
+    return taps, _kernel(position - taps, mode)
 
 
-@lru_cache(maxsize=64)
+@cached
 def _resizer(n: int, m: int, step: float, mode: str, align_corners: bool, antialias: bool) -> Array:
     """The (m, n) matrix that resizes one axis, where outputs lie `step` inputs apart."""
     rows, identity = np.arange(m), np.eye(n)
@@ -53,7 +50,8 @@ def _resizer(n: int, m: int, step: float, mode: str, align_corners: bool, antial
     if antialias:
         weights = _kernel((np.arange(n) - position[:, None]) / max(step, 1), mode, -0.5)
         return weights / weights.sum(1, keepdims=True)
-    return np.sum([w[:, None] * identity[np.clip(tap, 0, n - 1).astype(int)] for tap, w in _taps(position, mode)], 0)
+    taps, weights = _taps(position, mode)
+    return (weights[..., None] * identity[clamped(taps, 0, n - 1).astype(int)]).sum(1)
 
 
 def _factor(d: Draw) -> float:
@@ -107,7 +105,7 @@ def interpolate(
     if not all(m for _, m, _ in axes):
         return np.empty(0)
     for n, m, step in axes:
-        x = np.moveaxis(x, 2, -1) @ _resizer(n, m, step, mode, align_corners, antialias).T
+        x = moved(x, 2, -1) @ _resizer(n, m, step, mode, align_corners, antialias).T
     return x
 
 
@@ -119,22 +117,23 @@ def _grid_sample(d: Draw) -> Call:
     return call(x, grid, mode=mode, padding_mode=d.choice("zeros", "border", "reflection"), align_corners=d.chance())
 
 
-def _pixels(x: Array, grid: Array, align_corners: bool) -> Array:
-    sides = np.array(x.shape[:1:-1])
+def _pixels(sides: Array, grid: Array, align_corners: bool) -> Array:
     return (grid + 1) * (sides - 1) / 2 if align_corners else ((grid + 1) * sides - 1) / 2
 
 
-def _folded(tap: Array, n: int, padding_mode: str, align_corners: bool) -> Array:
-    """The position inside the axis that a whole position reads."""
-    if padding_mode == "reflection":
-        period = max(1, 2 * n - 2 * align_corners)
-        tap = np.minimum(tap % period, period - (not align_corners) - tap % period)
-    return np.clip(tap, 0, n - 1).astype(int)
+def _folded(taps: Array, sides: Array, padding_mode: str, align_corners: bool) -> Array:
+    """The position inside its axis that each whole position reads."""
+    if padding_mode != "reflection":
+        return clamped(taps, 0, sides - 1)
+    period = np.maximum(2 * (sides - align_corners), 1)
+    return np.minimum(taps % period, (align_corners - 1 - taps) % period)
 
 
-def _between_pixels(wanted: str, offset: float) -> Any:
+def _between_pixels(wanted: str, offset: float) -> Callable[..., Array]:
     def distances(x: Array, grid: Array, mode: str = "linear", align_corners: bool = False, **_: Any) -> Array:
-        return from_integers(_pixels(x, grid, align_corners) + offset) / 2 if mode == wanted else CLEAR
+        if mode != wanted:
+            return CLEAR
+        return from_integers(_pixels(np.array(x.shape[:1:-1]), grid, align_corners) + offset) / 2
 
     return distances
 
@@ -152,18 +151,20 @@ def grid_sample(
     count = x.ndim - 2
     if (len(grid), grid.ndim, grid.shape[-1]) != (len(x), x.ndim, count):
         raise ValueError("the grid does not fit the image")
-    axes = []
-    for n, position in zip(x.shape[2:], np.moveaxis(_pixels(x, grid, align_corners), -1, 0)[::-1], strict=True):
-        taps = _taps(position, mode)
-        if padding_mode == "zeros":
-            taps = [(tap, w * (tap >= 0) * (tap < n)) for tap, w in taps]
-        axes.append([(_folded(tap, n, padding_mode, align_corners), w) for tap, w in taps])
-    batch, out = np.arange(len(x)).reshape(-1, *[1] * count), np.zeros((*grid.shape[:-1], x.shape[1]))
-    for corner in itertools.product(*axes):
-        places, weights = zip(*corner, strict=True)
-        key: Any = (batch, slice(None), *places)
-        out += x[key] * np.prod(weights, 0)[..., None]
-    return np.moveaxis(out, -1, 1)
+    sides = np.array(x.shape[2:], float)[:, None]
+    # From here on the shape is (axes, points, taps).
+    taps, weights = _taps(_pixels(sides, grid.reshape(-1, count).T[::-1], align_corners), mode)
+    read = _folded(taps, sides[..., None], padding_mode, align_corners)
+    if padding_mode == "zeros":
+        weights = weights * (read == taps)
+    # A point's corners are all the ways to take one tap on each axis.
+    places, shares = read[0], weights[0]
+    for k in range(1, count):
+        places = (places[..., None] * x.shape[2 + k] + read[k, :, None]).reshape(len(places), -1)
+        shares = (shares[..., None] * weights[k, :, None]).reshape(places.shape)
+    corners = x.reshape(*x.shape[:2], -1)[np.arange(len(x))[:, None], :, places.astype(int).reshape(len(x), -1)]
+    out = shares[:, None] @ corners.reshape(*shares.shape, -1)
+    return moved(out.reshape(*grid.shape[:-1], -1), -1, 1)
 
 
 def _affine_grid(d: Draw) -> Call:
@@ -172,11 +173,16 @@ def _affine_grid(d: Draw) -> Call:
     return call(d.shaped(d.integer(1, 2), count, count + 1), size=size, align_corners=aligned)
 
 
+@cached
+def _centres(size: Shape, align_corners: bool) -> Array:
+    """A row for each pixel: its coordinates, last axis first, and a one."""
+    lines = [(2 * np.arange(n) + 1 - n) / (n - align_corners) for n in size]
+    return np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(size)], -1).reshape(-1, len(size) + 1)
+
+
 @op(_affine_grid)
 def affine_grid(theta: Array, *, size: tuple[int, ...], align_corners: bool = False) -> Array:
     """The grid for `grid_sample` of a batch of affine maps; `size` is that of the spatial axes."""
     if theta.shape[1:] != (len(size), len(size) + 1):
         raise ValueError("the matrices do not fit the size")
-    lines = [(2 * np.arange(n) + 1 - n) / (n - align_corners) for n in size]
-    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(size)], -1)
-    return np.einsum("...j,bij->b...i", points, theta)
+    return (_centres(size, align_corners) @ theta.swapaxes(1, 2)).reshape(len(theta), *size, -1)

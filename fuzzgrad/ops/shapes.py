@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
+from fuzzgrad.ops.arrays import Array, Ints, along, cached, copied, moved, tril, triu
 from fuzzgrad.ops.draw import Call, Draw, Slot, call, one_array
 from fuzzgrad.ops.registry import op
-
-Array = np.ndarray
-Ints = int | tuple[int, ...]
 
 
 def _reshape(d: Draw) -> Call:
@@ -29,7 +28,7 @@ def _order(d: Draw) -> str:
 
 @op(_reshape)
 def reshape(x: Array, *, shape: tuple[int, ...], order: Any = "C") -> Array:
-    return np.reshape(x, shape, order=order)
+    return x.reshape(shape, order=order)
 
 
 def _reshape_like(d: Draw) -> Call:
@@ -87,7 +86,7 @@ def _transpose(d: Draw) -> Call:
 
 @op(_transpose)
 def transpose(x: Array, *, axes: tuple[int, ...] | None = None) -> Array:
-    return np.transpose(x, axes)
+    return x.transpose(axes)
 
 
 def _swapaxes(d: Draw) -> Call:
@@ -97,7 +96,7 @@ def _swapaxes(d: Draw) -> Call:
 
 @op(_swapaxes)
 def swapaxes(x: Array, *, axis1: int, axis2: int) -> Array:
-    return np.swapaxes(x, axis1, axis2)
+    return x.swapaxes(axis1, axis2)
 
 
 def _moveaxis(d: Draw) -> Call:
@@ -110,7 +109,7 @@ def _moveaxis(d: Draw) -> Call:
 
 @op(_moveaxis)
 def moveaxis(x: Array, *, source: Ints, destination: Ints) -> Array:
-    return np.moveaxis(x, source, destination)
+    return moved(x, source, destination)
 
 
 def _rollaxis(d: Draw) -> Call:
@@ -157,13 +156,13 @@ def _roll(d: Draw) -> Call:
 
 @op(_roll)
 def roll(x: Array, *, shift: Ints, axis: Ints | None = None) -> Array:
-    return np.roll(x, shift, axis)
+    return copied(np.roll, x, shift, axis)
 
 
 def _broadcast_to(d: Draw) -> Call:
     x = d.array(0, 4)
-    lead = (d.side(),) if d.chance(0.4) else ()
-    return call(x, shape=(*lead, *(d.side() if n == 1 else n for n in x.shape)))
+    outer = (d.side(),) if d.chance(0.4) else ()
+    return call(x, shape=(*outer, *(d.side() if n == 1 else n for n in x.shape)))
 
 
 @op(_broadcast_to)
@@ -184,7 +183,7 @@ def _tile(d: Draw) -> Call:
 
 @op(_tile)
 def tile(x: Array, *, reps: Ints) -> Array:
-    return np.tile(x, reps)
+    return copied(np.tile, x, reps)
 
 
 def _repeat(d: Draw) -> Call:
@@ -197,7 +196,7 @@ def _repeat(d: Draw) -> Call:
 
 @op(_repeat)
 def repeat(x: Array, *, repeats: Ints, axis: int | None = None) -> Array:
-    return np.repeat(x, repeats, axis)
+    return x.repeat(repeats, axis)
 
 
 def _pad(d: Draw) -> Call:
@@ -211,9 +210,7 @@ def _pad(d: Draw) -> Call:
 
 @op(_pad)
 def pad(x: Array, *, pad_width: Any, mode: Any = "constant", constant_values: float = 0.0) -> Array:
-    if mode == "constant":
-        return np.pad(x, pad_width, constant_values=constant_values)
-    return np.pad(x, pad_width, mode)
+    return copied(np.pad, x, pad_width, mode, fill=constant_values)
 
 
 def _others(d: Draw, x: Slot, axis: int | None = None) -> list[Slot]:
@@ -284,28 +281,38 @@ def _split(even: bool) -> Callable[[Draw], Call]:
     return draw
 
 
+@cached
+def _piece(n: int, sections: Ints, pick: int, even: bool) -> slice:
+    piece = (np.split if even else np.array_split)(np.arange(n), sections)[pick]
+    return slice(piece[0], piece[-1] + 1) if piece.size else slice(0)
+
+
 @op(_split(even=True))
 def split(x: Array, *, sections: Ints, pick: int, axis: int = 0) -> Array:
     """Piece number `pick`, so that the other pieces get no cotangent."""
-    return np.split(x, sections, axis)[pick]
+    return x[along(axis, x.ndim, _piece(x.shape[axis], sections, pick, True))]
 
 
 @op(_split(even=False))
 def array_split(x: Array, *, sections: Ints, pick: int, axis: int = 0) -> Array:
-    return np.array_split(x, sections, axis)[pick]
+    return x[along(axis, x.ndim, _piece(x.shape[axis], sections, pick, False))]
 
 
-def _splitting(name: str, cut: Callable[..., list[Array]], min_rank: int, axis: int) -> None:
+def _splitting(name: str, min_rank: int, axis: int) -> None:
     def draw(d: Draw) -> Call:
         x = d.array(min_rank)
         return call(x, **_cuts(d, x.shape[min(axis, x.ndim - 1)], even=True))
 
-    op(draw, name)(lambda x, *, sections, pick: cut(x, sections)[pick])
+    @op(draw, name)
+    def forward(x: Array, *, sections: Ints, pick: int) -> Array:
+        if x.ndim < min_rank:
+            raise ValueError(f"{name} takes an input of rank {min_rank} or more")
+        return split(x, sections=sections, pick=pick, axis=min(axis, x.ndim - 1))
 
 
-_splitting("vsplit", np.vsplit, 2, 0)
-_splitting("hsplit", np.hsplit, 1, 1)
-_splitting("dsplit", np.dsplit, 3, 2)
+_splitting("vsplit", 2, 0)
+_splitting("hsplit", 1, 1)
+_splitting("dsplit", 3, 2)
 
 
 def _offset(min_rank: int, max_rank: int) -> Callable[[Draw], Call]:
@@ -313,13 +320,13 @@ def _offset(min_rank: int, max_rank: int) -> Callable[[Draw], Call]:
 
 
 @op(_offset(1, 5))
-def tril(x: Array, *, k: int = 0) -> Array:
-    return np.tril(x, k)
+def tril_(x: Array, *, k: int = 0) -> Array:
+    return tril(x, k)
 
 
 @op(_offset(1, 5))
-def triu(x: Array, *, k: int = 0) -> Array:
-    return np.triu(x, k)
+def triu_(x: Array, *, k: int = 0) -> Array:
+    return triu(x, k)
 
 
 @op(_offset(1, 2))
@@ -329,7 +336,7 @@ def diag(x: Array, *, k: int = 0) -> Array:
 
 @op(_offset(1, 3))
 def diagflat(x: Array, *, k: int = 0) -> Array:
-    return np.diagflat(x, k)
+    return copied(np.diagflat, x, k)
 
 
 def _diagonal(d: Draw) -> Call:
@@ -340,12 +347,12 @@ def _diagonal(d: Draw) -> Call:
 
 @op(_diagonal)
 def diagonal(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return np.diagonal(x, offset, axis1, axis2)
+    return x.diagonal(offset, axis1, axis2)
 
 
 @op(_diagonal)
 def trace(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return np.trace(x, offset, axis1, axis2)
+    return x.trace(offset, axis1, axis2)
 
 
 def _linspace(d: Draw) -> Call:
@@ -355,7 +362,8 @@ def _linspace(d: Draw) -> Call:
 
 @op(_linspace)
 def linspace(start: Array, stop: Array, *, num: int, endpoint: bool = True) -> Array:
-    return np.linspace(start, stop, num, endpoint=endpoint)
+    shares = np.arange(num) / max(num - endpoint, 1)
+    return start + np.multiply.outer(shares, stop - start)
 
 
 def _windows(d: Draw) -> Call:
@@ -369,5 +377,7 @@ def _windows(d: Draw) -> Call:
 @op(_windows)
 def sliding_window_view(x: Array, *, window: int, axis: int, step: int = 1) -> Array:
     """Every `step`th window along `axis`; a window's elements lie on a new last axis."""
-    windows = np.lib.stride_tricks.sliding_window_view(x, window, axis)
-    return windows[(slice(None),) * (axis % x.ndim) + (slice(None, None, step),)]
+    if not 0 < window <= x.shape[axis]:
+        raise ValueError("the window does not fit the axis")
+    starts = x[along(axis, x.ndim, slice(0, x.shape[axis] - window + 1, step))]
+    return as_strided(starts, (*starts.shape, window), (*starts.strides, x.strides[axis]), writeable=False)

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, along, copied
 from fuzzgrad.ops.domains import REAL, Domain, Shape, from_integers
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import binary, op
-
-Array = np.ndarray
 
 binary("heaviside", np.heaviside, poles=lambda x, at_zero: x, flat=True)
 
 
 class _Increasing(Domain):
     def contains(self, x: Array) -> bool:
-        return x.ndim == 1 and x.size > 1 and bool((np.diff(x) >= 0.15).all())
+        return x.ndim == 1 and x.size > 1 and bool((x[1:] - x[:-1] >= 0.15).all())
 
     def sample(self, shape: Shape, rng: np.random.Generator) -> Array:
         x = np.cumsum(rng.uniform(0.25, 1, shape))
@@ -48,7 +47,11 @@ def _unwrap(d: Draw) -> Call:
 
 @op(_unwrap, poles=lambda x, axis=-1, period=math.tau: from_integers(np.diff(x, axis=axis) / period + 0.5))
 def unwrap(x: Array, *, axis: int = -1, period: float = math.tau) -> Array:
-    return np.unwrap(x, axis=axis, period=period)
+    """Whole periods are taken from each element, to leave it within half a period of the one before."""
+    earlier, later = along(axis, x.ndim, slice(-1)), along(axis, x.ndim, slice(1, None))
+    out = x.copy()
+    out[later] -= period * np.rint((x[later] - x[earlier]) / period).cumsum(axis)
+    return out
 
 
 def _shift(d: Draw) -> Call:
@@ -58,12 +61,12 @@ def _shift(d: Draw) -> Call:
 
 @op(_shift)
 def fftshift(x: Array, *, axes: Any = None) -> Array:
-    return np.fft.fftshift(x, axes)
+    return copied(np.fft.fftshift, x, axes)
 
 
 @op(_shift)
 def ifftshift(x: Array, *, axes: Any = None) -> Array:
-    return np.fft.ifftshift(x, axes)
+    return copied(np.fft.ifftshift, x, axes)
 
 
 def _scaling(d: Draw) -> str | None:

@@ -8,17 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import Array, Ints, bias_shape, cached, moved
+from fuzzgrad.ops.choices import image, spatial
+from fuzzgrad.ops.domains import Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
-from fuzzgrad.ops.nn import Ints, bias_shape, padded, per_axis, spatial, windows
 from fuzzgrad.ops.registry import op
-
-Array = np.ndarray
-
-
-def image(d: Draw, least: list[int], room: int) -> Slot:
-    """An operand whose spatial axes are at least as long as `least`; new ones are up to `room` longer."""
-    found = d.reuse(lambda s: len(s) == len(least) + 2 and all(n >= m for n, m in zip(s[2:], least, strict=True)))
-    return found or Slot((d.choice(1, 1, 2), d.choice(1, 1, 2, 2, 3, 4), *(m + d.integer(0, room) for m in least)))
+from fuzzgrad.ops.windows import Windows, per_axis, sliding
 
 
 def _transposed(count: int) -> Callable[[Draw], Call]:
@@ -37,16 +32,17 @@ def _transposed(count: int) -> Callable[[Draw], Call]:
     return draw
 
 
-def _overlap_add(patches: Array, size: list[int], stride: Ints, padding: Ints, dilation: Ints) -> Array:
-    """The transpose of taking windows: from (batch, channels, *kernel, *positions) to (batch, channels, *size)."""
-    count = len(size)
-    steps, pads, gaps = (per_axis(v, count) for v in (stride, padding, dilation))
-    out: Any = np.zeros((*patches.shape[:2], *(n + 2 * p for n, p in zip(size, pads, strict=True))))
-    for tap in np.ndindex(patches.shape[2 : 2 + count]):
-        axes = zip(tap, gaps, steps, patches.shape[2 + count :], strict=True)
-        key = [slice(k * gap, k * gap + s * (n - 1) + 1, s) for k, gap, s, n in axes]
-        out[(..., *key)] += patches[(slice(None), slice(None), *tap)]
-    return out[(..., *(slice(p, p + n) for n, p in zip(size, pads, strict=True)))]
+@cached
+def _reached(sides: Shape, kernel: Shape, stride: Ints, padding: Ints, output_padding: Ints, dilation: Ints) -> Windows:
+    """The window of the output that each position of the input adds to."""
+    settings = [per_axis(v, len(sides)) for v in (stride, padding, output_padding, dilation)]
+    axes = list(zip(sides, kernel, *settings, strict=True))
+    if any(extra >= max(s, gap) for _, _, s, _, extra, gap in axes):
+        raise ValueError("the output padding is too large")
+    size = tuple((n - 1) * s - 2 * p + gap * (k - 1) + extra + 1 for n, k, s, p, extra, gap in axes)
+    # The output padding may leave room for further windows.
+    spans = sliding(size, kernel, stride, padding, dilation).spans
+    return Windows(size, tuple(axis[:n] for axis, n in zip(spans, sides, strict=True)))
 
 
 def conv_transpose(
@@ -61,14 +57,13 @@ def conv_transpose(
     groups: int = 1,
 ) -> Array:
     """The transpose of a convolution. The weight has shape (channels, units / groups, *kernel)."""
-    count, units = x.ndim - 2, weight.shape[1] * groups
-    settings = [per_axis(v, count) for v in (stride, padding, output_padding, dilation)]
-    axes = list(zip(x.shape[2:], weight.shape[2:], *settings, strict=True))
-    if len(weight) != x.shape[1] or any(extra >= max(s, gap) for _, _, s, _, extra, gap in axes):
-        raise ValueError("the weight does not fit the channels, or the output padding is too large")
-    size = [(n - 1) * s - 2 * p + gap * (k - 1) + extra + 1 for n, k, s, p, extra, gap in axes]
-    patches = weight.reshape(groups, -1, weight[0].size).swapaxes(1, 2) @ x.reshape(len(x), groups, -1, x[0, 0].size)
-    out = _overlap_add(patches.reshape(len(x), units, *weight.shape[2:], *x.shape[2:]), size, stride, padding, dilation)
+    if len(weight) != x.shape[1]:
+        raise ValueError("the weight does not fit the channels")
+    windows = _reached(x.shape[2:], weight.shape[2:], stride, padding, output_padding, dilation)
+    units, shared = weight.shape[1] * groups, len(weight) // groups
+    inputs = x.reshape(len(x), groups, 1, shared, -1).swapaxes(-1, -2)
+    patches = inputs @ weight.reshape(groups, shared, weight.shape[1], -1).swapaxes(1, 2)
+    out = windows.scatter(patches.reshape(len(x), units, *patches.shape[-2:]))
     return out if bias is None else out + bias.reshape(units).reshape(bias_shape(out.ndim, 1))
 
 
@@ -96,8 +91,8 @@ def _unfold(d: Draw) -> Call:
 @op(_unfold)
 def unfold(x: Array, *, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Array:
     """The windows of an image as columns: (batch, channels * kernel, positions)."""
-    view = windows(padded(x, padding, 2), per_axis(kernel_size, 2), stride, dilation)
-    return view.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), -1, view.shape[2] * view.shape[3])
+    patches = sliding(x.shape[-2:], kernel_size, stride, padding, dilation).gather(x)
+    return patches.transpose(0, 1, 4, 2, 3).reshape(len(x), -1, patches.shape[2] * patches.shape[3])
 
 
 def _fold(d: Draw) -> Call:
@@ -112,33 +107,32 @@ def fold(
     x: Array, *, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Array:
     """The transpose of `unfold`."""
-    size, kernel = per_axis(output_size, 2), per_axis(kernel_size, 2)
-    positions = windows(padded(np.zeros(size), padding, 2), kernel, stride, dilation).shape[:2]
-    patches = x.reshape(len(x), x.shape[1] // math.prod(kernel), *kernel, *positions)
-    return _overlap_add(patches, list(size), stride, padding, dilation)
+    windows = sliding(per_axis(output_size, 2), kernel_size, stride, padding, dilation)
+    taps = windows.places.shape[-1]
+    return windows.scatter(x.reshape(len(x), x.shape[1] // taps, taps, math.prod(windows.grid)).swapaxes(2, 3))
 
 
 def _blocks(d: Draw, channels: int, side: int) -> Slot:
     """An operand whose last three axes are multiples of `channels`, `side` and `side`."""
     found = d.reuse(lambda s: len(s) > 2 and not (s[-3] % channels or s[-2] % side or s[-1] % side))
-    lead = d.choice((), (1,), (1,), (2,), (2, 1))
-    return found or Slot((*lead, *(n * d.integer(1, 2) for n in (channels, side, side))))
+    outer = d.choice((), (1,), (1,), (2,), (2, 1))
+    return found or Slot((*outer, *(n * d.integer(1, 2) for n in (channels, side, side))))
 
 
 @op(lambda d: call(_blocks(d, (r := d.choice(1, 2, 2, 3)) ** 2, 1), upscale_factor=r))
 def pixel_shuffle(x: Array, *, upscale_factor: int) -> Array:
-    *lead, channels, height, width = x.shape
+    *outer, channels, height, width = x.shape
     r = upscale_factor
-    blocks = x.reshape(*lead, channels // r**2, r, r, height, width)
-    return np.moveaxis(blocks, (-4, -3), (-3, -1)).reshape(*lead, -1, height * r, width * r)
+    blocks = x.reshape(*outer, channels // r**2, r, r, height, width)
+    return moved(blocks, (-4, -3), (-3, -1)).reshape(*outer, -1, height * r, width * r)
 
 
 @op(lambda d: call(_blocks(d, 1, r := d.choice(1, 2, 2, 3)), downscale_factor=r))
 def pixel_unshuffle(x: Array, *, downscale_factor: int) -> Array:
-    *lead, channels, height, width = x.shape
+    *outer, channels, height, width = x.shape
     r = downscale_factor
-    blocks = x.reshape(*lead, channels, height // r, r, width // r, r)
-    return np.moveaxis(blocks, (-3, -1), (-4, -3)).reshape(*lead, -1, height // r, width // r)
+    blocks = x.reshape(*outer, channels, height // r, r, width // r, r)
+    return moved(blocks, (-3, -1), (-4, -3)).reshape(*outer, -1, height // r, width // r)
 
 
 def _channel_shuffle(d: Draw) -> Call:

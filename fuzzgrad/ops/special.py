@@ -7,28 +7,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from fuzzgrad.ops.domains import NONZERO, POSITIVE, PROBABILITY, REAL, UNIT, Domain, Interval, Shape, from_integers
+from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, clamped
+from fuzzgrad.ops.choices import with_options
+from fuzzgrad.ops.domains import NONZERO, POSITIVE, PROBABILITY, REAL, UNIT, Domain, Interval, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, broadcasting, call
 from fuzzgrad.ops.registry import binary, op, unary
-
-Array = np.ndarray
 
 
 def _gamma_poles(*arguments: Any) -> Array:
     """The distance to the nearest of 0, -1, -2, ..., cut to a third since these poles are steep."""
-    return (
-        np.minimum.reduce(np.broadcast_arrays(*(np.abs(np.where(x > 0, x, from_integers(x))) for x in arguments))) / 3
-    )
-
-
-def _with(**options: tuple[Any, ...]) -> Callable[[Draw], Call]:
-    """The `draw` of one operand, and of each attribute from its options."""
-    return lambda d: call(d.array(), **{key: d.choice(*values) for key, values in options.items()})
+    return reduce(np.minimum, (np.abs(x - np.minimum(np.rint(x), 0)) for x in arguments)) / 3
 
 
 def _parameters(count: int) -> Callable[[Draw], Call]:
@@ -67,7 +61,7 @@ def wofz(x: Array, y: Array, *, part: str) -> Array:
 
 
 # The phase is x squared, so far out no step is both short enough and representable.
-@op(_with(part=("sin", "cos")), domain=Interval(-50, 50))
+@op(with_options(part=("sin", "cos")), domain=Interval(-50, 50))
 def fresnel(x: Array, *, part: str) -> Array:
     return special.fresnel(x)[("sin", "cos").index(part)]
 
@@ -89,12 +83,12 @@ op(_parameters(2), "betainc", domain=(POSITIVE, POSITIVE, PROBABILITY))(special.
 op(_parameters(1), "zeta", domain=(Interval(1), POSITIVE))(lambda x, q: special.zeta(x, q))
 
 
-@op(_with(n=(0, 1, 1, 2, 3)), poles=lambda x, n: _gamma_poles(x))
+@op(with_options(n=(0, 1, 1, 2, 3)), poles=lambda x, n: _gamma_poles(x))
 def polygamma(x: Array, *, n: int) -> Array:
     return special.digamma(x) if n == 0 else (-1) ** (n + 1) * math.factorial(n) * special.zeta(n + 1, x)
 
 
-@op(_with(d=(1, 2, 3, 4)), domain=lambda x, d: Interval((d - 1) / 2))
+@op(with_options(d=(1, 2, 3, 4)), domain=lambda x, d: Interval((d - 1) / 2))
 def multigammaln(x: Array, *, d: int) -> Array:
     return special.gammaln(x[..., None] - np.arange(d) / 2).sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
 
@@ -102,7 +96,7 @@ def multigammaln(x: Array, *, d: int) -> Array:
 @op(
     lambda d: call(*broadcasting()(d)[0], repetition=d.chance(0.3)),
     domain=(Interval(1), POSITIVE),
-    poles=lambda n, k, repetition=False: np.ones(1) if repetition else n - k,
+    poles=lambda n, k, repetition=False: CLEAR if repetition else n - k,
 )
 def comb(n: Array, k: Array, *, repetition: bool = False) -> Array:
     """Zero where `k` exceeds `n`."""
@@ -127,22 +121,22 @@ def _real_valued(x: Any, v: float) -> Domain:
 
 
 # The usual downward recurrence holds only for arguments well below the order that it starts from.
-@op(_with(n=(0, 1, 2, 3)), domain=Interval(-20, 20))
+@op(with_options(n=(0, 1, 2, 3)), domain=Interval(-20, 20))
 def jn(x: Array, *, n: int) -> Array:
     return special.jv(n, x)
 
 
-@op(_with(n=(0, 1, 2, 3)), domain=POSITIVE)
+@op(with_options(n=(0, 1, 2, 3)), domain=POSITIVE)
 def yn(x: Array, *, n: int) -> Array:
     return special.yn(n, x)
 
 
-@op(_with(v=_ORDERS), domain=_real_valued)
+@op(with_options(v=_ORDERS), domain=_real_valued)
 def iv(x: Array, *, v: float) -> Array:
     return special.iv(v, x)
 
 
-@op(_with(v=_ORDERS), domain=_real_valued, kinks=lambda x, v: np.ones(1) if v else x)
+@op(with_options(v=_ORDERS), domain=_real_valued, kinks=lambda x, v: CLEAR if v else x)
 def ive(x: Array, *, v: float) -> Array:
     return special.ive(v, x)
 
@@ -153,12 +147,12 @@ unary("exp1", special.exp1, domain=POSITIVE)
 unary("spence", special.spence, domain=POSITIVE)
 
 
-@op(_with(n=(0, 1, 2, 3, 5)), domain=POSITIVE)
+@op(with_options(n=(0, 1, 2, 3, 5)), domain=POSITIVE)
 def expn(x: Array, *, n: int) -> Array:
     return special.expn(n, x)
 
 
-@op(_with(part=("sin", "cos")), domain=lambda x, part: REAL if part == "sin" else POSITIVE)
+@op(with_options(part=("sin", "cos")), domain=lambda x, part: REAL if part == "sin" else POSITIVE)
 def sici(x: Array, *, part: str) -> Array:
     return special.sici(x)[("sin", "cos").index(part)]
 
@@ -174,8 +168,10 @@ def _gauss(a: Array, b: Array, c: Array, x: Array) -> Array:
     """The defining series. SciPy's transformations jump where a difference of parameters is nearly whole."""
     a, b, c, x = (np.asarray(v)[..., None] for v in (a, b, c, x))
     reach = float(np.abs(x).max())
-    k = np.arange(30 + int(min(2000, -90 / math.log(max(reach, 0.1)))) if reach < 1 else 30)
-    return 1 + np.cumprod((a + k) * (b + k) / ((c + k) * (k + 1)) * x, axis=-1).sum(-1)
+    # Term k is of the size of k**growth * reach**k, and the sum runs until that is below rounding.
+    growth = max(float((a + b - c).max()), 0)
+    k = np.arange(30.0 + int(min(2000, -(42 + 3 * growth) / math.log(max(reach, 0.1)))) if reach < 1 else 30)
+    return 1 + ((a + k) * (b + k) / ((c + k) * (k + 1)) * x).cumprod(-1).sum(-1)
 
 
 _SMALL = Interval(-3.5, 3.5)
@@ -205,13 +201,13 @@ binary("boxcox1p", special.boxcox1p, domain=(Interval(-1), REAL))
 
 
 @op(
-    _with(eps=(None, None, None, 0.125, 0.25)),
+    with_options(eps=(None, None, None, 0.125, 0.25)),
     domain=lambda x, eps=None: PROBABILITY if eps is None else Interval(-0.5, 1.5),
     kinks=lambda x, eps=0.0: np.abs(x - 0.5) - (0.5 - (eps or 0.0)),
 )
 def logit(x: Array, *, eps: float | None = None) -> Array:
     """With `eps`, the operand is first clipped to `[eps, 1 - eps]`."""
-    return special.logit(x if eps is None else np.clip(x, eps, 1 - eps))
+    return special.logit(x if eps is None else clamped(x, eps, 1 - eps))
 
 
 class _Weights(Interval):
@@ -235,17 +231,17 @@ def _logsumexp(d: Draw) -> Call:
 def _net_weight(a: Array, b: Array | None = None, *, axis: Any = None, keepdims: bool = False) -> Array:
     """How much of the sum is left after cancellation, against its largest exponential."""
     if b is None:
-        return np.ones(1)
-    a, b = np.broadcast_arrays(a, b)
-    scaled = np.exp(a - np.max(a, axis, keepdims=True))
-    return np.maximum(np.sum(b * scaled, axis), 0) / (1 + 4 * np.sum(np.abs(b) * scaled, axis))
+        return CLEAR
+    a, b = broadcast(a, b)
+    scaled = np.exp(a - a.max(axis, keepdims=True))
+    return np.maximum((b * scaled).sum(axis), 0) / (1 + 4 * (np.abs(b) * scaled).sum(axis))
 
 
 @op(_logsumexp, domain=(REAL, _Weights(-0.3)), poles=_net_weight)
 def logsumexp(a: Array, b: Array | None = None, *, axis: Any = None, keepdims: bool = False) -> Array:
     """`log(sum(b * exp(a)))`. A weight may be zero or negative while the sum is positive."""
     if b is not None:
-        a, b = np.broadcast_arrays(a, b)
-    top = np.max(a, axis, keepdims=True)
-    out = top + np.log(np.sum(np.exp(a - top) * (1 if b is None else b), axis, keepdims=True))
-    return out if keepdims else np.squeeze(out, axis)
+        a, b = broadcast(a, b)
+    top = a.max(axis, keepdims=True)
+    out = top + np.log((np.exp(a - top) * (1 if b is None else b)).sum(axis, keepdims=True))
+    return out if keepdims else out.squeeze(axis)
