@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzgrad import noise
 from fuzzgrad.judge.outcome import Outcome, failure
-from fuzzgrad.judge.point import Point, flatten, rms
+from fuzzgrad.judge.point import Point, finite_part, flatten, rms
 from fuzzgrad.oracle import Report, Verdict, examine
 from fuzzgrad.program.dtypes import EPS, NAMES
 
@@ -34,7 +34,7 @@ class Claim:
 
     def examine(self, rng: np.random.Generator, locate: bool = False) -> Report:
         eps = EPS[self.point.precision]
-        sizes = [np.where(np.isfinite(g), np.abs(g), 0) for g in self.gradients]
+        sizes = [np.abs(finite_part(g)) for g in self.gradients]
         bars = [e + _RULE_ERROR * rms(g) + eps / 2 * g for e, g in zip(self.errors, sizes, strict=True)]
         options: dict[str, Any] = {"names": self.point.names, "weights": self.weights, "uncertainty": bars}
         seed = int(rng.integers(2**32))
@@ -67,7 +67,7 @@ def check_types(point: Point, outputs: Sequence[np.ndarray]) -> Outcome | None:
 
 def check_values(point: Point, outputs: Sequence[np.ndarray], rng: np.random.Generator) -> Outcome | tuple[list, bool]:
     """A forward mismatch; or else the rounding error of each gradient, and whether the forward is approximate."""
-    got, expected = flatten(outputs), flatten([point.values[i] for i in point.program.outputs])
+    got, expected = flatten(outputs), point.outputs
     gap = np.abs(got - expected)
     if point.precision == "float64" and gap.max() <= 1e-13 * (1 + np.abs(expected).max()):
         return [0.0] * len(point.inputs), False

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,21 @@ _LEVELS = {
     "bfloat16": EPS["bfloat16"] / 2,
 }
 _STEP = 1e-6
+# A step, its forward with the positions of its operands and its attributes, and its place among the outputs.
+_Call = tuple[int, Callable[..., Any], tuple[int, ...], Mapping[str, Any], slice | None]
 
 
 def rms(x: np.ndarray) -> float:
     return math.sqrt(float(np.vdot(x, x)) / x.size)
 
 
+def finite_part(x: np.ndarray) -> np.ndarray:
+    """`x` with zeros for NaN and infinity."""
+    return x if math.isfinite(np.vdot(x, x)) else np.where(np.isfinite(x), x, 0)
+
+
 def flatten(arrays: Sequence[Any]) -> np.ndarray:
-    return np.concatenate([np.ravel(widen(np.asarray(a))) for a in arrays])
+    return np.concatenate([widen(np.asarray(a)) for a in arrays], axis=None)
 
 
 class Point:
@@ -42,29 +50,29 @@ class Point:
         self.names = [program.names[i] for i in program.variables]
         self.weights = flatten([w.value for w in program.cotangents])
         self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
-        self._outputs = flatten([self.values[i] for i in program.outputs])
-        ends = np.cumsum([self.values[i].size for i in program.outputs]).tolist()
+        self.outputs = flatten([self.values[i] for i in program.outputs])
+        ends = itertools.accumulate(self.values[i].size for i in program.outputs)
         self._places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
-        self._plans: dict[tuple[int, ...], list[tuple[int, Callable[..., Any], Node, slice | None]]] = {}
+        self._plans: dict[tuple[int, ...], list[_Call]] = {}
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """All outputs as one vector. Only what depends on a changed input is computed again."""
-        values, outputs, changed = self.values.copy(), self._outputs.copy(), []
+        values, outputs, changed = self.values.copy(), self.outputs.copy(), []
         for i, x in zip(self.program.variables, arrays, strict=True):
             if x is not values[i]:
                 values[i] = np.asarray(x)
                 changed.append(i)
-        for i, forward, node, place in self._plan(tuple(changed)):
-            y = values[i] = np.asarray(forward(*[values[a] for a in node.args], **node.attrs))
+        for i, forward, args, attrs, place in self._plan(tuple(changed)):
+            y = values[i] = np.asarray(forward(*map(values.__getitem__, args), **attrs))
             if place is not None:
                 outputs[place] = y.ravel()
         return outputs
 
-    def _plan(self, changed: tuple[int, ...]) -> list[tuple[int, Callable[..., Any], Node, slice | None]]:
+    def _plan(self, changed: tuple[int, ...]) -> list[_Call]:
         if changed not in self._plans:
             stale, nodes = self.program.downstream(changed), self.program.nodes.items()
             self._plans[changed] = [
-                (i, catalogue()[n.op].forward, n, self._places.get(i)) for i, n in nodes if i in stale
+                (i, catalogue()[n.op].forward, n.args, n.attrs, self._places.get(i)) for i, n in nodes if i in stale
             ]
         return self._plans[changed]
 
@@ -79,7 +87,7 @@ class Point:
         gain = max(1.0, 1e-7 / _LEVELS[self.precision])
         levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
         terms = {i: 0.5 / (self._clearance(node) if wary else 1) for i, node in self.program.nodes.items()}
-        clean = self._outputs
+        clean = self.outputs
         forward, backward = np.zeros(clean.size), np.zeros(len(self.inputs))
         for _ in range(samples):
             noisy = _NoisyRun(self, levels, terms, rng)

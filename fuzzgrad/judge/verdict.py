@@ -16,7 +16,7 @@ from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.errors import Unsupported, UsageError
 from fuzzgrad.judge import compare
 from fuzzgrad.judge.outcome import Outcome, Target, failure
-from fuzzgrad.judge.point import Point, flatten, rms
+from fuzzgrad.judge.point import Point, finite_part, flatten, rms
 from fuzzgrad.oracle import Report, Verdict
 from fuzzgrad.program.dtypes import EPS, widen
 from fuzzgrad.program.graph import Leaf, Program
@@ -192,7 +192,7 @@ class _Trial:
             return flatten(self.judge.run(self.program, "eager", inputs).gradients)
 
         floor = 1e-9 * rms(flatten(result.outputs)) + 1e-10
-        errors = [floor + 1e-6 * rms(np.nan_to_num(g, posinf=0, neginf=0)) for g in result.gradients]
+        errors = [floor + 1e-6 * rms(finite_part(g)) for g in result.gradients]
         claim = compare.Claim(self.point, gradient, flatten(directions(self.program)), result.gradients, errors)
         return compare.check_shapes(self.point, result.gradients) or self._decide(mode, claim)
 
@@ -215,7 +215,7 @@ class _Trial:
         if not finite and "float16" in self.point.dtypes and (len(self.program.nodes) > 1 or rounding.max() > 1):
             return Outcome("inconclusive", "a cotangent may have overflowed float16")
         # A rule that cancels, as sinc's does near 0, but keeps over half of its digits, is imprecise and not wrong.
-        sizes = [rms(np.where(np.isfinite(g), g, 0)) + rms(claim.weights) for g in claim.gradients]
+        sizes = [rms(finite_part(g)) + rms(claim.weights) for g in claim.gradients]
         errors = np.array(claim.errors) + 4 * rounding + EPS[self.point.precision] ** 0.5 / 16 * np.array(sizes)
         if self.thorough and finite:
             errors = errors + 6 * self._own_noise(mode)

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 Shape = tuple[int, ...]
 # The distance kept from an edge or a pole, where slopes grow without bound.
 EDGE = 0.04
 _ROUND = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0)
 _LARGE = (12.0, 25.0, 40.0, 60.0, 100.0, 800.0)
+
+
+def pick(options: Sequence[T], rng: np.random.Generator) -> T:
+    """One of `options`, in a twentieth of the time of `rng.choice`."""
+    return options[int(rng.random() * len(options))]
 
 
 class Domain(ABC):
@@ -55,7 +63,7 @@ class Interval(Domain):
         return good
 
     def contains(self, x: np.ndarray) -> bool:
-        return self is REAL or bool(self.inside(x).all())
+        return self is REAL or np.count_nonzero(self.inside(x)) == x.size
 
     @cached_property
     def _window(self) -> tuple[float, float]:
@@ -69,8 +77,12 @@ class Interval(Domain):
     def _spread(self, shape: Shape, rng: np.random.Generator, low: float, high: float) -> np.ndarray:
         # One value in each of n strata, so that no two are close and both sides of a kink are reached.
         n = math.prod(shape)
-        unit = (rng.permutation(n) + rng.uniform(0.2, 0.8, n)) / n if n > 3 else rng.random(n)
-        x = low + (high - low) * unit
+        unit = rng.random(n)
+        if n > 3:
+            width = (high - low) / n
+            x = (rng.random(n).argsort() + 0.6 * unit) * width + (low + 0.2 * width)
+        else:
+            x = low + (high - low) * unit
         for pole in self.avoid:
             near = np.abs(x - pole) < 2 * EDGE
             x = np.where(near, x + np.copysign(2 * EDGE, x - pole), x)
@@ -79,24 +91,26 @@ class Interval(Domain):
     def special(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
         x, style = self.sample(shape, rng), rng.random()
         some = (rng.random(x.size) < 0.3).reshape(shape)
-        some.flat[rng.integers(x.size)] = True
+        some.flat[pick(range(x.size), rng)] = True
+        new: float | np.ndarray
         if style < 0.30:
             points = self.probe if self.probe and rng.random() < 0.6 else (0.0,)
-            new = np.full(shape, points[rng.integers(len(points))])
+            new = pick(points, rng)
             some |= rng.random() < 0.15
         elif style < 0.50:
-            new, some = rng.choice(_ROUND + self.probe, shape), some | (rng.random() < 0.6)
+            points = _ROUND + self.probe
+            new, some = np.array(points)[rng.integers(len(points), size=shape)], some | (rng.random() < 0.6)
         elif style < 0.66:
-            new = rng.choice(_LARGE) * rng.choice((-1, 1), shape) * rng.uniform(0.95, 1.05, shape)
+            new = pick(_LARGE, rng) * np.copysign(0.95 + 0.1 * rng.random(shape), rng.random(shape) - 0.5)
         elif style < 0.80:
-            new, some = x * rng.choice((3.0, 5.0, 10.0)), some | True
+            new, some = x * pick((3.0, 5.0, 10.0), rng), some | True
         elif style < 0.86:
-            new, some = x * rng.choice((0.1, 0.01)), some | True
+            new, some = x * pick((0.1, 0.01), rng), some | True
         elif style < 0.93:
-            new, some = np.abs(x) * rng.choice((-1, 1)), some | True
+            new, some = np.abs(x) * pick((-1, 1), rng), some | True
         else:
-            new = np.full(shape, x.flat[rng.integers(x.size)])
-        return np.where(some & self.inside(new), new, x)
+            new = x.flat[pick(range(x.size), rng)]
+        return np.where(some if self is REAL else some & self.inside(np.asarray(new)), new, x)
 
     def repair(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.where(self.inside(x), x, self.sample(x.shape, rng))
@@ -111,7 +125,8 @@ PROBABILITY = Interval(0, 1)
 
 def neighbour_gaps(x: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
     """The gaps between sorted neighbours along `axis`, on a new last axis. A zero is a tie."""
-    return np.diff(np.sort(lanes(x, axis), axis=-1), axis=-1)
+    ordered = np.sort(lanes(x, axis), axis=-1)
+    return ordered[..., 1:] - ordered[..., :-1]
 
 
 def lanes(x: np.ndarray, axis: int | tuple[int, ...] | None) -> np.ndarray:
@@ -119,7 +134,8 @@ def lanes(x: np.ndarray, axis: int | tuple[int, ...] | None) -> np.ndarray:
     if axis is None or x.ndim == 0:
         return x.reshape(-1)
     axes = (axis,) if isinstance(axis, int) else tuple(axis)
-    moved = np.moveaxis(x, axes, range(-len(axes), 0))
+    last = [k % x.ndim for k in axes]
+    moved = x.transpose([k for k in range(x.ndim) if k not in last] + last)
     return moved.reshape(*moved.shape[: x.ndim - len(axes)], -1)
 
 

@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,11 @@ T = TypeVar("T")
 _RANKS = (0,) * 2 + (1,) * 6 + (2,) * 7 + (3,) * 5 + (4,) * 3 + (5,)
 _SIDES = (1,) * 3 + (2,) * 7 + (3,) * 6 + (4,) * 2 + (5, 6)
 _LONG = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 257, 1023, 1025)
+
+
+@cache
+def _ranks(least: int, most: int) -> list[int]:
+    return [rank for rank in _RANKS if least <= rank <= most] or [least]
 
 
 @dataclass(eq=False)
@@ -76,7 +82,7 @@ class Draw:
 
     def shape(self, min_rank: int = 0, max_rank: int = 5, min_side: int = 1) -> Shape:
         """A new shape: mostly short axes, at times all equal, at times one long axis around a power of two."""
-        rank = self.choice(*([r for r in _RANKS if min_rank <= r <= max_rank] or [min_rank]))
+        rank = self.choice(*_ranks(min_rank, max_rank))
         sides = [self.side(min_side)] * rank if self.chance(0.2) else [self.side(min_side) for _ in range(rank)]
         while math.prod(sides) > min(self.max_size, max(100, self.max_size // 4)) and max(sides) > min_side:
             sides[sides.index(max(sides))] -= 1

@@ -75,12 +75,14 @@ def too_close(node: Node, values: Sequence[Any], dtype: str, elsewhere: Callable
     margin = max(2e-3, 6 * EPS[dtype])
     if entry.poles is not None:
         close = ~(np.abs(entry.poles(*operands, **node.attrs)) >= max(margin, 0.02))
-        if close.any():
+        if np.count_nonzero(close):
             return close
     if entry.kinks is not None:
         gaps = np.asarray(entry.kinks(*operands, **node.attrs))
         close = ~(np.abs(gaps) >= margin)
-        if close.any() and not gaps[close].any():
+        if not np.count_nonzero(close):
+            return None
+        if not gaps[close].any():
             moved = elsewhere()
             close = close & (np.asarray(entry.kinks(*[moved[a] for a in node.args], **node.attrs)) != 0)
         if close.any():
@@ -90,7 +92,10 @@ def too_close(node: Node, values: Sequence[Any], dtype: str, elsewhere: Callable
 
 def in_range(value: np.ndarray, dtype: str) -> bool:
     """Whether a result is fit to go on with: not empty, finite and of moderate size."""
-    return value.size > 0 and (dtype not in LIMITS or bool(np.abs(value).max() <= LIMITS[dtype]))
+    if value.size == 0 or dtype not in LIMITS:
+        return value.size > 0
+    # The norm is quicker to come by than the largest element, and mostly small enough.
+    return bool(np.vdot(value, value) <= LIMITS[dtype] ** 2 or np.abs(value).max() <= LIMITS[dtype])
 
 
 def is_regular(program: Program) -> bool:

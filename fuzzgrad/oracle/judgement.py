@@ -77,8 +77,7 @@ def _judge_all(subject: Subject, slots: list[Slot], rng: np.random.Generator, lo
     scales: dict[Name, float] = {}
     doubts, faults, shapes = [], [], []
     wrong: list[Mismatch] = []
-    for slot in slots:
-        outcome = judge(slot, [other for other in slots if other is not slot], rng)
+    for slot, outcome in judge(slots, rng):
         if not isinstance(outcome, Agreed):
             subject.repeat(2)
         if subject.jitter > math.sqrt(slot.precision.eps) * max(subject.size, slot.norm * slot.magnitude):

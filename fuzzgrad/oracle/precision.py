@@ -29,6 +29,7 @@ class Precision:
     residue: float
 
 
+@cache
 def precision(eps: float) -> Precision:
     if eps < 1e-12:
         return Precision(eps, ratio=3.87, top=0.01, margin=24.0, goal=1e-8, residue=256.0)
@@ -46,7 +47,7 @@ def limits(dtype: np.dtype) -> tuple[float, float]:
 
 def norm(vector: np.ndarray) -> float:
     """The Euclidean norm of a flat float64 array, also where the squares would overflow or vanish."""
-    plain = math.sqrt(vector @ vector)
+    plain = math.sqrt(vector.dot(vector))
     if 1e-140 < plain < 1e140 or not vector.size:
         return plain
     largest = float(np.abs(vector).max())

@@ -7,13 +7,14 @@ directions. Anything short of agreement goes to the ladders, so nothing here can
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from fuzzgrad.oracle.directions import scatter
 from fuzzgrad.oracle.precision import EPS64, norm
-from fuzzgrad.oracle.subject import BLOCK, Slot
+from fuzzgrad.oracle.subject import BLOCK, Slot, signed_sum
 
 DIRECTIONS = 5
 # The stated resolution is this many times the least error that is sure to show above the error bar.
@@ -52,42 +53,66 @@ def plan(slot: Slot) -> Screen | None:
     ours = 8 * noise / step + 1.6e-9 * slot.norm
     # The goal is a share of the function's own size, or a tiny function would pass with any tiny gradient.
     sharp = 2 * slot.precision.goal * (slot.own_scale(unit=False) if negligible else scale)
-    theirs = slot.allowance(np.ones(slot.x.size)) if slot.uncertainty is not None else slot.rounding * slot.norm
+    theirs = slot.rounding * slot.norm + (0.0 if slot.uncertainty is None else signed_sum(slot.uncertainty))
     if not ours <= max(sharp, theirs):
         return None
     return Screen(step, ours + theirs, SAFETY * (ours + theirs) / exposure, scale)
 
 
-def agrees(slot: Slot, screen: Screen, rng: np.random.Generator) -> bool:
-    wide_ahead, wide_behind, *pairs = _residuals(slot, screen.step, rng)
+def cleared(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> set[Slot]:
+    """The small inputs that pass when they move together, which takes no more calls than one of them alone."""
+    small = [(slot, screen) for slot, screen in screens.items() if _is_small(slot)]
+    if len(small) > 1 and agrees(dict(small), rng):
+        return {slot for slot, _ in small}
+    if len(small) < 6:
+        return set()
+    # The strictest inputs are the likeliest to have spoiled it for the rest.
+    small.sort(key=lambda pair: pair[1].step * pair[1].tolerance)
+    return cleared(dict(small[: len(small) // 2]), rng) | cleared(dict(small[len(small) // 2 :]), rng)
+
+
+def agrees(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> bool:
+    """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
+    (slot, screen), *_ = screens.items()
+    wide_ahead, wide_behind, *pairs = _at_once(screens, rng) if _is_small(slot) else _one_by_one(slot, screen.step, rng)
+    tolerated = 2 * min(screen.step * screen.tolerance for screen in screens.values())
     limits = []
     for ahead, behind in zip(pairs[::2], pairs[1::2], strict=True):
         # At a stationary zero, the only rounding is that of the samples themselves.
-        limits.append(2 * screen.step * screen.tolerance + 64 * EPS64 * (abs(ahead) + abs(behind)))
+        limits.append(tolerated + 64 * EPS64 * (abs(ahead) + abs(behind)))
         if not abs(ahead - behind) <= limits[-1] < math.inf:
             return False
     # Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not.
     return abs(9 * (pairs[0] + pairs[1]) - (wide_ahead + wide_behind)) <= 6 * limits[0]
 
 
-def _residuals(slot: Slot, step: float, rng: np.random.Generator) -> list[float]:
+def _is_small(slot: Slot) -> bool:
+    return max(slot.x.size, slot.subject.value.size) <= BLOCK
+
+
+def _one_by_one(slot: Slot, step: float, rng: np.random.Generator) -> list[float]:
     """What the function did less what the gradient predicted, at each of `_STEPS`."""
-    subject, size = slot.subject, slot.x.size
-    if max(size, subject.value.size) > BLOCK:
-        residuals: list[float] = []
-        for number in range(DIRECTIONS):
-            direction = slot.allowed(scatter(rng, size))
-            for multiple in _STEPS[number == _ALONG]:
-                moved, predicted = slot.move(direction, step * multiple)
-                residuals.append(float(subject.weights @ (subject({slot.position: moved}) - subject.value)) - predicted)
-        return residuals
-    # Small inputs take all their steps in one array, since NumPy's cost is then all in the number of calls.
-    directions = scatter(rng, (DIRECTIONS, size))
-    if slot.project is not None:
-        directions = np.array([slot.allowed(direction) for direction in directions])
-    points = slot.x + directions[_ALONG] * (step * _STEPS)[:, None]
-    if slot.bounds is not None:
-        np.clip(points, *slot.bounds, out=points)
-    predictions = (points - slot.x) @ slot.g
-    values = np.array([subject({slot.position: point.reshape(slot.shape)}) for point in points])
+    subject, residuals = slot.subject, []
+    for number in range(DIRECTIONS):
+        direction = slot.allowed(scatter(rng, slot.x.size))
+        for multiple in _STEPS[number == _ALONG]:
+            moved, predicted = slot.move(direction, step * multiple)
+            residuals.append(float(subject.weights @ (subject({slot.position: moved}) - subject.value)) - predicted)
+    return residuals
+
+
+def _at_once(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> list[float]:
+    """The same with all the steps in one array, since on small inputs NumPy's cost is in the number of calls."""
+    stacks, predictions = {}, np.zeros(len(_STEPS))
+    for slot, screen in screens.items():
+        directions = scatter(rng, (DIRECTIONS, slot.x.size))
+        if slot.project is not None:
+            directions = np.array([slot.allowed(direction) for direction in directions])
+        points = slot.x + directions[_ALONG] * (screen.step * _STEPS)[:, None]
+        if slot.bounds is not None:
+            np.clip(points, *slot.bounds, out=points)
+        predictions += (points - slot.x) @ slot.g
+        stacks[slot.position] = points.reshape(len(_STEPS), *slot.shape)
+    subject = slot.subject
+    values = np.array([subject({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(len(_STEPS))])
     return ((values - subject.value) @ subject.weights - predictions).tolist()

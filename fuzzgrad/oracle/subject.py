@@ -50,9 +50,11 @@ class Subject:
     def __call__(self, replaced: dict[int, np.ndarray]) -> np.ndarray:
         """The flat float64 output with some inputs replaced. Where f raises, it is outside its domain: NaN."""
         self.calls += 1
+        arrays = self.inputs.copy()
+        for i, x in replaced.items():
+            arrays[i] = x
         try:
-            result = self.f([replaced.get(i, x) for i, x in enumerate(self.inputs)])
-            value = np.array(result, np.float64).ravel()
+            value = np.array(self.f(arrays), np.float64).ravel()
         except Exception as error:
             self.raised = f"{type(error).__name__}: {error}"
             return np.full(self.value.size, np.nan)
@@ -118,7 +120,8 @@ class Slot:
 
     def _spread(self, value: ArrayLike, what: str) -> np.ndarray:
         try:
-            return np.broadcast_to(np.asarray(value, np.float64), self.shape).ravel()
+            array = np.asarray(value, np.float64)
+            return (array if array.shape == self.shape else np.broadcast_to(array, self.shape)).ravel()
         except ValueError as error:
             raise UsageError(f"the {what} of {label(self.name)} must broadcast to shape {self.shape}") from error
 
@@ -176,9 +179,9 @@ class Slot:
         if self.g.size > 1:
             tiny = min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
             tail = (-tiny < self.g) & (self.g < tiny)
-            total += _signed_sum(self.g[tail] * direction[tail])
+            total += signed_sum(self.g[tail] * direction[tail])
         if self.uncertainty is not None:
-            total += _signed_sum(self.uncertainty * direction)
+            total += signed_sum(self.uncertainty * direction)
         return total
 
     def own_scale(self, *, unit: bool) -> float:
@@ -191,6 +194,6 @@ class Slot:
         return self.precision.eps == EPS64
 
 
-def _signed_sum(terms: np.ndarray) -> float:
+def signed_sum(terms: np.ndarray) -> float:
     """A bound on the sum of the terms under random signs: the worst case, or six deviations if that is less."""
     return min(float(np.abs(terms).sum()), 6 * norm(terms)) if terms.size else 0.0

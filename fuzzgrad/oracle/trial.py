@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,10 +46,21 @@ class Undecided:
 Outcome = Agreed | Refuted | Undecided
 
 
-def judge(slot: Slot, others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
-    quick = screen.plan(slot)
-    if quick is not None and screen.agrees(slot, quick, rng):
-        return _stated(slot, Agreed(quick.caught, quick.scale))
+def judge(slots: Sequence[Slot], rng: np.random.Generator) -> Iterator[tuple[Slot, Outcome]]:
+    """Each input with its outcome, worked out only when it is asked for."""
+    screens = {slot: quick for slot in slots if (quick := screen.plan(slot))}
+    cleared = screen.cleared(screens, rng)
+    for slot in slots:
+        quick = screens.get(slot)
+        if quick is not None and (slot in cleared or screen.agrees({slot: quick}, rng)):
+            yield slot, _stated(slot, Agreed(quick.caught, quick.scale))
+        else:
+            yield slot, _judge_by_ladders(slot, quick, [other for other in slots if other is not slot], rng)
+
+
+def _judge_by_ladders(
+    slot: Slot, quick: screen.Screen | None, others: Sequence[Slot], rng: np.random.Generator
+) -> Outcome:
     slot.subject.repeat(1)
     outcomes = []
     for families in parts(slot):

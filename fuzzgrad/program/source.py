@@ -22,13 +22,15 @@ class Code:
 
 def literal(value: Any) -> str:
     """An expression that evaluates to `value`, given NumPy as `np` (and `ml_dtypes`, for bfloat16)."""
+    if type(value) in (int, bool, str) or isinstance(value, Code):
+        return repr(value)
     if isinstance(value, np.generic):
         return literal(value.item())
     if isinstance(value, float) and not math.isfinite(value):
         return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
     if value is Ellipsis:
         return "..."
-    if value is None or isinstance(value, bool | int | float | complex | str | slice | Code):
+    if value is None or isinstance(value, float | complex | slice):
         return repr(value)
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"

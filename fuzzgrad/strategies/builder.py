@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops import reference
-from fuzzgrad.ops.domains import REAL, Domain, Shape
+from fuzzgrad.ops.domains import REAL, Domain, Shape, pick
 from fuzzgrad.ops.draw import Draw, Slot
 from fuzzgrad.ops.registry import Op, catalogue
 from fuzzgrad.program.dtypes import EPS, FLOATS, NAMES, is_float, rounded, widen
@@ -21,6 +21,7 @@ Instruction = tuple[str, int]
 Accept = Callable[[Node, Sequence[Step], Sequence[Any], int], bool]
 _ATTEMPTS = 8
 _SPECIAL = 0.4
+_UNSEEDED = np.random.SeedSequence(0)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def draw_values(domain: Domain, shape: Shape, rng: np.random.Generator, space: S
 
 def tied(x: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """`x` with some elements taken from `other`: from the same places, or its largest or its least."""
-    source = (np.resize(other, x.shape), other.max(), other.min())[rng.choice([0, 0, 1, 2])]
+    source = (np.resize(other, x.shape), other.max(), other.min())[pick((0, 0, 1, 2), rng)]
     return np.where(rng.random(x.shape) < 0.6, source, x)
 
 
@@ -78,9 +79,10 @@ class _Builder:
         self.live: list[bool] = []  # Whether each step depends on a variable.
         self.pool: list[tuple[int, Shape]] = []
         self.sinks: list[int] = []
+        self.random, self.rng = random.Random(0), np.random.Generator(np.random.PCG64(_UNSEEDED))
 
     def add(self, op: Op, seed: int) -> None:
-        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        self._reseed(seed)
         start = len(self.steps)
         for attempt in range(_ATTEMPTS):
             # Later attempts stand alone and shrink, since that always fits.
@@ -105,6 +107,12 @@ class _Builder:
             for i in outputs
         ]
         return Program(tuple(self.steps), tuple(outputs), tuple(cotangents))
+
+    def _reseed(self, seed: int) -> None:
+        """Setting NumPy's state costs a tenth of making a generator."""
+        self.random.seed(seed)
+        state = {"state": self.random.getrandbits(128), "inc": self.random.getrandbits(128) | 1}
+        self.rng.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
     def _commit(self, start: int) -> None:
         for i in range(start, len(self.steps)):
