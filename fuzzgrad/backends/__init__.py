@@ -1,8 +1,7 @@
 """Back ends: a table of ops and a driver for each framework. `docs/plugins.md` shows how to write one."""
 
 from fuzzgrad.backends.base import Backend, Mode
-from fuzzgrad.backends.tables import OpTable, need
-from fuzzgrad.errors import Unsupported
+from fuzzgrad.backends.tables import need
 
 # What a plug-in needs to add a back end.
-__all__ = ["Backend", "Mode", "OpTable", "Unsupported", "need"]
+__all__ = ["Backend", "Mode", "need"]

@@ -31,7 +31,7 @@ from fuzzgrad.program.graph import Leaf, Node, Program
 Run = Callable[..., Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Mode:
     """A way to get gradients; its driver function has the mode's name.
 
@@ -48,7 +48,7 @@ class Mode:
         return self.unavailable() if callable(self.unavailable) else self.unavailable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Backend:
     """A framework, declared without importing it.
 

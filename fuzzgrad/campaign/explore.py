@@ -18,7 +18,7 @@ from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child, coverage, worker
 from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.finding import Finding, Signature, signatures
+from fuzzgrad.judge.finding import Finding, Signature, dtype_traits, signatures
 from fuzzgrad.judge.fitting import expresses
 from fuzzgrad.judge.outcome import Outcome, Target
 from fuzzgrad.judge.verdict import Judge, brief
@@ -82,9 +82,10 @@ class _Search:
         self.job, self.backend, self.haul = job, backend, Haul(longest=job.longest)
         self.random, self.rng = random.Random(job.seed), np.random.default_rng(job.seed)
         self.shunned: dict[str, list[frozenset[str]]] = {}
+        granted = set() if job.dtype == backend.dtypes[0] else dtype_traits(job.dtype)
         for s in job.known:
             if s.backend == backend.name and s.mode in ("eager", job.target.mode):
-                self.shunned.setdefault(s.op, []).append(s.traits - {job.dtype})
+                self.shunned.setdefault(s.op, []).append(s.traits - granted)
         size = min(job.profile.max_size, backend.max_size or job.profile.max_size)
         if job.target.mode == "jvp":
             size = min(size, 70)  # Forward mode takes a pass for each element.

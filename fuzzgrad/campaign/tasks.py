@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from fuzzgrad.ops.traits import essential
 from fuzzgrad.program.graph import Program
 from fuzzgrad.reduce.blame import blame, isolated
 from fuzzgrad.reduce.shrink import Shrinker
+from fuzzgrad.reduce.widen import needless
 
 
 @dataclass
@@ -112,7 +114,8 @@ class Reduce:
                 # A rule that raises for most shapes may be silently wrong for some, which is the worse news.
                 loud = kind in ("backward-error", "wrong-shape")
                 silent = [program for program, o in outcomes.items() if loud and o.kind == "wrong-gradient"][-1:]
-                return Result(Haul(findings=self._confirmed(sandbox, silent)), shrunk=next(iter(shrunk), None))
+                widened = _widened(shrunk[0], fails) if shrunk else None
+                return Result(Haul(findings=self._confirmed(sandbox, silent)), shrunk=widened)
         except Stopped:
             if kind not in FATAL:
                 raise
@@ -170,6 +173,14 @@ def perform(task: Task, sandbox: Sandbox, seconds: float) -> Result:
     except Stopped:
         return Result(stopped=True)
     return replace(result, memory=sandbox.memory())
+
+
+def _widened(finding: Finding, fails: Callable[[Program], bool]) -> Finding:
+    try:
+        spare = needless(finding.program, _backend(finding.target), fails)
+    except Stopped:
+        return finding
+    return replace(finding, signature=replace(finding.signature, traits=finding.signature.traits - spare))
 
 
 def _backend(target: Target) -> Backend:

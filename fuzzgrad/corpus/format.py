@@ -22,6 +22,7 @@ VERSION = 1
 STATUSES = ("open", "fixed")
 _NAME = re.compile(r"[A-Za-z_][\w.:-]{0,63}", re.ASCII)
 _WIDTH = 116
+_TRIAGE = ("cause", "confirmed")
 
 
 def dumps(finding: Finding) -> str:
@@ -38,6 +39,7 @@ def dumps(finding: Finding) -> str:
         "status": finding.status,
         "upstream": finding.upstream,
         "note": finding.note,
+        **{key: getattr(finding, key) for key in _TRIAGE if getattr(finding, key)},
         "reason": finding.reason,
         "device": finding.device,
         "agreement": finding.agreement,
@@ -99,6 +101,7 @@ def loads(text: str) -> Finding:
         status=one_of(data, "status", STATUSES),
         upstream=field(data, "upstream", str, ""),
         note=field(data, "note", str, ""),
+        **{key: field(data, key, str, "") for key in _TRIAGE},
     )
 
 

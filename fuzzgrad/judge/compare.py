@@ -12,7 +12,7 @@ from fuzzgrad import noise
 from fuzzgrad.judge.outcome import Outcome, failure
 from fuzzgrad.judge.point import Point, finite_part, flatten, rms
 from fuzzgrad.oracle import Report, Verdict, examine
-from fuzzgrad.program.dtypes import EPS, NAMES
+from fuzzgrad.program.dtypes import EPS, NAMES, is_float
 
 # How far beyond its rounding error a forward may lie and still count as an approximation: in float64, to 1e-6.
 _APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.0}
@@ -80,12 +80,20 @@ def check_values(point: Point, outputs: Sequence[np.ndarray], rng: np.random.Gen
             return errors, False
     if excess.max() <= _APPROXIMATE[point.precision]:
         return [10 * excess.max() * error for error in errors], True
+    operands = [point.values[a] for node in point.program.nodes.values() for a in node.args]
+    if gap.max() <= tolerable_loss(point.precision) * max(np.abs(x).max() for x in operands if is_float(x)):
+        return Outcome("inconclusive", "the forward is imprecise, but keeps over half the digits of its operands")
     worst = int(np.argmax(excess))
     ends = np.cumsum([y.size for y in outputs])
     k = int(np.searchsorted(ends, worst, side="right"))
     index = list(map(int, np.unravel_index(worst - ends[k] + outputs[k].size, outputs[k].shape)))
     where = f"{point.program.names[point.program.outputs[k]]}{index or ''}"
     return failure("forward-mismatch", f"{where} is {got[worst]:.9g}, but the reference gives {expected[worst]:.9g}")
+
+
+def tolerable_loss(dtype: str) -> float:
+    """A formula that cancels, but errs by less than this share of its terms, is imprecise and not wrong."""
+    return float(EPS[dtype] ** 0.5 / 16)
 
 
 def check_shapes(point: Point, gradients: Sequence[np.ndarray]) -> Outcome | None:

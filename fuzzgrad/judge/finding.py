@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fuzzgrad.judge.outcome import Outcome, Target
+from fuzzgrad.judge.outcome import FATAL, Outcome, Target, gravity
 from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.ops.traits import traits
 from fuzzgrad.oracle import Mismatch
+from fuzzgrad.program.dtypes import HALVES
 from fuzzgrad.program.graph import Program
 
 
@@ -33,8 +34,15 @@ class Signature:
         return hashlib.sha256("\n".join([*self.place, *sorted(self.traits)]).encode()).hexdigest()[:8]
 
     def covers(self, other: Signature) -> bool:
-        """Whether `other` meets every condition of this bug, and so is taken for the same."""
-        return self.place == other.place and self.traits <= other.traits
+        """Whether `other` meets every condition of this bug, and so is taken for the same.
+
+        One slip may raise for some shapes and be silent for others, so a bug that has conditions also covers the
+        kinds that are less grave than its own.
+        """
+        if (self.backend, self.op, self.mode) != (other.backend, other.op, other.mode):
+            return False
+        graver = bool(self.traits) and other.kind not in FATAL and gravity(self.kind) > gravity(other.kind)
+        return (graver or self.kind == other.kind) and self.traits <= other.traits
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +55,10 @@ class Evidence:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """`version` is the framework's. `status` is open or fixed, and `upstream` links to the framework's tracker."""
+    """`version` is the framework's. `status` is open or fixed, and `upstream` links to the framework's tracker.
+
+    Triage adds the `cause`, which entries of one bug share word for word, and the method that `confirmed` it.
+    """
 
     signature: Signature
     program: Program
@@ -60,6 +71,8 @@ class Finding:
     status: str = "open"
     upstream: str = ""
     note: str = ""
+    cause: str = ""
+    confirmed: str = ""
 
     @property
     def target(self) -> Target:
@@ -70,11 +83,16 @@ class Finding:
         return Outcome("fail", self.reason, self.signature.kind, self.signature.mode, mismatches=self.mismatches)
 
 
+def dtype_traits(dtype: str) -> set[str]:
+    """Of a dtype that is not the back end's best. A bug of float32 thus covers the 16-bit floats too."""
+    return {"low precision", "16-bit floats", dtype} if dtype in HALVES else {"low precision"}
+
+
 def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str]]:
     """The traits of each node, with those of the whole program."""
     shared = {"in composition"} if program.op_count > 1 else set()
     if program.dtype != best_dtype:
-        shared.add(program.dtype)
+        shared |= dtype_traits(program.dtype)
     if any(w.layout != "c" for w in program.cotangents):
         shared.add("cotangent not contiguous")
     values = evaluate(program.steps)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.errors import Unsupported
+from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.program.dtypes import NAMES
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
 
@@ -21,5 +22,11 @@ def expresses(backend: Backend, node: Node, steps: Sequence[Step], values: Seque
     return True
 
 
-def expresses_all(backend: Backend, program: Program, values: Sequence[Any]) -> bool:
+def expresses_all(backend: Backend, program: Program) -> bool:
+    values = evaluate(program.steps)
     return all(expresses(backend, node, program.steps, values, program.dtype) for node in program.nodes.values())
+
+
+def is_runnable(backend: Backend, program: Program) -> bool:
+    """Whether an edited program is still one that the generator could have made for this back end."""
+    return bool(program.variables) and is_regular(program) and expresses_all(backend, program)

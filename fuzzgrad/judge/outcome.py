@@ -23,6 +23,10 @@ KINDS = {
 FATAL = ("crash", "timeout")
 
 
+def gravity(kind: str) -> int:
+    return -list(KINDS).index(kind)
+
+
 @dataclass(frozen=True)
 class Target:
     """Where a program runs. `agreement` gives, by dtype, the (atol, rtol) within which compiled must match eager."""

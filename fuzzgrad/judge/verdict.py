@@ -216,7 +216,7 @@ class _Trial:
             return Outcome("inconclusive", "a cotangent may have overflowed float16")
         # A rule that cancels, as sinc's does near 0, but keeps over half of its digits, is imprecise and not wrong.
         sizes = [rms(finite_part(g)) + rms(claim.weights) for g in claim.gradients]
-        errors = np.array(claim.errors) + 4 * rounding + EPS[self.point.precision] ** 0.5 / 16 * np.array(sizes)
+        errors = np.array(claim.errors) + 4 * rounding + compare.tolerable_loss(self.point.precision) * np.array(sizes)
         if self.thorough and finite:
             errors = errors + 6 * self._own_noise(mode)
         report = replace(claim, errors=errors).examine(self.rng, locate=self.thorough)

@@ -26,7 +26,7 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
         if type(default) is int and isinstance(value, tuple) and value and all(item == default for item in value):
             continue
         found.update(_of_attribute(key, value))
-        if not isinstance(default, type) and not isinstance(value, str):  # A required one has `Parameter.empty`.
+        if not isinstance(default, type):  # A required one has `Parameter.empty`.
             found.add(key)
     if isinstance(catalogue()[node.op].domain, Matrices) and _is_singular(values[node.args[0]]):
         found.add("singular matrix")
@@ -50,6 +50,8 @@ def _is_singular(x: np.ndarray) -> bool:
 def _of_attribute(key: str, value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield from _of_subscripts(value) if key == "subscripts" else [f"{key}={value}"]
+    elif value is None:
+        yield f"None in {key}"
     elif isinstance(value, tuple | list):
         if len(value) > 1:
             yield f"{key} list"

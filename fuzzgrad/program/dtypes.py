@@ -14,6 +14,7 @@ FLOATS: dict[str, np.dtype] = {
     "float16": np.dtype(np.float16),
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
 }
+HALVES = ("float16", "bfloat16")
 DTYPES: dict[str, np.dtype] = {**FLOATS, **{name: np.dtype(name) for name in ("int64", "int32", "bool")}}
 EPS = {name: float(ml_dtypes.finfo(dtype).eps) for name, dtype in FLOATS.items()}
 # `dtype.name` builds its string anew each time, which shows in a profile.

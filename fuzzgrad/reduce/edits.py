@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,20 +11,26 @@ import numpy as np
 
 from fuzzgrad.ops.reference import apply, evaluate, step_dtypes
 from fuzzgrad.program.dtypes import FLOATS, is_float, widen
-from fuzzgrad.program.graph import Leaf, Node, Program, Step
+from fuzzgrad.program.graph import LAYOUTS, Leaf, Node, Program, Step
 from fuzzgrad.reduce.blame import as_leaf, with_outputs
 
 Edits = Iterator[Callable[[], Program]]
 
 
-def _changed(program: Program, changes: Mapping[int, Step]) -> Program:
+def changed(program: Program, changes: Mapping[int, Step]) -> Program:
     return with_outputs(program.with_steps(changes), program.outputs)
 
 
 def _revalued(program: Program, arrays: Mapping[int, Any]) -> Program:
     leaves = program.leaves
     new = {i: replace(leaves[i], value=np.array(x).astype(leaves[i].value.dtype)) for i, x in arrays.items()}
-    return _changed(program, new)
+    return changed(program, new)
+
+
+def in_dtype(program: Program, dtype: str) -> Program:
+    old, new = FLOATS[program.dtype], FLOATS[dtype]
+    arrays = {i: leaf for i, leaf in program.leaves.items() if not leaf.is_scalar and leaf.value.dtype == old}
+    return changed(program, {i: replace(leaf, value=leaf.value.astype(new)) for i, leaf in arrays.items()})
 
 
 def as_plain_as(program: Program | None, model: Program) -> Program:
@@ -36,7 +42,7 @@ def as_plain_as(program: Program | None, model: Program) -> Program:
     changes: dict[int, Step] = {i: replace(node, attrs=attrs, spelling=other.spelling)}
     if all(leaf.layout == "c" for leaf in model.leaves.values()):
         changes.update({k: replace(leaf, layout="c") for k, leaf in program.leaves.items()})
-    return _changed(replace(program, cotangents=model.cotangents), changes)
+    return changed(replace(program, cotangents=model.cotangents), changes)
 
 
 def around(program: Program, name: str | int, index: tuple[int, ...]) -> Edits:
@@ -60,20 +66,29 @@ def structure(program: Program) -> Edits:
     dtypes = step_dtypes(program.steps, values)
     for i, node in reversed(program.nodes.items()):
         if i not in program.outputs:
-            yield partial(_changed, program, {i: as_leaf(program, i, values, dtypes)})
+            yield partial(changed, program, {i: as_leaf(program, i, values, dtypes)})
             for a in node.args:
                 users = {k: n for k, n in program.nodes.items() if i in n.args}
                 rewired = {k: replace(n, args=tuple(a if b == i else b for b in n.args)) for k, n in users.items()}
                 if dtypes[a] == dtypes[i]:
-                    yield partial(_changed, program, rewired)
+                    yield partial(changed, program, rewired)
+        else:
+            # The op may only have handed on a cotangent, whose layout is what the bug needs.
+            for a in set(node.args).intersection(program.nodes).difference(program.outputs):
+                for layout in LAYOUTS:
+                    yield partial(_handed_on, program, i, a, layout)
 
 
-def settings(program: Program, best_dtype: str) -> Edits:
-    """The most precise dtype, plain layouts, the first spelling, and one tensor for each slot."""
-    old = FLOATS[program.dtype]
+def _handed_on(program: Program, i: int, operand: int, layout: str) -> Program:
+    cotangent = replace(program.cotangents[program.outputs.index(i)], layout=layout)
+    return with_outputs(Program(program.steps, (operand,), (cotangent,)), [operand])
+
+
+def settings(program: Program, dtypes: Sequence[str]) -> Edits:
+    """A more precise dtype, plain layouts, the first spelling, and one tensor for each slot."""
+    for dtype in dtypes[:2]:
+        yield partial(in_dtype, program, dtype)
     arrays = {i: leaf for i, leaf in program.leaves.items() if not leaf.is_scalar}
-    wide = {i: replace(x, value=x.value.astype(FLOATS[best_dtype])) for i, x in arrays.items() if x.value.dtype == old}
-    yield partial(_changed, program, wide)
     plain = replace(program, cotangents=tuple(replace(w, layout="c") for w in program.cotangents))
     yield partial(plain.with_steps, {i: replace(leaf, layout="c") for i, leaf in arrays.items()})
     yield lambda: plain
@@ -102,14 +117,12 @@ def attributes(program: Program) -> Edits:
     values = evaluate(program.steps)
     for i, node in program.nodes.items():
         for key, value in node.attrs.items():
-            yield partial(
-                _changed, program, {i: replace(node, attrs={k: v for k, v in node.attrs.items() if k != key})}
-            )
+            yield partial(changed, program, {i: replace(node, attrs={k: v for k, v in node.attrs.items() if k != key})})
             ranks = {np.ndim(values[a]) + extra for a in (i, *node.args) for extra in (0, 1)}
             for plainer in _plainer(value, sorted(ranks)):
                 yield partial(_same_call, program, i, replace(node, attrs={**node.attrs, key: plainer}), values)
         if len(node.args) > 2:
-            yield partial(_changed, program, {i: replace(node, args=node.args[:-1])})
+            yield partial(changed, program, {i: replace(node, args=node.args[:-1])})
 
 
 def _plainer(value: Any, ranks: list[int]) -> Iterator[Any]:
@@ -131,6 +144,8 @@ def shapes(program: Program) -> Edits:
     arrays = {i: leaf.value for i, leaf in program.leaves.items() if not leaf.is_scalar and leaf.value.ndim}
     groups = [arrays, *({i: x} for i, x in arrays.items())] if len(arrays) > 1 else [arrays]
     yield partial(_revalued, program, {i: x.ravel() for i, x in arrays.items()})
+    for axis in range(max((x.ndim for x in arrays.values()), default=0)):
+        yield partial(_without_axis, program, arrays, axis)
     for group in groups:
         rank = max((x.ndim for x in group.values()), default=0)
         for axis in (*range(rank), *range(-rank, 0 if len(group) > 1 else -rank)):
@@ -147,6 +162,22 @@ def shapes(program: Program) -> Edits:
     # A trait fewer is worth more elements.
     for group in groups:
         yield partial(_revalued, program, {i: _lengthened(x) for i, x in group.items()})
+
+
+def _without_axis(program: Program, arrays: Mapping[int, np.ndarray], axis: int) -> Program:
+    """Drop an axis of the inputs of highest rank, and renumber the attributes that name axes."""
+    rank = max(x.ndim for x in arrays.values())
+
+    def renumbered(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(renumbered(k) for k in value if k % rank != axis)
+        return value if value is None else value - (value > axis) + (-rank <= value < axis - rank)
+
+    nodes = {
+        i: replace(node, attrs={key: renumbered(v) if key.startswith("ax") else v for key, v in node.attrs.items()})
+        for i, node in program.nodes.items()
+    }
+    return _revalued(program.with_steps(nodes), {i: np.take(x, 0, axis) for i, x in arrays.items() if x.ndim == rank})
 
 
 def _shortened(program: Program, side: int, cut: slice) -> Program:

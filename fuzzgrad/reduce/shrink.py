@@ -10,8 +10,7 @@ import numpy as np
 
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.judge.finding import program_traits
-from fuzzgrad.judge.fitting import expresses_all
-from fuzzgrad.ops.reference import evaluate, is_regular
+from fuzzgrad.judge.fitting import is_runnable
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import is_float, widen
 from fuzzgrad.program.graph import Program
@@ -33,7 +32,7 @@ class Shrinker:
     def run(self, seconds: float, worst: Mismatch | None = None) -> Program:
         """`worst` is a wrong element, if one is known."""
         self._deadline = time.monotonic() + seconds
-        settings = partial(edits.settings, best_dtype=self.backend.dtypes[0])
+        settings = partial(edits.settings, dtypes=self.backend.dtypes)
         passes: list[Callable[[Program], edits.Edits]] = [
             edits.structure,
             settings,
@@ -73,8 +72,7 @@ class Shrinker:
             try:
                 program = make()
                 score = self._score(program)
-                fit = score < self.score and program.variables and is_regular(program)
-                if not (fit and expresses_all(self.backend, program, evaluate(program.steps))):
+                if not (score < self.score and is_runnable(self.backend, program)):
                     continue
             except Exception:  # The edit made a malformed call.
                 continue

@@ -42,7 +42,7 @@ def describe(finding: Finding, path: Path) -> str:
         lines.append(printable(f"Needs: {', '.join(sorted(finding.signature.traits))}"))
     lines += [
         printable(f"{label}: {text}")
-        for label, text in (("Note", finding.note), ("Upstream", finding.upstream))
+        for label, text in (("Cause", finding.cause), ("Note", finding.note), ("Upstream", finding.upstream))
         if text
     ]
     return "\n".join([*lines, f"Replay: {command('replay', path)}", f"Script: {command('repro', path)}"])

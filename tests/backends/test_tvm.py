@@ -4,30 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import floats, one_call, program, single_op_programs
 from relax_rules import relax, rule_of, scaled, tvm
 
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.judge.fitting import expresses_all
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.reference import evaluate
-from fuzzgrad.program.graph import Leaf, Node, Program
+from fuzzgrad.program.graph import Leaf, Node
 
 pytestmark = pytest.mark.framework
 BACKEND = load_backend("tvm")
-
-
-def floats(*shape, dtype="float64"):
-    return np.asarray(np.random.default_rng(shape).uniform(0.5, 1.5, shape)).astype(dtype)
-
-
-def program(*steps, outputs=None, dtypes=None):
-    """Arrays become variables. The output is the last step, unless `outputs` says otherwise."""
-    steps = tuple(Leaf(step, True) if isinstance(step, np.ndarray) else step for step in steps)
-    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
-    pairs = zip(outputs, dtypes or [steps[0].value.dtype], strict=True)
-    return Program(steps, outputs, tuple(Leaf(floats(*values[i].shape, dtype=dtype)) for i, dtype in pairs))
 
 
 def layer(dtype="float64"):
@@ -63,7 +50,7 @@ def test_a_right_program_passes(mode, dtype):
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_returns_what_a_wrong_rule_computes(mode):
-    p = program(floats(3), Node("sin", (0,)))
+    p = one_call("sin", floats(3))
 
     with rule_of("relax.sin", scaled(1.01, "float64")):
         judge = Judge(Target("tvm", mode))
@@ -92,7 +79,7 @@ def test_each_mode_builds_its_own_kind_of_executable_once(mode, native, fused, m
 def test_outputs_of_different_dtypes_and_an_unused_variable():
     steps = floats(3), floats(3), Node("reshape_like", (0, 1)), Node("cast", (2,), {"dtype": "float16"})
 
-    outcome = Judge(Target("tvm"))(program(*steps, outputs=(3, 2), dtypes=("float16", "float64")))
+    outcome = Judge(Target("tvm"))(program(*steps, outputs=(3, 2)))
 
     assert outcome.verdict == "pass", outcome.reason
 
@@ -100,7 +87,7 @@ def test_outputs_of_different_dtypes_and_an_unused_variable():
 def test_an_op_without_a_gradient_is_unsupported():
     backend = replace(BACKEND, table=lambda relax, emit: {"arctan": lambda x: emit(relax.op.atan(x))})
 
-    outcome = Judge(Target("tvm"), backend)(program(floats(3), Node("arctan", (0,))))
+    outcome = Judge(Target("tvm"), backend)(one_call("arctan", floats(3)))
 
     assert outcome.verdict == "unsupported"
     assert "FPrimalGradient" in outcome.reason
@@ -108,7 +95,7 @@ def test_an_op_without_a_gradient_is_unsupported():
 
 def test_a_rule_that_raises_by_accident_is_a_finding():
     with rule_of("relax.sin", lambda rule: lambda *args: []):
-        outcome = Judge(Target("tvm"))(program(floats(3), Node("sin", (0,))))
+        outcome = Judge(Target("tvm"))(one_call("sin", floats(3)))
 
     assert outcome.kind == "backward-error"
 
@@ -123,7 +110,7 @@ def test_a_device_that_is_not_there_is_not_replaced_by_the_cpu():
 def test_the_table_declines_what_tvm_refuses_and_not_what_it_gets_wrong():
     def expressed(*steps):
         p = program(floats(1, 1, 5, 5), *steps)
-        return expresses_all(BACKEND, p, evaluate(p.steps))
+        return expresses_all(BACKEND, p)
 
     assert not expressed(Node("max_pool2d", (0,), {"kernel_size": 2, "dilation": 2}))
     assert expressed(floats(1, 1, 2, 2), Node("conv2d", (0, 1), {"dilation": 2}))

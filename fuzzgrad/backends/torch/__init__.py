@@ -27,6 +27,7 @@ _UNSUPPORTED = {
 _REFUSALS = (
     r"^NotImplementedError",
     r"derivative for .* is not implemented",
+    r"Double backward is unsupported",
     r"^RuntimeError: vmap: ",
     r"^RuntimeError: Batching rule not implemented",
     # What the compiler cannot put into one graph.
