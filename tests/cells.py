@@ -1,4 +1,4 @@
-"""Single-op programs for each cell of the matrix of op by back end.
+"""Programs for the tests of back ends: written out, or drawn for each cell of the matrix of op by back end.
 
 To triage a table by hand: `python tests/cells.py BACKEND [MODE [DTYPE [COUNT [OP ...]]]]`.
 """
@@ -6,12 +6,43 @@ To triage a table by hand: `python tests/cells.py BACKEND [MODE [DTYPE [COUNT [O
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
+
+import numpy as np
 
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.judge.fitting import expresses
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.ops.reference import evaluate, step_dtypes
+from fuzzgrad.program.dtypes import FLOATS, is_float
+from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.strategies.builder import Space, build
+
+X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
+
+
+def floats(*shape, dtype="float64", low=0.5):
+    """Values from `low` to `low + 1`, the same ones for the same shape."""
+    return np.asarray(np.random.default_rng(shape).uniform(low, low + 1, shape)).astype(dtype)
+
+
+def program(*steps, outputs=None):
+    """Float arrays are variables and others are constants. The last step is the output, unless told otherwise."""
+    steps = tuple(Leaf(step, is_float(step)) if isinstance(step, np.ndarray) else step for step in steps)
+    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
+    dtypes = step_dtypes(steps, values)
+    weights = [floats(*values[i].shape, dtype=FLOATS[dtypes[i]]) for i in outputs]
+    return Program(steps, outputs, tuple(map(Leaf, weights)))
+
+
+def one_call(op, *operands, **attrs):
+    return program(*operands, Node(op, tuple(range(len(operands))), attrs))
+
+
+def judge_with(backend, mode="eager", **table):
+    """A judge of `backend` with `table` in place of its own."""
+    return Judge(Target(backend.name, mode), replace(backend, table=lambda: table))
 
 
 def single_op_programs(backend, op, dtype, count, max_size=40):
@@ -24,7 +55,7 @@ def single_op_programs(backend, op, dtype, count, max_size=40):
         accept=lambda node, steps, values, attempt: expresses(backend, node, steps, values, dtype),
     )
     programs = (build([(op, seed)], space) for seed in range(4 * count + 20))
-    return [program for _, program in zip(range(count), filter(None, programs), strict=False)]
+    return [case for _, case in zip(range(count), filter(None, programs), strict=False)]
 
 
 def main(name, mode="eager", dtype=None, count="10", *ops):
@@ -33,16 +64,16 @@ def main(name, mode="eager", dtype=None, count="10", *ops):
     for op in ops or backend.spellings:
         start, seen = time.process_time(), {}
         programs = single_op_programs(backend, op, dtype or backend.dtypes[0], int(count))
-        outcomes = [Judge(Target(name, mode))(program) for program in programs]
+        outcomes = [Judge(Target(name, mode))(case) for case in programs]
         totals.update(outcome.verdict for outcome in outcomes)
-        for program, outcome in zip(programs, outcomes, strict=True):
+        for case, outcome in zip(programs, outcomes, strict=True):
             if outcome.verdict != "pass":
-                seen.setdefault((outcome.verdict, outcome.kind), (outcome, program))
+                seen.setdefault((outcome.verdict, outcome.kind), (outcome, case))
         if seen or not programs:
             counts = dict(Counter(outcome.kind or outcome.verdict for outcome in outcomes))
             print(f"{op}: {counts or 'NO PROGRAM'} in {time.process_time() - start:.1f}s", flush=True)
-        for outcome, program in seen.values():
-            listing = "; ".join(program.listing(4)[:-1])
+        for outcome, case in seen.values():
+            listing = "; ".join(case.listing(4)[:-1])
             print(f"    {outcome.kind or outcome.verdict}: {outcome.reason[:200]} | {listing[:300]}")
     print(dict(totals))
 

@@ -6,15 +6,15 @@ The tape sums over broadcast axes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fuzzgrad.autodiff import structured
+from fuzzgrad.autodiff.structured import Rule, sum_to
 from fuzzgrad.ops.arrays import Array, bias_shape
 
-Rule = Callable[..., Sequence[Any]]
 LN2, LN10 = math.log(2), math.log(10)
 
 
@@ -106,6 +106,6 @@ RULES: dict[str, Rule] = {
     "lerp": lambda g, y, start, end, weight: [g * (1 - weight), g * weight, g * (end - start)],
     "softmax": lambda g, y, x, axis: [y * (g - np.sum(g * y, axis, keepdims=True))],
     "log_softmax": lambda g, y, x, axis: [g - np.exp(y) * np.sum(g, axis, keepdims=True)],
-    "bias_add": lambda g, y, x, b, axis: [g, structured.sum_to(g, b.reshape(bias_shape(x.ndim, axis))).ravel()],
+    "bias_add": lambda g, y, x, b, axis: [g, sum_to(g, b.reshape(bias_shape(x.ndim, axis))).ravel()],
     **structured.RULES,
 }

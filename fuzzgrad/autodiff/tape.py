@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.autodiff.rules import RULES
+from fuzzgrad.ops.reductions import sum_to_size
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import FLOATS, is_float, widen
 
@@ -47,7 +48,7 @@ def _unbroadcast(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if g.shape == shape:
         return g
     g = np.broadcast_to(g, np.broadcast_shapes(g.shape, shape))
-    return catalogue()["sum_to_size"].forward(widen(g), shape=shape)
+    return sum_to_size(widen(g), shape=shape)
 
 
 def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs: Sequence[Tensor]) -> list[np.ndarray]:

@@ -17,6 +17,8 @@ def _elu(x: Array, alpha: float) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
 
 
+unary("relu", lambda x: np.maximum(x, 0), kinks=lambda x: x)
+unary("expit", lambda x: np.exp(-np.logaddexp(0, -x)))
 unary("relu6", lambda x: clamped(x, 0, 6), kinks=lambda x: np.abs(x - 3) - 3)
 unary("selu", lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772), kinks=lambda x: x)
 unary("log_expit", lambda x: -np.logaddexp(0, -x))

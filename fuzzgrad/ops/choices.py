@@ -9,14 +9,14 @@ from fuzzgrad.ops.arrays import Ints
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 
 
-def pick(d: Draw, /, **options: tuple[Any, ...]) -> dict[str, Any]:
+def chosen(d: Draw, /, **options: tuple[Any, ...]) -> dict[str, Any]:
     """One of the options for each attribute."""
     return {key: d.choice(*values) for key, values in options.items()}
 
 
 def with_options(**options: tuple[Any, ...]) -> Callable[[Draw], Call]:
     """The `draw` of one operand, and of each attribute from its options."""
-    return lambda d: call(d.array(), **pick(d, **options))
+    return lambda d: call(d.array(), **chosen(d, **options))
 
 
 def along_axis(d: Draw) -> Call:

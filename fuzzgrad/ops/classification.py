@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops.arrays import Array, cached_by_value, mean_of, moved, same_shape
-from fuzzgrad.ops.choices import pick
+from fuzzgrad.ops.choices import chosen
 from fuzzgrad.ops.domains import POSITIVE, PROBABILITY, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.losses import LABELS, REDUCTIONS, binary_cross_entropy_with_logits, reduced
@@ -103,7 +103,7 @@ def cross_entropy_with_logits(x: Array, labels: Array) -> Array:
 
 def _focal(d: Draw) -> Call:
     x = d.array(2, 2, min_side=2)
-    return call(x, d.constant(_labelled(d, x)[0]), **pick(d, alpha=(1.0, 0.25), gamma=(0.0, 0.5, 1.0, 2.0)))
+    return call(x, d.constant(_labelled(d, x)[0]), **chosen(d, alpha=(1.0, 0.25), gamma=(0.0, 0.5, 1.0, 2.0)))
 
 
 @op(_focal, domain=PROBABILITY)
@@ -122,7 +122,7 @@ def softmax_focal_loss(x: Array, target: Array, *, alpha: float = 1.0, gamma: fl
 def _multi_margin(d: Draw) -> Call:
     x = d.array(1, 2)
     target, weight = _labelled(d, x)
-    return call(x, d.constant(target), weight, **pick(d, p=(1, 1, 2), margin=(1.0, 0.5, 2.0), reduction=REDUCTIONS))
+    return call(x, d.constant(target), weight, **chosen(d, p=(1, 1, 2), margin=(1.0, 0.5, 2.0), reduction=REDUCTIONS))
 
 
 def _violations(x: Array, target: Array, *_: Array, margin: float = 1.0, **__: Any) -> Array:
@@ -192,7 +192,7 @@ def _ctc(d: Draw) -> Call:
         input_lengths=tuple(d.choice(steps, d.integer(1, steps)) for _ in range(batch)),
         target_lengths=tuple(d.choice(width, d.integer(0, width)) for _ in range(batch)),
         blank=blank,
-        **pick(d, reduction=REDUCTIONS, zero_infinity=(False, True)),
+        **chosen(d, reduction=REDUCTIONS, zero_infinity=(False, True)),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, cached, joined, lead, moved, same_shape
-from fuzzgrad.ops.choices import pick
+from fuzzgrad.ops.choices import chosen
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.losses import REDUCTIONS, is_plus, reduced, signs
 from fuzzgrad.ops.registry import op
@@ -31,7 +31,7 @@ def _corners(v: Array, p: float = 2.0, axis: int = -1) -> Array:
 
 def _normalize(d: Draw) -> Call:
     x = d.array(1)
-    return call(x, axis=d.axis(x.ndim), **pick(d, p=_ORDERS, eps=(1e-12, 1e-12, 1.5)))
+    return call(x, axis=d.axis(x.ndim), **chosen(d, p=_ORDERS, eps=(1e-12, 1e-12, 1.5)))
 
 
 @op(
@@ -63,7 +63,9 @@ def cosine_similarity(x: Array, y: Array, *, axis: int) -> Array:
 
 def _cosine_loss(d: Draw) -> Call:
     x = d.array(1, 2)
-    return call(x, d.shaped(*x.shape), signs(d, x.shape[:-1]), **pick(d, margin=(0.0, 0.5, -0.5), reduction=REDUCTIONS))
+    return call(
+        x, d.shaped(*x.shape), signs(d, x.shape[:-1]), **chosen(d, margin=(0.0, 0.5, -0.5), reduction=REDUCTIONS)
+    )
 
 
 def _excess(x: Array, y: Array, target: Array, margin: float = 0.0, **_: Any) -> Array:
@@ -82,7 +84,7 @@ def cosine_embedding_loss(x: Array, y: Array, target: Array, *, margin: float = 
 def _pairwise(d: Draw) -> Call:
     x = d.array(1, 3)
     y = d.shaped(*d.narrower(x.shape[:-1]), x.shape[-1])
-    return call(*d.shuffled([x, y]), **pick(d, p=_ORDERS, eps=(1e-6, 0.0, 0.25), keepdims=(False, True)))
+    return call(*d.shuffled([x, y]), **chosen(d, p=_ORDERS, eps=(1e-6, 0.0, 0.25), keepdims=(False, True)))
 
 
 @op(_pairwise, poles=lambda x, y, p=2.0, eps=1e-6, **_: _corners(x - y + eps, p))
@@ -123,7 +125,7 @@ def pdist(x: Array, *, p: float = 2.0) -> Array:
 
 def _triplet(d: Draw) -> Call:
     x = d.array(1, 2)
-    attrs = pick(d, margin=(1.0, 0.5, 3.0), p=_ORDERS, eps=(1e-6, 0.25), swap=(False, True), reduction=REDUCTIONS)
+    attrs = chosen(d, margin=(1.0, 0.5, 3.0), p=_ORDERS, eps=(1e-6, 0.25), swap=(False, True), reduction=REDUCTIONS)
     return call(x, d.shaped(*x.shape), d.shaped(*x.shape), **attrs)
 
 
@@ -131,9 +133,10 @@ def _sides(anchor: Array, positive: Array, negative: Array, eps: float) -> Array
     return np.array([anchor - positive, anchor - negative, positive - negative]) + eps
 
 
-def _triplet_kinks(*xs: Array, margin: float = 1.0, p: float = 2.0, eps: float = 1e-6, **attrs: Any) -> Array:
-    near, far, other = _length(_sides(xs[0], xs[1], xs[2], eps), p)
-    swap = attrs.get("swap", False)
+def _triplet_kinks(
+    a: Array, b: Array, c: Array, margin: float = 1.0, p: float = 2.0, eps: float = 1e-6, swap: bool = False, **_: Any
+) -> Array:
+    near, far, other = _length(_sides(a, b, c, eps), p)
     return joined(margin + near - (np.minimum(far, other) if swap else far), far - other if swap else CLEAR)
 
 

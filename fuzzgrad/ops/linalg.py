@@ -137,25 +137,10 @@ def solve_sylvester(a: Array, b: Array, q: Array) -> Array:
     return np.linalg.solve(system.reshape(q.size, q.size), q.ravel()).reshape(n, m)
 
 
-def _diag_embed(d: Draw) -> Call:
-    x = d.array(1, 3)
-    axis1, axis2 = d.distinct_axes(x.ndim + 1, 2) if d.chance() else d.choice((-2, -1), (-1, -2))
-    return call(x, offset=d.choice(0, 0, 0, 1, -1), axis1=axis1, axis2=axis2)
-
-
-@op(_diag_embed)
-def diag_embed(x: Array, *, offset: int = 0, axis1: int = -2, axis2: int = -1) -> Array:
-    """Matrices with the last axis of `x` on a diagonal: the transpose of `diagonal`."""
-    n = x.shape[-1] + abs(offset)
-    out = np.zeros((*x.shape[:-1], n * n))
-    out[..., max(offset, -offset * n) :: n + 1][..., : x.shape[-1]] = x
-    return moved(out.reshape(*x.shape[:-1], n, n), (-2, -1), (axis1, axis2))
-
-
 _VECTOR_ORDERS = (2, 2, 1, 3, 4, 1.5, 0.5, -1, -2, INF, -INF)
+_MATRIX_ORDERS = ("fro", "nuc", "nuc", 1, -1, 2, -2, INF, -INF)
 # The matrix norms that are the largest or least sum of a row or a column.
 _SUM_ORDERS = (1, -1, INF, -INF)
-_MATRIX_ORDERS = ("fro", "nuc", "nuc", 1, -1, 2, -2, INF, -INF)
 
 
 def _vector_kinks(x: Array, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:

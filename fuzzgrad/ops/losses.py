@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops.arrays import CLEAR, Array, cached_by_value, same_shape
-from fuzzgrad.ops.choices import pick
+from fuzzgrad.ops.choices import chosen
 from fuzzgrad.ops.domains import POSITIVE, PROBABILITY, REAL, Domain, Interval, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
@@ -49,7 +49,7 @@ def _pair(**options: tuple[Any, ...]) -> Callable[[Draw], Call]:
     def draw(d: Draw) -> Call:
         x = d.array()
         target = x if d.chance(0.05) else d.shaped(*x.shape)
-        return call(x, target, **pick(d, **{"reduction": REDUCTIONS, **options}))
+        return call(x, target, **chosen(d, **{"reduction": REDUCTIONS, **options}))
 
     return draw
 
@@ -155,7 +155,7 @@ def _signed(count: int, **options: tuple[Any, ...]) -> Callable[[Draw], Call]:
     def draw(d: Draw) -> Call:
         x = d.array()
         others = [d.shaped(*x.shape) for _ in range(count - 1)]
-        return call(x, *others, signs(d, x.shape), **pick(d, reduction=REDUCTIONS, **options))
+        return call(x, *others, signs(d, x.shape), **chosen(d, reduction=REDUCTIONS, **options))
 
     return draw
 

@@ -12,11 +12,11 @@ import numpy as np
 from fuzzgrad.ops.arrays import Array, Ints, bias_shape, moved
 from fuzzgrad.ops.choices import along_axis, image, spatial
 from fuzzgrad.ops.draw import Call, Draw, call
-from fuzzgrad.ops.registry import op, unary
-from fuzzgrad.ops.windows import per_axis, sliding
+from fuzzgrad.ops.registry import op
+from fuzzgrad.ops.windows import least_sides, per_axis, sliding
 
-unary("relu", lambda x: np.maximum(x, 0), kinks=lambda x: x)
-unary("expit", lambda x: np.exp(-np.logaddexp(0, -x)))
+# The back ends' tables take these from here.
+__all__ = ["Ints", "bias_shape", "per_axis"]
 
 
 @op(along_axis)
@@ -60,10 +60,8 @@ def _convolution(count: int) -> Callable[[Draw], Call]:
         stride, padding = spatial(d, count, 1, 1, 2, 2, 3), spatial(d, count, 0, 0, 1, 2)
         dilation = spatial(d, count, 1, 1, 2)
         kernel = tuple(d.integer(1, 3 if count < 3 else 2) for _ in range(count))
-        triples = zip(kernel, per_axis(dilation, count), per_axis(padding, count), strict=True)
-        least = [max(1, (k - 1) * gap + 1 - 2 * p) for k, gap, p in triples]
         room = 3 if d.max_size <= 300 else round(d.max_size ** (1 / count) / 3)
-        x = image(d, least, room, channels=(1, 2, 2, 3, 4))
+        x = image(d, least_sides(count, kernel, padding, dilation), room, channels=(1, 2, 2, 3, 4))
         groups = d.choice(*(g for g in (1, 1, 2, 3, 4) if x.shape[1] % g == 0))
         units = groups * d.integer(1, 2)
         weight, bias = d.shaped(units, x.shape[1] // groups, *kernel), d.shaped(units) if d.chance(0.4) else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.ops.arrays import Array, Axes, bias_shape, mean_of, moved, variance
-from fuzzgrad.ops.choices import pick
+from fuzzgrad.ops.choices import chosen
 from fuzzgrad.ops.domains import POSITIVE, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
@@ -62,9 +62,9 @@ def _batch(x: Array, axis: int = 1, **_: Any) -> tuple[Array, Any]:
     return x, tuple(others)
 
 
-def _spread(lanes: Callable[..., tuple[Array, Any]]) -> Callable[..., Array]:
+def _spread(grouped: Callable[..., tuple[Array, Any]]) -> Callable[..., Array]:
     """The `poles` of a norm. Equal values are smooth, and are allowed where `eps` is large enough to show it."""
-    return lambda x, *_, eps=1e-5, **attrs: np.sqrt(variance(*lanes(x, **attrs)) + eps)
+    return lambda x, *_, eps=1e-5, **attrs: np.sqrt(variance(*grouped(x, **attrs)) + eps)
 
 
 def _standard(x: Array, axis: Any, eps: float) -> Array:
@@ -167,7 +167,7 @@ def standardize(x: Array, *, axis: Axes = -1, eps: float = 1e-5) -> Array:
 
 
 def _response_call(d: Draw) -> Call:
-    return call(d.array(3), size=d.integer(1, 5), **pick(d, alpha=(1e-4, 0.5, 2.0), beta=(0.75, 1.0), k=(1.0, 2.0)))
+    return call(d.array(3), size=d.integer(1, 5), **chosen(d, alpha=(1e-4, 0.5, 2.0), beta=(0.75, 1.0), k=(1.0, 2.0)))
 
 
 @op(_response_call)

@@ -13,7 +13,7 @@ from fuzzgrad.ops.choices import image, spatial
 from fuzzgrad.ops.domains import POSITIVE, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
-from fuzzgrad.ops.windows import Windows, adaptive, per_axis, sliding
+from fuzzgrad.ops.windows import Windows, adaptive, least_sides, per_axis, sliding
 
 
 def _sides(shape: Shape, count: int) -> Shape:
@@ -47,8 +47,7 @@ def _pool(d: Draw, count: int, pads: bool = True, dilates: bool = False) -> Call
     sizes = per_axis(kernel, count)
     padding: Any = d.choice(0, min(sizes) // 2, tuple(d.integer(0, k // 2) for k in sizes)) if pads else 0
     dilation = spatial(d, count, 1, 1, 2) if dilates else 1
-    axes = zip(sizes, per_axis(padding, count), per_axis(dilation, count), strict=True)
-    x = _input(d, [max(1, gap * (k - 1) + 1 - 2 * p) for k, p, gap in axes])
+    x = _input(d, least_sides(count, kernel, padding, dilation))
     stride = None if d.chance(0.25) else spatial(d, count, 1, 2, 2, 3)
     optional = {**({"padding": padding} if pads else {}), **({"dilation": dilation} if dilates else {})}
     # Rounding up changes something only where the windows leave a remainder, so it is mostly drawn there.

@@ -40,6 +40,17 @@ def interp(x: Array, xp: Array, fp: Array, *, left: float | None = None, right: 
     return np.interp(x, xp, fp, left, right)
 
 
+def _linspace(d: Draw) -> Call:
+    start = d.array(0, 0) if d.chance(0.7) else d.array(0, 2)
+    return call(start, d.shaped(*start.shape), num=d.integer(1, 5), endpoint=d.chance(0.7))
+
+
+@op(_linspace)
+def linspace(start: Array, stop: Array, *, num: int, endpoint: bool = True) -> Array:
+    shares = np.arange(num) / max(num - endpoint, 1)
+    return start + np.multiply.outer(shares, stop - start)
+
+
 def _unwrap(d: Draw) -> Call:
     x = d.array(1)
     return call(x, axis=d.axis(x.ndim), period=d.choice(math.tau, 2.0, 3.0))

@@ -13,7 +13,7 @@ from fuzzgrad.ops.choices import image, spatial
 from fuzzgrad.ops.domains import Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
-from fuzzgrad.ops.windows import Windows, per_axis, sliding
+from fuzzgrad.ops.windows import Windows, least_sides, per_axis, sliding
 
 
 def _transposed(count: int) -> Callable[[Draw], Call]:
@@ -79,8 +79,7 @@ def _patches(d: Draw) -> tuple[list[int], dict[str, Any]]:
         "padding": spatial(d, 2, 0, 0, 1),
         "stride": spatial(d, 2, 1, 2, 3),
     }
-    axes = zip(*(per_axis(v, 2) for v in attrs.values()), strict=True)
-    return [max(1, gap * (k - 1) + 1 - 2 * p) for k, gap, p, _ in axes], attrs
+    return least_sides(2, attrs["kernel_size"], attrs["padding"], attrs["dilation"]), attrs
 
 
 def _unfold(d: Draw) -> Call:

@@ -20,6 +20,12 @@ def per_axis(value: Ints, count: int) -> tuple[int, ...]:
     return (value,) * count if isinstance(value, int) else tuple(value)
 
 
+def least_sides(count: int, kernel: Ints, padding: Ints, dilation: Ints) -> list[int]:
+    """The smallest image that one window fits."""
+    axes = zip(*(per_axis(v, count) for v in (kernel, padding, dilation)), strict=True)
+    return [max(1, gap * (k - 1) + 1 - 2 * p) for k, p, gap in axes]
+
+
 @cached
 def _table(n: int, spans: Spans) -> Array:
     """The spans as rows of one length. Padding is so large that it puts any flat position past the image."""
@@ -88,8 +94,8 @@ def sliding(
     sides: Shape, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool = False
 ) -> Windows:
     """With `ceil_mode` the last window may hang over the padding, if it starts inside the input."""
-    axes = zip(sides, *[per_axis(v, len(sides)) for v in (kernel, stride, padding, dilation)], strict=True)
-    return Windows(sides, tuple([_sliding_spans(*axis, ceil_mode) for axis in axes]))
+    axes = zip(sides, *(per_axis(v, len(sides)) for v in (kernel, stride, padding, dilation)), strict=True)
+    return Windows(sides, tuple(_sliding_spans(*axis, ceil_mode) for axis in axes))
 
 
 @cached

@@ -1,65 +1,54 @@
 """The autograd back end, on the real framework."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import X, judge_with, one_call, single_op_programs
 
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.reference import evaluate
-from fuzzgrad.program.graph import Leaf, Node, Program
 
 extend = pytest.importorskip("autograd.extend")
 anp = pytest.importorskip("autograd.numpy")
 pytestmark = pytest.mark.framework
 
 BACKEND = find_backend("autograd")
-X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
 
 
-def program(op, *operands, **attrs):
-    steps = (*(Leaf(x, variable=True) for x in operands), Node(op, tuple(range(len(operands))), attrs))
-    y = evaluate(steps)[-1]
-    weights = np.linspace(0.5, 1.5, y.size).reshape(y.shape).astype(operands[0].dtype)
-    return Program(steps, (len(operands),), (Leaf(weights),))
-
-
-def with_sine(slope):
-    """The back end with a sine whose rules, in both directions, use `slope`."""
+def sine_with(slope):
+    """A sine whose rules, in both directions, use `slope`."""
     sine = extend.primitive(lambda x: np.sin(x))
     extend.defvjp(sine, lambda ans, x: lambda g: g * slope(x))
     extend.defjvp(sine, lambda g, ans, x: g * slope(x))
-    return replace(BACKEND, table=lambda anp: {"sin": sine})
+    return sine
 
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_passes_a_right_program(mode):
-    assert Judge(Target("autograd", mode))(program("logaddexp", X, X[0] / 2)).verdict == "pass"
+    assert Judge(Target("autograd", mode))(one_call("logaddexp", X, X[0] / 2)).verdict == "pass"
 
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_catches_a_rule_that_is_one_percent_off(mode):
-    judge = Judge(Target("autograd", mode), with_sine(lambda x: 1.01 * anp.cos(x)))
+    judge = judge_with(BACKEND, mode, sin=sine_with(lambda x: 1.01 * anp.cos(x)))
 
-    assert judge(program("sin", X)).kind == "wrong-gradient"
+    assert judge(one_call("sin", X)).kind == "wrong-gradient"
 
 
 def test_only_second_order_catches_a_rule_whose_own_rule_is_wrong():
     cosine = extend.primitive(lambda x: np.cos(x))
     extend.defvjp(cosine, lambda ans, x: lambda g: g * np.sin(x))
-    backend = with_sine(cosine)
+    sine = sine_with(cosine)
 
-    assert Judge(Target("autograd"), backend)(program("sin", X)).verdict == "pass"
-    assert Judge(Target("autograd", "second_order"), backend)(program("sin", X)).kind == "wrong-gradient"
+    assert judge_with(BACKEND, sin=sine)(one_call("sin", X)).verdict == "pass"
+    assert judge_with(BACKEND, "second_order", sin=sine)(one_call("sin", X)).kind == "wrong-gradient"
 
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
 def test_each_dtype_is_computed_as_asked(dtype):
-    judge, case = Judge(Target("autograd")), program("tanh", X.astype(dtype))
+    judge, case = Judge(Target("autograd")), one_call("tanh", X.astype(dtype))
 
     assert judge(case).verdict == "pass"
     assert judge.run(case, "eager").outputs[0].dtype == dtype
@@ -68,11 +57,11 @@ def test_each_dtype_is_computed_as_asked(dtype):
 @pytest.mark.parametrize(
     "case",
     [
-        program("sort", X),
-        program("pad", X, pad_width=1, mode="edge"),
-        program("trace", X, axis1=1, axis2=0),
-        program("broadcast_to", X, shape=(2, 2, 3)),
-        program("clip", X, X - 1, X + 1),
+        one_call("sort", X),
+        one_call("pad", X, pad_width=1, mode="edge"),
+        one_call("trace", X, axis1=1, axis2=0),
+        one_call("broadcast_to", X, shape=(2, 2, 3)),
+        one_call("clip", X, X - 1, X + 1),
     ],
     ids=["not implemented", "asserted", "unknown keyword", "leading axes", "no rule for an argument"],
 )
@@ -81,9 +70,9 @@ def test_a_refusal_is_unsupported(case):
 
 
 def test_an_accidental_exception_in_a_rule_is_a_finding():
-    judge = Judge(Target("autograd"), with_sine(lambda x: np.ones(7)))
+    judge = judge_with(BACKEND, sin=sine_with(lambda x: np.ones(7)))
 
-    assert judge(program("sin", X)).kind == "backward-error"
+    assert judge(one_call("sin", X)).kind == "backward-error"
 
 
 @pytest.mark.parametrize("op", ["cholesky", "eigh", "eig", "svdvals", "pinv", "slogdet", "conv1d"])
@@ -93,7 +82,6 @@ def test_ops_whose_conventions_differ_between_libraries_raise_no_false_alarm(op)
     assert {outcome.verdict for outcome in outcomes} - {"unsupported"} == {"pass"}
 
 
-@pytest.mark.framework
 def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong(fuzzgrad_cli, tmp_path):
     options = ("--ops", "transpose", "--examples", 12, "--seed", 1, "--workers", 1, "--json", "summary.json")
 

@@ -1,33 +1,22 @@
 """The JAX back end, on the real framework."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import X, judge_with, one_call, single_op_programs
 
 from fuzzgrad.backends.jax import tuning
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.program.dtypes import FLOATS
-from fuzzgrad.program.graph import Leaf, Node, Program
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 pytestmark = pytest.mark.framework
 
 BACKEND = find_backend("jax")
-X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
-
-
-def program(op, *operands, **attrs):
-    steps = (*(Leaf(x, variable=True) for x in operands), Node(op, tuple(range(len(operands))), attrs))
-    y = evaluate(steps)[-1]
-    weights = np.linspace(0.5, 1.5, y.size).reshape(y.shape).astype(operands[0].dtype)
-    return Program(steps, (len(operands),), (Leaf(weights),))
 
 
 def with_slope(function, slope):
@@ -36,41 +25,37 @@ def with_slope(function, slope):
     return wrapped
 
 
-def judge_with(sine, mode):
-    return Judge(Target("jax", mode), replace(BACKEND, table=lambda jnp: {"sin": sine}))
-
-
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_passes_a_right_program(mode):
-    assert Judge(Target("jax", mode))(program("multiply", X, X[0] / 2)).verdict == "pass"
+    assert Judge(Target("jax", mode))(one_call("multiply", X, X[0] / 2)).verdict == "pass"
 
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_catches_a_rule_that_is_one_percent_off(mode):
-    judge = judge_with(with_slope(jnp.sin, lambda x: 1.01 * jnp.cos(x)), mode)
+    judge = judge_with(BACKEND, mode, sin=with_slope(jnp.sin, lambda x: 1.01 * jnp.cos(x)))
 
-    assert judge(program("sin", X)).kind == "wrong-gradient"
+    assert judge(one_call("sin", X)).kind == "wrong-gradient"
 
 
 def test_only_second_order_catches_a_rule_whose_own_rule_is_wrong():
     sine = with_slope(jnp.sin, with_slope(jnp.cos, jnp.sin))
 
-    assert judge_with(sine, "eager")(program("sin", X)).verdict == "pass"
-    assert judge_with(sine, "second_order")(program("sin", X)).kind == "wrong-gradient"
+    assert judge_with(BACKEND, "eager", sin=sine)(one_call("sin", X)).verdict == "pass"
+    assert judge_with(BACKEND, "second_order", sin=sine)(one_call("sin", X)).kind == "wrong-gradient"
 
 
 def test_a_rule_that_is_wrong_only_when_compiled_is_a_mode_mismatch():
     def slope(x):
         return jnp.cos(x) * (1.01 if isinstance(x, jax.core.Tracer) else 1)
 
-    assert judge_with(with_slope(jnp.sin, slope), "jit")(program("sin", X)).kind == "mode-mismatch"
+    assert judge_with(BACKEND, "jit", sin=with_slope(jnp.sin, slope))(one_call("sin", X)).kind == "mode-mismatch"
 
 
 def test_jit_compiles_once_for_many_inputs():
     traced = []
-    judge = judge_with(lambda x: traced.append(x) or jnp.sin(x), "jit")
+    judge = judge_with(BACKEND, "jit", sin=lambda x: traced.append(x) or jnp.sin(x))
 
-    results = [judge.run(program("sin", X * k), "jit") for k in (1, 2, 3)]
+    results = [judge.run(one_call("sin", X * k), "jit") for k in (1, 2, 3)]
 
     assert len(traced) == 1
     np.testing.assert_allclose([result.outputs[0] for result in results], [np.sin(X * k) for k in (1, 2, 3)])
@@ -81,13 +66,13 @@ def test_vmap_catches_a_batch_whose_members_are_mixed_up():
     cosine.def_vmap(lambda size, batched, x: (jnp.cos(x[::-1]), True))
     sine = with_slope(jnp.sin, cosine)
 
-    assert judge_with(sine, "eager")(program("sin", X)).verdict == "pass"
-    assert judge_with(sine, "vmap")(program("sin", X)).kind == "wrong-gradient"
+    assert judge_with(BACKEND, "eager", sin=sine)(one_call("sin", X)).verdict == "pass"
+    assert judge_with(BACKEND, "vmap", sin=sine)(one_call("sin", X)).kind == "wrong-gradient"
 
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
 def test_each_dtype_is_computed_as_asked(dtype):
-    judge, case = Judge(Target("jax", "jit")), program("sin", X.astype(FLOATS[dtype]))
+    judge, case = Judge(Target("jax", "jit")), one_call("sin", X.astype(FLOATS[dtype]))
 
     assert judge(case).verdict == "pass"
     assert judge.run(case, "jit").outputs[0].dtype == FLOATS[dtype]
@@ -96,20 +81,20 @@ def test_each_dtype_is_computed_as_asked(dtype):
 def test_float64_is_not_left_switched_on():
     before = jnp.ones(1).dtype
 
-    Judge(Target("jax"))(program("sin", X))
+    Judge(Target("jax"))(one_call("sin", X))
 
     assert jnp.ones(1).dtype == before
 
 
 def test_the_device_reaches_jax():
     with pytest.raises(RuntimeError, match="abacus"):
-        Judge(Target("jax", device="abacus")).run(program("sin", X), "eager")
-    assert Judge(Target("jax", device="cpu:0"))(program("sin", X)).verdict == "pass"
+        Judge(Target("jax", device="abacus")).run(one_call("sin", X), "eager")
+    assert Judge(Target("jax", device="cpu:0"))(one_call("sin", X)).verdict == "pass"
 
 
 @pytest.mark.parametrize(
     "case",
-    [program("svd", X, part="u", full_matrices=True), program("betainc", abs(X), abs(X), abs(X) / 3)],
+    [one_call("svd", X, part="u", full_matrices=True), one_call("betainc", abs(X), abs(X), abs(X) / 3)],
     ids=["not implemented", "no rule for an argument"],
 )
 def test_a_refusal_is_unsupported(case):
@@ -121,7 +106,9 @@ def test_compiled_kernels_are_dropped_from_time_to_time(monkeypatch):
     sine = jax.jit(lambda x: traced.append(x) or jnp.sin(x))
     monkeypatch.setattr(tuning, "_prepared", itertools.count(tuning._PROGRAMS_CACHED - 2))
 
-    counts = [judge_with(sine, "eager").run(program("sin", X), "forward") and len(traced) for _ in range(3)]
+    counts = [
+        judge_with(BACKEND, "eager", sin=sine).run(one_call("sin", X), "forward") and len(traced) for _ in range(3)
+    ]
 
     assert counts == [1, 1, 2]
 

@@ -2,37 +2,24 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
+import cells
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import judge_with, one_call, program, single_op_programs
 
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.program.dtypes import FLOATS
-from fuzzgrad.program.graph import Leaf, Node, Program
+from fuzzgrad.program.graph import Node
 
 mge = pytest.importorskip("megengine")
 pytestmark = pytest.mark.framework
 
 BACKEND = find_backend("megengine")
 MODES = ["eager", "trace"]
-X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]], np.float32)
-
-
-def program(*steps, outputs=None):
-    """Float arrays are variables and others are constants. The last step is the output, unless told otherwise."""
-    steps = tuple(s if isinstance(s, Node) else Leaf(s, s.dtype.kind not in "ib") for s in steps)
-    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
-    weights = [np.linspace(0.5, 1.5, values[i].size).reshape(values[i].shape) for i in outputs]
-    return Program(steps, outputs, tuple(Leaf(w.astype(steps[0].value.dtype)) for w in weights))
-
-
-def judge_with(mode, **table):
-    return Judge(Target("megengine", mode), replace(BACKEND, table=lambda: table))
+X = cells.X.astype(np.float32)
 
 
 def skewed_square(x, factor):
@@ -55,16 +42,16 @@ def test_each_mode_passes_a_right_program(mode, dtype):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_each_mode_catches_a_rule_that_is_one_percent_off(mode):
-    judge = judge_with(mode, square=lambda x: skewed_square(x, 1.01))
+    judge = judge_with(BACKEND, mode, square=lambda x: skewed_square(x, 1.01))
 
-    assert judge(program(X, Node("square", (0,)))).kind == "wrong-gradient"
+    assert judge(one_call("square", X)).kind == "wrong-gradient"
 
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(program(X, Node("positive", (0,))), id="an input is the output"),
+        pytest.param(one_call("positive", X), id="an input is the output"),
         pytest.param(program(X, Node("sin", (0,)), Node("positive", (1,)), outputs=(1, 2)), id="one output twice"),
         pytest.param(program(np.array(0.5, np.float32), Node("var", (0,)), Node("add", (0, 1))), id="a scalar"),
         pytest.param(program(X, X.T.copy(), Node("reshape_like", (0, 1))), id="an unused input"),
@@ -76,9 +63,9 @@ def test_the_quirks_of_the_grad_manager_raise_no_false_alarm(case, mode):
 
 def test_trace_records_once_and_then_replays():
     calls = []
-    judge = judge_with("trace", square=lambda x: calls.append(replaying()) or x * x)
+    judge = judge_with(BACKEND, "trace", square=lambda x: calls.append(replaying()) or x * x)
 
-    results = [judge.run(program(X + k, Node("square", (0,))), "trace") for k in range(3)]
+    results = [judge.run(one_call("square", X + k), "trace") for k in range(3)]
 
     assert calls == [False, True, True, True]
     for k, result in enumerate(results):
@@ -88,24 +75,24 @@ def test_trace_records_once_and_then_replays():
 def test_a_trace_that_is_not_replayed_is_unsupported(monkeypatch):
     monkeypatch.setattr(mge.jit.trace, "__call__", lambda self, *args: self.__wrapped__(*args))
 
-    outcome = Judge(Target("megengine", "trace"))(program(X, Node("square", (0,))))
+    outcome = Judge(Target("megengine", "trace"))(one_call("square", X))
 
     assert outcome.verdict == "unsupported"
     assert "ran eagerly" in outcome.reason
 
 
 def test_an_error_names_its_cause_and_spares_the_next_program():
-    judge = judge_with("eager", square=lambda x: mge.functional.squeeze(x))
+    judge = judge_with(BACKEND, "eager", square=lambda x: mge.functional.squeeze(x))
 
-    outcome = judge(program(X, Node("square", (0,))))
+    outcome = judge(one_call("square", X))
 
     assert outcome.verdict == "unsupported"
     assert "AsyncError" not in outcome.reason
-    assert Judge(Target("megengine"))(program(X, Node("square", (0,)))).verdict == "pass"
+    assert Judge(Target("megengine"))(one_call("square", X)).verdict == "pass"
 
 
 def test_float64_is_never_quietly_float32():
-    outcome = Judge(Target("megengine"))(program(X.astype(float), Node("square", (0,))))
+    outcome = Judge(Target("megengine"))(one_call("square", X.astype(float)))
 
     assert (outcome.verdict, outcome.reason) == ("unsupported", "it returned float32 where float64 was asked for")
 

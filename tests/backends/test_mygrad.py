@@ -1,15 +1,12 @@
 """The MyGrad back end, on the real framework."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import X, judge_with, one_call, program, single_op_programs
 
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Leaf, Node, Program
 
@@ -17,19 +14,10 @@ mg = pytest.importorskip("mygrad")
 pytestmark = pytest.mark.framework
 
 BACKEND = find_backend("mygrad")
-X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
 
 
-def program(*steps, outputs=None):
-    """Float arrays are variables and others are constants. The last step is the output, unless told otherwise."""
-    steps = tuple(s if isinstance(s, Node) else Leaf(s, s.dtype.kind not in "ib") for s in steps)
-    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
-    weights = [np.linspace(0.5, 1.5, values[i].size).reshape(values[i].shape) for i in outputs]
-    return Program(steps, outputs, tuple(Leaf(w.astype(steps[0].value.dtype)) for w in weights))
-
-
-def judge(case, backend=BACKEND):
-    return Judge(Target("mygrad"), backend)(case)
+def judge(case):
+    return Judge(Target("mygrad"))(case)
 
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
@@ -52,9 +40,9 @@ def test_a_rule_that_is_one_percent_off_fails():
         def backward_var(self, grad, index, **_):
             return 1.01 * grad * np.cos(self.variables[0].data)
 
-    backend = replace(BACKEND, table=lambda: {"sin": lambda x: mg.execute_op(Sine, x)})
+    skewed = judge_with(BACKEND, sin=lambda x: mg.execute_op(Sine, x))
 
-    assert judge(program(X, Node("sin", (0,))), backend).kind == "wrong-gradient"
+    assert skewed(one_call("sin", X)).kind == "wrong-gradient"
 
 
 def test_the_gradient_flows_through_a_cast():
@@ -85,7 +73,7 @@ def test_the_layers_and_losses_that_the_table_accepts_pass(op):
     ("case", "reason"),
     [
         (program(X, Node("norm", (0,), {"ord": 1})), "no matrix norms"),
-        (program(X, Node("floor", (0,))), "constant tensors only"),
+        (one_call("floor", X), "constant tensors only"),
         # Among this many classes, -100 would be a valid index.
         (program(np.ones((2, 128)), np.array([3, -100]), Node("nll_loss", (0, 1))), "cannot ignore"),
     ],

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from functools import partial
 
+import cells
 import numpy as np
 import pytest
 from relax_rules import relax, rule_of, scaled, tvm
@@ -11,11 +13,8 @@ from fuzzgrad.compat import relax_check_gradients
 from fuzzgrad.errors import UsageError
 
 op = relax.op
+floats = partial(cells.floats, dtype="float32", low=1)
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("error:the gradient of")]
-
-
-def floats(*shape, dtype="float32"):
-    return np.asarray(np.random.default_rng(shape).uniform(1, 2, shape)).astype(dtype)
 
 
 def check(op_func, inputs, **options):

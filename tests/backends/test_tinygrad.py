@@ -7,32 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import X, judge_with, one_call, program, single_op_programs
 
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.program.dtypes import FLOATS
-from fuzzgrad.program.graph import Leaf, Node, Program
+from fuzzgrad.program.graph import Node
 
 pytest.importorskip("tinygrad")
 pytestmark = pytest.mark.framework
 
 BACKEND = find_backend("tinygrad")
-X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
-
-
-def program(*steps, outputs=None):
-    """Float arrays are variables and others are constants. The last step is the output, unless told otherwise."""
-    steps = tuple(s if isinstance(s, Node) else Leaf(s, s.dtype.kind not in "ib") for s in steps)
-    outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
-    weights = [np.linspace(0.5, 1.5, values[i].size).reshape(values[i].shape) for i in outputs]
-    return Program(steps, outputs, tuple(Leaf(w.astype(steps[0].value.dtype)) for w in weights))
-
-
-def judge_with(mode, **table):
-    return Judge(Target("tinygrad", mode), replace(BACKEND, table=lambda: table))
 
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
@@ -44,23 +30,23 @@ def test_each_mode_passes_a_right_program(mode):
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes[1:])
 def test_each_dtype_passes_a_right_program(dtype):
-    assert Judge(Target("tinygrad"))(program(X.astype(FLOATS[dtype]), Node("square", (0,)))).verdict == "pass"
+    assert Judge(Target("tinygrad"))(one_call("square", X.astype(FLOATS[dtype]))).verdict == "pass"
 
 
 def test_a_rule_that_is_one_percent_off_fails():
-    judge = judge_with("eager", square=lambda x: 1.01 * x * x - 0.01 * (x * x).detach())
+    judge = judge_with(BACKEND, "eager", square=lambda x: 1.01 * x * x - 0.01 * (x * x).detach())
 
-    assert judge(program(X, Node("square", (0,)))).kind == "wrong-gradient"
+    assert judge(one_call("square", X)).kind == "wrong-gradient"
 
 
 def test_only_second_order_catches_a_rule_whose_own_rule_is_wrong():
     def square(x):
         return 2 * x * x.detach() - (x * x).detach()
 
-    case = program(X, Node("square", (0,)))
+    case = one_call("square", X)
 
-    assert judge_with("eager", square=square)(case).verdict == "pass"
-    assert judge_with("second_order", square=square)(case).kind == "wrong-gradient"
+    assert judge_with(BACKEND, "eager", square=square)(case).verdict == "pass"
+    assert judge_with(BACKEND, "second_order", square=square)(case).kind == "wrong-gradient"
 
 
 @pytest.mark.parametrize("op", ["transpose", "ones_like", "square"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import X, one_call, single_op_programs
 
 from fuzzgrad.backends.torch import BACKEND, table
 from fuzzgrad.judge.outcome import Target
@@ -16,16 +16,6 @@ from fuzzgrad.program.graph import Leaf, Node, Program
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.framework
-
-X = np.array([[0.3, -1.1, 0.7], [1.4, 0.9, -0.5]])
-
-
-def one_call(op, *operands, shape=None, spelling=0, **attrs):
-    leaves = [Leaf(x, variable=x.dtype.kind == "f") for x in operands]
-    shape = operands[0].shape if shape is None else shape
-    cotangent = np.random.default_rng(0).uniform(0.5, 1.5, shape)
-    node = Node(op, tuple(range(len(leaves))), attrs, spelling)
-    return Program((*leaves, node), (len(leaves),), (Leaf(cotangent),))
 
 
 def judge(program, mode="eager", backend=BACKEND):
@@ -170,10 +160,10 @@ def test_inductor_is_unavailable_without_a_compiler(monkeypatch):
     [
         ("eager", one_call("gammainc", np.abs(X), np.abs(X) + 1)),
         ("eager", one_call("setitem", X[0], X[1], key=(np.array([0, 0, 1]),))),
-        ("jvp", one_call("pdist", X, shape=(1,))),
-        ("second_order", one_call("pdist", X, shape=(1,))),
-        ("vmap", one_call("gaussian_nll_loss", X, X + 1, np.abs(X), shape=())),
-        ("aot_eager", one_call("gaussian_nll_loss", X, X + 1, np.abs(X), shape=())),
+        ("jvp", one_call("pdist", X)),
+        ("second_order", one_call("pdist", X)),
+        ("vmap", one_call("gaussian_nll_loss", X, X + 1, np.abs(X))),
+        ("aot_eager", one_call("gaussian_nll_loss", X, X + 1, np.abs(X))),
     ],
 )
 def test_a_refusal_is_unsupported(mode, program):
