@@ -25,7 +25,7 @@ import numpy as np
 from fuzzgrad.backends.recording import Recorder
 from fuzzgrad.backends.tables import OpTable, Spelling
 from fuzzgrad.errors import Unsupported, UsageError
-from fuzzgrad.program.dtypes import is_float
+from fuzzgrad.program.dtypes import NAMES, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program
 
 Run = Callable[..., Any]
@@ -128,7 +128,7 @@ class Backend:
             symbols: dict[str, Any] = {}
             for name, x, dtype, is_array in zip(names, operands, dtypes, arrays, strict=True):
                 if is_array and name not in symbols:
-                    symbols[name] = recorder.tensor(name, x.shape, dtype if is_float(x) else x.dtype.name)
+                    symbols[name] = recorder.tensor(name, x.shape, dtype if is_float(x) else NAMES[x.dtype])
             args = [symbols[name] if a else x for name, x, a in zip(names, operands, arrays, strict=True)]
             return recorder.lines(lambda: spelling(*args, **node.attrs))
 

@@ -32,7 +32,7 @@ def start(folder: str, scratch: str) -> None:
     log = os.open(Path(folder, "log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    _journal[:] = [os.open(Path(folder, f"journal{k}"), os.O_WRONLY | os.O_CREAT) for k in range(_REMEMBERED)]
+    open_journal(folder)
     parent = multiprocessing.parent_process()
     if os.name == "posix" and parent is not None:
         import resource
@@ -42,6 +42,10 @@ def start(folder: str, scratch: str) -> None:
         # the parent's pipe closes, which it does even after SIGKILL, and even while we hang in native code.
         os.setsid()
         _guard = subprocess.Popen(["/bin/sh", "-c", "read line; kill -9 0"], stdin=parent.sentinel)
+
+
+def open_journal(folder: str) -> None:
+    _journal[:] = [os.open(Path(folder, f"journal{k}"), os.O_WRONLY | os.O_CREAT) for k in range(_REMEMBERED)]
 
 
 def note(item: Any) -> None:

@@ -31,9 +31,9 @@ from fuzzgrad.strategies.builder import Space, build
 from fuzzgrad.strategies.profiles import Profile
 from fuzzgrad.strategies.revalue import revalue
 
-_BATCH = 60
-_SALTS = 6
-_INJECT = 0.02
+_BATCH = 40
+_SALTS = 12
+_INJECT = 0.01
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 _MOST_POINTS = 24
@@ -41,6 +41,7 @@ _MOST_POINTS = 24
 _SLOWEST_SECONDS = 4.0
 # A slice ends early when it has grown by this many bytes, so that the worker can be replaced.
 _SLICE_GROWTH = 200 * 2**20
+_WEIGHING_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class _Search:
     def __init__(self, job: Job, backend: Backend) -> None:
         self.job, self.backend, self.haul = job, backend, Haul(longest=job.longest)
         self.random, self.rng = random.Random(job.seed), np.random.default_rng(job.seed)
+        self.ops = frozenset(job.ops)
         self.shunned: dict[str, list[frozenset[str]]] = {}
         granted = set() if job.dtype == backend.dtypes[0] else dtype_traits(job.dtype)
         for s in job.known:
@@ -93,7 +95,7 @@ class _Search:
 
     def run(self) -> Haul:
         end, process = time.monotonic() + self.job.seconds, psutil.Process()
-        memory = process.memory_info().rss
+        memory, weighed = process.memory_info().rss, time.monotonic()
         for drawn, instructions in enumerate(self._instructions(), 1):
             child.note(None)
             try:
@@ -105,9 +107,12 @@ class _Search:
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 self.haul.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
             enough = self.haul.tally.programs >= self.job.count or drawn >= 20 * self.job.count
-            swollen = process.memory_info().rss > memory + _SLICE_GROWTH
-            if enough or swollen or self.haul.findings or time.monotonic() > end:
+            if enough or self.haul.findings or (now := time.monotonic()) > end:
                 break
+            if now > weighed + _WEIGHING_SECONDS:
+                weighed = now
+                if process.memory_info().rss > memory + _SLICE_GROWTH:
+                    break
         return self.haul
 
     def _instructions(self) -> Iterator[list[tuple[str, int]]]:
@@ -129,10 +134,8 @@ class _Search:
                 yield recipes.instructions(recipe[: self.haul.longest], schedule, self.random.getrandbits(32))
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
-        if not expresses(self.backend, node, steps, values, self.job.dtype):
-            return False
         if node.repair:
-            return True
+            return expresses(self.backend, node, steps, values, self.job.dtype)
         found = traits(node, steps, values)
         if any(needs and needs <= found for needs in self.shunned.get(node.op, ())) and self.random.random() < 0.95:
             return False
@@ -140,7 +143,11 @@ class _Search:
         picky = attempt < 2 if self.job.costly else attempt == 0 and self.random.random() < 0.25
         if picky and not coverage.is_rare(self.job.seen, node.op, keys):
             return False
-        self.haul.gained.setdefault(node.op, Counter()).update([coverage.CALLS, *keys])
+        if not expresses(self.backend, node, steps, values, self.job.dtype):
+            return False
+        counts = self.haul.gained.get(node.op) or self.haul.gained.setdefault(node.op, Counter())
+        for key in (coverage.CALLS, *keys):
+            counts[key] += 1
         return True
 
     def _try(self, program: Program) -> None:
@@ -166,7 +173,7 @@ class _Search:
         tally.approximate += outcome.approximate
         if outcome.verdict in ("pass", "fail"):
             # The operands of a flat op stay outputs, so a gradient reaches every op.
-            tally.covered.update({node.op for node in program.nodes.values() if node.op in self.job.ops})
+            tally.covered.update(self.ops.intersection(node.op for node in program.nodes.values()))
             tally.resolutions += [outcome.resolution] if outcome.resolution is not None else []
         else:
             tally.reasons[f"{outcome.verdict}: {re.sub(r'[0-9][0-9.e+-]*', '#', outcome.reason)[:110]}"] += 1
@@ -175,7 +182,7 @@ class _Search:
         child.note(program)
         tally = self.haul.tally
         inject = self.random.random() < _INJECT or not tally.injected
-        outcome = judge(program, self.random.getrandbits(32), inject=inject, thorough=False)
+        outcome = judge(program, self.rng, inject=inject, thorough=False)
         tally.points += 1
         tally.injected += outcome.rejected is not None
         tally.rejected += bool(outcome.rejected)
@@ -209,6 +216,6 @@ class _Search:
         child.note(program)
         outcome = judge(program)
         if outcome.failed:
-            signature = blame(program, self._signatures(program, outcome), self.job.known)
+            signature = blame(program, outcome, self._signatures(program, outcome), self.job.known)
             self.haul.findings.append(worker.record(judge, program, outcome, signature))
         return outcome.failed

@@ -52,7 +52,7 @@ class Explore:
             result.haul.tally.verdicts["fail"] = result.haul.tally.points = 1
             result.haul.tally.ops = recent[0].op_count
             if not self._is_known(recent if _backend(target).fragile else recent[:1], outcome):
-                signature = blame(recent[0], _candidates(target, recent[0], outcome), self.job.known)
+                signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
                 result.haul.findings.append(worker.record(Judge(target), recent[0], outcome, signature))
             return result
 
@@ -144,7 +144,7 @@ class Reduce:
     def _signature(self, program: Program, outcome: Outcome) -> Signature:
         """A trait that the first case lacked, the bug does not need."""
         first = self.finding.signature
-        signature = blame(program, _candidates(self.finding.target, program, outcome), self.known)
+        signature = blame(program, outcome, _candidates(self.finding.target, program, outcome), self.known)
         needed = signature.traits & first.traits if signature.place == first.place else signature.traits
         return replace(signature, traits=essential(needed))
 

@@ -22,8 +22,13 @@ def load(name: str) -> None:
     """Import the framework now, so that it does not count against a program's time limit."""
     catalogue()
     assert load_backend(name).ops
-    # What is loaded stays loaded, and the collector need not walk it again and again.
+    settle()
+
+
+def settle() -> None:
+    """What is loaded stays loaded, and the collector need not walk it again and again."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _judge_for(target: Target, program: Program) -> Judge:

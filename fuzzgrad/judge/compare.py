@@ -12,7 +12,7 @@ from fuzzgrad import noise
 from fuzzgrad.judge.outcome import Outcome, failure
 from fuzzgrad.judge.point import Point, finite_part, flatten, rms
 from fuzzgrad.oracle import Report, Verdict, examine
-from fuzzgrad.program.dtypes import EPS, NAMES, is_float
+from fuzzgrad.program.dtypes import EPS, LARGEST, NAMES, is_float
 
 # How far beyond its rounding error a forward may lie and still count as an approximation: in float64, to 1e-6.
 _APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.0}
@@ -37,8 +37,8 @@ class Claim:
         sizes = [np.abs(finite_part(g)) for g in self.gradients]
         bars = [e + _RULE_ERROR * rms(g) + eps / 2 * g for e, g in zip(self.errors, sizes, strict=True)]
         options: dict[str, Any] = {"names": self.point.names, "weights": self.weights, "uncertainty": bars}
-        seed = int(rng.integers(2**32))
-        return examine(self.function, self.point.inputs, self.gradients, seed=seed, locate=locate, **options)
+        options["sizes"] = self.point.sizes if self.function is self.point else None
+        return examine(self.function, self.point.inputs, self.gradients, seed=rng, locate=locate, **options)
 
     def rejects_noise(self, report: Report, rng: np.random.Generator) -> bool | None:
         """Spoil one gradient of a pass, in one element or along a random direction, and judge it again.
@@ -73,8 +73,8 @@ def check_values(point: Point, outputs: Sequence[np.ndarray], rng: np.random.Gen
         return [0.0] * len(point.inputs), False
     for samples in (2, 12):
         spread, errors = point.rounding(rng, samples)
-        if not np.isfinite([spread.sum(), *errors]).all():
-            return Outcome("inconclusive", "rounding alone can leave the domain")
+        if not (np.isfinite(errors).all() and 8 * spread.max() < LARGEST[point.precision]):
+            return Outcome("inconclusive", "rounding alone can overflow, or leave the domain")
         excess = np.nan_to_num(gap / (8 * (spread + rms(spread)) + 8 * EPS[point.precision]), nan=np.inf)
         if excess.max() <= 1:
             return errors, False
@@ -93,7 +93,7 @@ def check_values(point: Point, outputs: Sequence[np.ndarray], rng: np.random.Gen
 
 def tolerable_loss(dtype: str) -> float:
     """A formula that cancels, but errs by less than this share of its terms, is imprecise and not wrong."""
-    return float(EPS[dtype] ** 0.5 / 16)
+    return max(float(EPS[dtype] ** 0.5 / 16), _RULE_ERROR)
 
 
 def check_shapes(point: Point, gradients: Sequence[np.ndarray]) -> Outcome | None:

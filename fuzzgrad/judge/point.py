@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,19 +63,31 @@ class Point:
             if x is not values[i]:
                 values[i] = np.asarray(x)
                 changed.append(i)
-        for i, forward, args, attrs, place in self._plan(tuple(changed)):
+        for i, forward, args, attrs, place in self.plan(tuple(changed)):
             y = values[i] = np.asarray(forward(*map(values.__getitem__, args), **attrs))
             if place is not None:
                 outputs[place] = y.ravel()
         return outputs
 
-    def _plan(self, changed: tuple[int, ...]) -> list[_Call]:
+    def plan(self, changed: tuple[int, ...]) -> list[_Call]:
+        """The calls that depend on these steps."""
         if changed not in self._plans:
             stale, nodes = self.program.downstream(changed), self.program.nodes.items()
             self._plans[changed] = [
                 (i, catalogue()[n.op].forward, n.args, n.attrs, self._places.get(i)) for i, n in nodes if i in stale
             ]
         return self._plans[changed]
+
+    @cached_property
+    def sizes(self) -> list[float]:
+        """For each input, the norm of the weighted outputs that it can move. Only their rounding can hide its slope."""
+        weighted = self.weights * self.outputs
+        squares = {i: weighted[place].dot(weighted[place]) for i, place in self._places.items()}
+        reached = {i: {i} for i in self._places}
+        for i, node in reversed(self.program.nodes.items()):
+            for a in node.args:
+                reached.setdefault(a, set()).update(reached.get(i, ()))
+        return [math.sqrt(sum(squares[k] for k in reached.get(i, ()))) for i in self.program.variables]
 
     def rounding(self, rng: np.random.Generator, samples: int, wary: bool = False) -> tuple[np.ndarray, list[float]]:
         """The typical error that rounding leaves in each output element, and in an element of each gradient.
@@ -87,15 +100,15 @@ class Point:
         gain = max(1.0, 1e-7 / _LEVELS[self.precision])
         levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
         terms = {i: 0.5 / (self._clearance(node) if wary else 1) for i, node in self.program.nodes.items()}
-        clean = self.outputs
-        forward, backward = np.zeros(clean.size), np.zeros(len(self.inputs))
+        forward, backward = np.zeros(self.outputs.size), np.zeros(len(self.inputs))
         for _ in range(samples):
             noisy = _NoisyRun(self, levels, terms, rng)
-            forward += (flatten([noisy.values[i] for i in self.program.outputs]) - clean) ** 2
+            forward += (flatten([noisy.values[i] for i in self.program.outputs]) - self.outputs) ** 2
             for k, i in enumerate(self.program.variables):
                 step = _STEP * np.sign(_jitter(self.inputs[k], rng))
-                true = self([x + step if j == k else x for j, x in enumerate(self.inputs)]) - clean
-                backward[k] += np.sum((self.weights * (noisy.tangent(i, step) - true) / _STEP) ** 2) / step.size
+                true = self([*self.inputs[:k], self.inputs[k] + step, *self.inputs[k + 1 :]]) - self.outputs
+                error = self.weights * (noisy.tangent(i, step) - true) / _STEP
+                backward[k] += error.dot(error) / step.size
         return np.sqrt(forward / samples) / gain, (np.sqrt(backward / samples) / gain).tolist()
 
     def _clearance(self, node: Node) -> float:
@@ -108,7 +121,7 @@ class _NoisyRun:
     """One evaluation with noise. Each use of a value gets its own, so that nothing cancels exactly."""
 
     def __init__(self, point: Point, levels: list[float], terms: dict[int, float], rng: np.random.Generator) -> None:
-        self.program, self.levels, self.terms, self.rng = point.program, levels, terms, rng
+        self.point, self.program, self.levels, self.terms, self.rng = point, point.program, levels, terms, rng
         self.values = list(point.values)
         self.operands: dict[int, list[Any]] = {}
         for i, node in self.program.nodes.items():
@@ -123,18 +136,20 @@ class _NoisyRun:
 
     def tangent(self, source: int, step: np.ndarray) -> np.ndarray:
         """How far the outputs move when the variable `source` moves by `step`."""
-        tangents = {source: np.asarray(step)}
-        for i, node in self.program.nodes.items():
-            moving = [tangents[a] for a in node.args if a in tangents]
+        tangents, outputs = {source: np.asarray(step)}, np.zeros(self.point.outputs.size)
+        for i, forward, args, attrs, place in self.point.plan((source,)):
+            moving = [tangents[a] for a in args if a in tangents]
             if moving and is_float(self.results[i]):
-                pairs = zip(node.args, self.operands[i], strict=True)
+                pairs = zip(args, self.operands[i], strict=True)
                 moved = [np.asarray(x + self._rounded(tangents[a], a)) if a in tangents else x for a, x in pairs]
-                tangent = reference.apply_to(node, moved) - self.results[i]
+                tangent = np.asarray(forward(*moved, **attrs)) - self.results[i]
                 # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
                 incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in moving)
                 size = np.abs(tangent) + incoming * self.terms[i]
                 tangents[i] = np.asarray(tangent + self.levels[i] * _jitter(tangent, self.rng) * size)
-        return flatten([tangents.get(i, np.zeros(self.results[i].shape)) for i in self.program.outputs])
+                if place is not None:
+                    outputs[place] = tangents[i].ravel()
+        return outputs
 
 
 def _jitter(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:

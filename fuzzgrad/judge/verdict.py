@@ -61,7 +61,9 @@ class Judge:
         self.seconds = 0.0  # Processor time in the back end, and in compilers that it waited for.
         self._runs: dict[str, Run] = {}
 
-    def __call__(self, program: Program, seed: int = 0, *, inject: bool = False, thorough: bool = True) -> Outcome:
+    def __call__(
+        self, program: Program, seed: int | np.random.Generator = 0, *, inject: bool = False, thorough: bool = True
+    ) -> Outcome:
         """`inject` tests a pass with noise. Without `thorough`, a fail skips the costly confirmations."""
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -181,7 +183,7 @@ class _Trial:
         errors, approximate = forward
         claim = compare.Claim(point, point, point.weights, result.gradients, errors)
         outcome = compare.check_shapes(point, result.gradients) or self._decide(mode, claim)
-        return replace(outcome, approximate=approximate)
+        return replace(outcome, approximate=True) if approximate else outcome
 
     def _second_order(self, mode: str, result: Result) -> Outcome:
         """Difference the back end's own gradient, which has just passed."""
@@ -249,11 +251,14 @@ class _Trial:
             if not all(np.array_equal(g[-1], g[-2]) for g in close):
                 return quiet  # That is no rounding.
             noise = np.nan_to_num([np.median([rms(d) for d in np.diff(g[:-1], axis=0)]) for g in close])
-            if self.point.precision != "float64":
-                # A term such as cos(x) near 0 rounds the same way until x has moved far. High differences take
-                # out the smooth part of so long a move; 8 is their gain on noise.
-                far = nearby([k + 0.5 for k in range(-6, 6)], eps**0.5)
-                noise = np.maximum(noise, np.nan_to_num([rms(np.diff(g, 4, axis=0)) / 8 for g in far], posinf=0))
+            # A term such as cos(x) near 0 rounds the same way until x has moved far. High differences take
+            # out the smooth part of so long a move; 8 is their gain on noise.
+            far = nearby([k + 0.5 for k in range(-6, 6)], eps**0.5)
+            coarse = np.nan_to_num([rms(np.diff(g, 4, axis=0)) / 8 for g in far], posinf=0)
+            if self.point.precision == "float64":
+                # More than this is a rule that flips between right and wrong, as that of det does when singular.
+                coarse = np.where(coarse < [1e-3 * rms(g) for g in far], coarse, 0)
+            noise = np.maximum(noise, coarse)
         except Exception:  # A move may cross a bound that the framework enforces.
             return quiet
         return noise

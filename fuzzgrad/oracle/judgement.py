@@ -26,12 +26,13 @@ def examine(
     *,
     names: Sequence[Name] | None = None,
     weights: np.ndarray | None = None,
-    seed: int = 0,
+    seed: int | np.random.Generator = 0,
     uncertainty: Sequence[float | np.ndarray] | None = None,
     bounds: Sequence[tuple[ArrayLike, ArrayLike] | None] | None = None,
     project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
     locate: bool = True,
     smooth: bool = False,
+    sizes: Sequence[float] | None = None,
 ) -> Report:
     """Judge `grads` as the gradient of `f`, or of `weights @ f`, at `inputs`.
 
@@ -42,6 +43,7 @@ def examine(
 
     `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
     that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
+    `sizes` has, for each input, the norm of those weighted outputs that depend on it, if that is known.
 
     >>> x = np.array([1.0, 2.0])
     >>> str(examine(lambda xs: xs[0] ** 2, [x], [2 * x * [1, -1]], weights=np.array([1, -1])).verdict)
@@ -54,7 +56,7 @@ def examine(
     # Steps may leave the function's domain, and what it warns of there is no concern of the caller's.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        subject, slots = Subject(f, inputs, weights, smooth), []
+        subject, slots = Subject(f, inputs, weights, smooth, sizes), []
         for i, claim in enumerate(grads):
             if claim is None:
                 continue

@@ -137,7 +137,7 @@ class Ladder:
         gaps = value - base
         touched = gaps != 0
         self._touched |= touched
-        change = float(subject.weights @ gaps)
+        change = float(subject.weights.dot(gaps))
         size = norm(subject.weights * np.maximum(np.abs(value), np.abs(base)) * touched)
         return change - predicted, change, size
 

@@ -6,6 +6,7 @@ directions. Anything short of agreement goes to the ladders, so nothing here can
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from fuzzgrad.oracle.subject import BLOCK, Slot, signed_sum
 DIRECTIONS = 5
 # The stated resolution is this many times the least error that is sure to show above the error bar.
 SAFETY = 2.0
+# Inputs move together if their tolerances are within this factor, or the rounding of one would exceed another's.
+_ALIKE = 40
 # Each sample's direction, and its multiple of the step.
 _ALONG = np.array([0, 0, *np.repeat(range(DIRECTIONS), 2)])
 _STEPS = np.array([3.0, -3.0, *[1.0, -1.0] * DIRECTIONS])
@@ -33,12 +36,17 @@ class Screen:
     caught: float
     scale: float
 
+    @property
+    def residual(self) -> float:
+        """What it tolerates between the two samples of a direction."""
+        return 2 * self.step * self.tolerance
+
 
 def plan(slot: Slot) -> Screen | None:
     """The screen for an input, or None where it could not be sharp. It depends on no random draw."""
     if not (slot.is_float64 and slot.finite and slot.dtype == np.float64) or slot.stuck is not None:
         return None
-    size = slot.subject.size
+    size = slot.subject.sizes[slot.position]
     noise = EPS64 * (size + norm(slot.g * slot.x))
     longest = 1e-4 * max(slot.magnitude, 1.0)
     shortest = max(1e-8 * slot.magnitude, 1e3 * EPS64 * slot.largest) if slot.largest else 1e-6
@@ -61,21 +69,21 @@ def plan(slot: Slot) -> Screen | None:
 
 def cleared(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> set[Slot]:
     """The small inputs that pass when they move together, which takes no more calls than one of them alone."""
-    small = [(slot, screen) for slot, screen in screens.items() if _is_small(slot)]
-    if len(small) > 1 and agrees(dict(small), rng):
-        return {slot for slot, _ in small}
-    if len(small) < 6:
-        return set()
-    # The strictest inputs are the likeliest to have spoiled it for the rest.
-    small.sort(key=lambda pair: pair[1].step * pair[1].tolerance)
-    return cleared(dict(small[: len(small) // 2]), rng) | cleared(dict(small[len(small) // 2 :]), rng)
+    groups: list[dict[Slot, Screen]] = []
+    strictest = -1.0
+    for slot in sorted(filter(_is_small, screens), key=lambda slot: screens[slot].residual):
+        if screens[slot].residual > _ALIKE * strictest:
+            groups.append({})
+            strictest = screens[slot].residual
+        groups[-1][slot] = screens[slot]
+    return {slot for group in groups if len(group) > 1 and agrees(group, rng) for slot in group}
 
 
 def agrees(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
     (slot, screen), *_ = screens.items()
     wide_ahead, wide_behind, *pairs = _at_once(screens, rng) if _is_small(slot) else _one_by_one(slot, screen.step, rng)
-    tolerated = 2 * min(screen.step * screen.tolerance for screen in screens.values())
+    tolerated = min(screen.residual for screen in screens.values())
     limits = []
     for ahead, behind in zip(pairs[::2], pairs[1::2], strict=True):
         # At a stationary zero, the only rounding is that of the samples themselves.
@@ -103,16 +111,23 @@ def _one_by_one(slot: Slot, step: float, rng: np.random.Generator) -> list[float
 
 def _at_once(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> list[float]:
     """The same with all the steps in one array, since on small inputs NumPy's cost is in the number of calls."""
-    stacks, predictions = {}, np.zeros(len(_STEPS))
-    for slot, screen in screens.items():
-        directions = scatter(rng, (DIRECTIONS, slot.x.size))
+    ends = list(itertools.accumulate(slot.x.size for slot in screens))
+    spans = {slot: slice(end - slot.x.size, end) for slot, end in zip(screens, ends, strict=True)}
+    directions = scatter(rng, (DIRECTIONS, ends[-1])).astype(np.float64)
+    for slot, span in spans.items():
         if slot.project is not None:
-            directions = np.array([slot.allowed(direction) for direction in directions])
-        points = slot.x + directions[_ALONG] * (screen.step * _STEPS)[:, None]
+            directions[:, span] = [slot.allowed(direction) for direction in directions[:, span]]
+        directions[:, span] *= screens[slot].step
+    x = np.concatenate([slot.x for slot in screens])
+    points = x + directions[_ALONG] * _STEPS[:, None]
+    moves: list[dict[int, np.ndarray]] = [{} for _ in _STEPS]
+    for slot, span in spans.items():
+        part = points[:, span]
         if slot.bounds is not None:
-            np.clip(points, *slot.bounds, out=points)
-        predictions += (points - slot.x) @ slot.g
-        stacks[slot.position] = points.reshape(len(_STEPS), *slot.shape)
+            np.clip(part, *slot.bounds, out=part)
+        stack = part.reshape(len(_STEPS), *slot.shape)
+        for k, move in enumerate(moves):
+            move[slot.position] = stack[k, ...]
+    predictions = (points - x).dot(np.concatenate([slot.g for slot in screens]))
     subject = slot.subject
-    values = np.array([subject({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(len(_STEPS))])
-    return ((values - subject.value) @ subject.weights - predictions).tolist()
+    return ((np.array(list(map(subject, moves))) - subject.value).dot(subject.weights) - predictions).tolist()

@@ -93,7 +93,9 @@ def _refine(ladder: Ladder, target: float) -> Estimates | None:
             if _rounding(ladder, found) * ladder.slot.precision.margin > least * ladder.ratio**3:
                 break
     while found is not None and found.error.min() > target:
-        if found.step[np.argmin(found.error)] < ladder.top / ladder.ratio**1.5 or not ladder.climb():
+        # An error that all windows share, as that of an output which has not moved, falls only with the top step.
+        coarsest = found.step[found.error <= 1.01 * found.error.min()].max()
+        if coarsest < ladder.top / ladder.ratio**1.5 or not ladder.climb():
             break
         found = ladder.estimates()
     return found

@@ -26,6 +26,7 @@ class Subject:
         inputs: Sequence[np.ndarray],
         weights: np.ndarray | None,
         smooth: bool = False,
+        sizes: Sequence[float] | None = None,
     ) -> None:
         self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, 1
         self.raised: str | None = None
@@ -44,6 +45,7 @@ class Subject:
         self.eps = limits(value.dtype)[0]
         self.value = value.astype(np.float64).ravel()
         self.size = norm(self.weights * self.value)
+        self.sizes = sizes or [self.size] * len(self.inputs)
         self.unit = float(np.abs(self.weights).max(initial=0.0)) or 1.0
         self.jitter = 0.0
 
@@ -117,6 +119,7 @@ class Slot:
             self.largest = float(np.abs(moving).max())
         self.magnitude = norm(moving) / math.sqrt(moving.size) or 1.0
         self.bounds = None if bounds is None else self._inward(*bounds)
+        self._plain = self.x.size <= BLOCK and self.dtype == np.float64 and bounds is None and self.stuck is None
 
     def _spread(self, value: ArrayLike, what: str) -> np.ndarray:
         try:
@@ -157,6 +160,9 @@ class Slot:
 
     def move(self, direction: np.ndarray, step: float) -> tuple[np.ndarray, float]:
         """The input after a step, and the change that the gradient predicts for the step as it was rounded."""
+        if self._plain:
+            point = np.multiply(direction, step, dtype=np.float64) + self.x
+            return point.reshape(self.shape), float(self.g.dot(point - self.x))
         moved, predicted = np.empty(self.x.size, self.dtype), 0.0
         for block in self._blocks:
             x = self.x[block]

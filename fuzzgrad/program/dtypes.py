@@ -17,6 +17,7 @@ FLOATS: dict[str, np.dtype] = {
 HALVES = ("float16", "bfloat16")
 DTYPES: dict[str, np.dtype] = {**FLOATS, **{name: np.dtype(name) for name in ("int64", "int32", "bool")}}
 EPS = {name: float(ml_dtypes.finfo(dtype).eps) for name, dtype in FLOATS.items()}
+LARGEST = {name: float(ml_dtypes.finfo(dtype).max) for name, dtype in FLOATS.items()}
 # `dtype.name` builds its string anew each time, which shows in a profile.
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 

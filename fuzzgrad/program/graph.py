@@ -116,6 +116,9 @@ class Program:
             self.cotangents,
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.steps, self.outputs, self.cotangents)
+
     def __repr__(self) -> str:
         return "\n".join(self.listing())
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.judge.finding import Signature
+from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.ops.reference import evaluate, step_dtypes
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import DTYPES, FLOATS, is_float
@@ -51,18 +52,30 @@ def isolated(program: Program) -> Iterator[Program]:
                 yield alone
 
 
-def blame(program: Program, candidates: Sequence[Signature], known: Collection[Signature]) -> Signature:
+def blame(
+    program: Program, outcome: Outcome, candidates: Sequence[Signature], known: Collection[Signature]
+) -> Signature:
     """The likeliest of `candidates`, one for each node, where no node fails alone.
 
-    First comes a node that meets the conditions of a known bug of any kind, then one that sits on a tie, then the
-    most awkward one, then the last.
+    Among the nodes that a wrong gradient passes through, first comes one that meets the conditions of a known bug of
+    any kind, then one that sits on a tie (or for a NaN, on a zero), then the most awkward one, then the last.
     """
+    wrong = {mismatch.input for mismatch in outcome.mismatches}
+    reached = program.downstream(i for i in program.variables if program.names[i] in wrong)
 
-    def suspicion(k: int) -> tuple[bool, bool, bool, int, int]:
-        candidate, node = candidates[k], nodes[k]
+    def suspicion(k: int) -> tuple[int, ...]:
+        candidate, (i, node) = candidates[k], nodes[k]
         here = (s for s in known if (s.backend, s.op) == (candidate.backend, candidate.op))
         tied = catalogue()[node.op].kinks is not None and "equal values" in candidate.traits
-        return any(s.traits <= candidate.traits for s in here), not node.repair, tied, len(candidate.traits), k
+        delicate = "exact zero" in candidate.traits if outcome.kind == "non-finite" else tied
+        return (
+            i in reached,
+            any(s.traits <= candidate.traits for s in here),
+            not node.repair,
+            delicate,
+            len(candidate.traits),
+            k,
+        )
 
-    nodes = list(program.nodes.values())
+    nodes = list(program.nodes.items())
     return candidates[max(range(len(nodes)), key=suspicion)]

@@ -45,6 +45,12 @@ def as_plain_as(program: Program | None, model: Program) -> Program:
     return changed(replace(program, cotangents=model.cotangents), changes)
 
 
+def reached_by(program: Program, name: str | int) -> Edits:
+    """Keep only the outputs that depend on the variable `name`."""
+    reached = program.downstream(i for i in program.variables if program.names[i] == name)
+    yield partial(with_outputs, program, [i for i in program.outputs if i in reached])
+
+
 def around(program: Program, name: str | int, index: tuple[int, ...]) -> Edits:
     """Keep one element of the variable `name`, and a neighbour. That is all that an elementwise op needs."""
     shape = next(leaf.value.shape for i, leaf in program.variables.items() if program.names[i] == name)

@@ -41,8 +41,8 @@ class Shrinker:
             edits.numbers,
         ]
         with np.errstate(all="ignore"):
-            if worst is not None:
-                self._first(edits.around(self.best, worst.input, worst.index))
+            if worst is not None and not self._first(edits.around(self.best, worst.input, worst.index)):
+                self._first(edits.reached_by(self.best, worst.input))
             for attempt in range(6):
                 before = self.score
                 for make in passes:

@@ -51,7 +51,7 @@ def draw_values(domain: Domain, shape: Shape, rng: np.random.Generator, space: S
         return rounded(rng.uniform(*space.values, shape), space.dtype)
     for _ in range(4):
         x = rounded((domain.special if rng.random() < special else domain.sample)(shape, rng), space.dtype)
-        if domain.contains(x) and reference.in_range(x, space.dtype):
+        if reference.in_range(x, space.dtype) and domain.contains(x):
             break
     return x
 
@@ -66,8 +66,8 @@ def draw_cotangent(shape: Shape, dtype: str, rng: np.random.Generator, space: Sp
     """No element is small, so that no output hides."""
     if space.values is not None:
         return np.asarray(rng.uniform(*space.values, shape)).astype(FLOATS[dtype])
-    unit = rng.uniform(-1, 1, shape)
-    return np.asarray(unit + np.copysign(0.5, unit)).astype(FLOATS[dtype])
+    unit = 2 * rng.random(shape) - 1
+    return np.asarray(unit + np.copysign(0.5, unit), FLOATS[dtype])
 
 
 class _Builder:
@@ -100,13 +100,8 @@ class _Builder:
         if self.random.random() < 0.15:
             inner = self.random.choice(self.pool)[0]
             outputs += [inner] if inner not in outputs and isinstance(self.steps[inner], Node) else []
-        cotangents = [
-            Leaf(
-                w := draw_cotangent(self.values[i].shape, self.dtypes[i], self.rng, self.space), False, self._layout(w)
-            )
-            for i in outputs
-        ]
-        return Program(tuple(self.steps), tuple(outputs), tuple(cotangents))
+        weights = [draw_cotangent(self.values[i].shape, self.dtypes[i], self.rng, self.space) for i in outputs]
+        return Program(tuple(self.steps), tuple(outputs), tuple(Leaf(w, False, self._layout(w)) for w in weights))
 
     def _reseed(self, seed: int) -> None:
         """Setting NumPy's state costs a tenth of making a generator."""
@@ -162,8 +157,11 @@ class _Builder:
         for slot, domain in zip(slots, domains, strict=True):
             if slot not in bound:
                 bound[slot] = self._bind(slot, domain, len(slots) > 1, fresh, attempt)
-            if self.dtypes[bound[slot]] in (*EPS, "scalar") and not domain.contains(
-                np.asarray(self.values[bound[slot]])
+            x = self.values[bound[slot]]
+            if (
+                domain is not REAL
+                and (is_float(x) or not isinstance(x, np.ndarray))
+                and not domain.contains(np.asarray(x))
             ):
                 return False
         attrs = {key: value for key, value in attrs.items() if not op.is_default(key, value)}
@@ -215,6 +213,9 @@ class _Builder:
 
     def _clear(self, node: Node, fresh: dict[int, Domain]) -> bool:
         """Draw the new leaves again, only where they offend if that can be told, until no kink or pole is near."""
+        entry = catalogue()[node.op]
+        if entry.kinks is None and entry.poles is None:
+            return True
         precision = max((self.dtypes[a] for a in node.args if is_float(self.values[a])), key=EPS.__getitem__)
         for _ in range(5):
             close = reference.too_close(node, self.values, precision, lambda: reference.nudged(self.steps))

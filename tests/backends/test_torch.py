@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import X, one_call, single_op_programs
+from cells import X, one_call, program, single_op_programs
 
 from fuzzgrad.backends.torch import BACKEND, table
 from fuzzgrad.judge.outcome import Target
@@ -156,18 +156,19 @@ def test_inductor_is_unavailable_without_a_compiler(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mode", "program"),
+    ("mode", "case"),
     [
         ("eager", one_call("gammainc", np.abs(X), np.abs(X) + 1)),
         ("eager", one_call("setitem", X[0], X[1], key=(np.array([0, 0, 1]),))),
         ("jvp", one_call("pdist", X)),
         ("second_order", one_call("pdist", X)),
+        ("second_order", one_call("scatter_reduce", X[0], np.array([1, 1]), np.zeros(2), axis=0, reduce="prod")),
         ("vmap", one_call("gaussian_nll_loss", X, X + 1, np.abs(X))),
         ("aot_eager", one_call("gaussian_nll_loss", X, X + 1, np.abs(X))),
     ],
 )
-def test_a_refusal_is_unsupported(mode, program):
-    assert judge(program, mode).verdict == "unsupported"
+def test_a_refusal_is_unsupported(mode, case):
+    assert judge(case, mode).verdict == "unsupported"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -188,3 +189,26 @@ def test_an_in_place_op_on_a_constant_is_unsupported_under_vmap():
 
     assert Judge(Target("torch", "vmap"))(program).verdict == "unsupported"
     assert Judge(Target("torch"))(program).verdict == "pass"
+
+
+def single(values):
+    return np.array(values, np.float32)
+
+
+MASKED = np.array([1.0, 38.0], np.float16)
+IMPRECISE = {
+    "a group of one, whose scale and shift cancel": one_call(
+        "group_norm", single([[0.1, 2.0], [3.0, 0.4]]), single([1.0, 799.0]), eps=0.001, num_groups=2
+    ),
+    "a factor beyond float16, times an exact zero": program(MASKED, Node("kl_div_loss", (0, 0), {"log_target": True})),
+    "a float32 constant in a rule, beside a term that cancels it": program(
+        np.array(-0.2), np.array(2.0), Node("multiply", (0, 1)), Node("hardsigmoid", (1,)), outputs=(2, 3)
+    ),
+    "sinc near zero": one_call("sinc", single([0.011, -0.017, 0.02])),
+    "logcumsumexp of large values": one_call("logcumsumexp", single([790.0, 800.0, 801.5, 799.0]), axis=0),
+}
+
+
+@pytest.mark.parametrize("case", IMPRECISE.values(), ids=IMPRECISE)
+def test_an_imprecise_formula_is_no_finding(case):
+    assert {Judge(Target("torch"))(case, seed).verdict for seed in range(5)} <= {"pass", "inconclusive"}

@@ -113,3 +113,41 @@ def test_vouching_for_smoothness_makes_a_fail_cheaper_and_changes_no_verdict(sha
 def test_bad_options_are_refused_by_name(options, words):
     with pytest.raises(UsageError, match=words):
         examine(lambda xs: xs[0].sum(), [X], [np.ones(3)], **options)
+
+
+def sines(xs):
+    return np.concatenate([np.sin(x) for x in xs])
+
+
+def test_many_inputs_pass_in_the_calls_of_one():
+    xs = list(np.random.default_rng(0).uniform(-1, 1, (20, 3)))
+
+    one, many = (examine(sines, xs[:n], np.cos(xs[:n]), weights=np.ones(3 * n)) for n in (1, 20))
+
+    assert one.verdict == many.verdict == "pass"
+    assert many.calls == one.calls
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(12))
+def test_no_input_hides_among_others_that_move_with_it(seed, kind):
+    rng = np.random.default_rng(seed)
+    xs, weights = list(rng.uniform(-1, 1, (6, 3))), np.repeat(10.0 ** rng.integers(-2, 3, 6), 3)
+    grads, k = list(weights.reshape(6, 3) * np.cos(xs)), seed % 6
+    right = examine(sines, xs, grads, weights=weights, seed=seed)
+
+    grads[k] = corrupt(grads[k], 3 * right.resolutions[k] * right.scales[k], kind, rng)
+    wrong = examine(sines, xs, grads, weights=weights, seed=seed)
+
+    assert (right.verdict, wrong.verdict) == ("pass", "fail")
+    assert set(wrong.resolutions) == set(range(6)) - {k}
+
+
+def test_an_output_that_never_moves_does_not_excuse_an_error_at_zero():
+    # At zero a linear function is as exact at a step of 1e-13 as at any, but so short a step proves nothing
+    # about the other output, which might have swallowed it.
+    def check(seed):
+        f, grad = lambda xs: np.array([0.95 * xs[0].sum(), 38.7]), np.array([0.9503, 0.9499, 0.9502, 0.9501])
+        return examine(f, [np.zeros(4)], [grad], weights=np.ones(2), uncertainty=[1e-6], seed=seed, locate=False)
+
+    assert {check(seed).verdict for seed in range(200)} == {"fail"}

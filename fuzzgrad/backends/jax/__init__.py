@@ -16,6 +16,11 @@ from fuzzgrad.program.graph import Program
 # These refuse float16 and bfloat16, or answer in float32.
 _NO_HALF = """inv pinv solve slogdet lstsq cond expm cholesky eigvalsh eigh eigvals eig svdvals svd qr lu fft rfft irfft
 ndtr log_ndtr ndtri spence wofz sph_harm_y"""
+_REFUSALS = (
+    r"^NotImplementedError",
+    r"^ValueError: (Reverse-mode differentiation does not work|Betainc gradient)",
+    r"^ValueError: The precision '\w+' is not supported",
+)
 
 
 def _wide_only(entry: Spelling | tuple[Spelling, ...]) -> Any:
@@ -52,6 +57,6 @@ BACKEND = _Jax(
     modes={"eager": Mode(), "jit": Mode(compiled=True), "jvp": Mode(), "second_order": Mode(order=2), "vmap": Mode()},
     dtypes=("float64", "float32", "float16", "bfloat16"),
     unsupported=UNSUPPORTED,
-    refusals=r"^NotImplementedError|^ValueError: (Reverse-mode differentiation does not work|Betainc gradient)",
+    refusals="|".join(_REFUSALS),
     devices=True,
 )

@@ -21,7 +21,7 @@ torch.backends.cudnn.allow_tf32 = False
 
 def tensor(array: Any) -> Any:
     """A tensor with the strides of `array`. On the CPU the two share their memory."""
-    if array.dtype.name == "bfloat16":
+    if array.dtype == ml_dtypes.bfloat16:
         t = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     else:
         t = torch.from_numpy(array)
