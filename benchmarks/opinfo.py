@@ -1,6 +1,5 @@
 """Run `fuzzgrad.check` over the float64 samples of torch's OpInfo database that torch's own `gradcheck` accepts.
 
-    pip install -e '.[dev,torch]'
     python benchmarks/opinfo.py [--samples 4] [--dtype complex128] [--ops linalg.] [--json FILE]
 
 Prints each sample that is rejected or undecided. Exits with 1 if any is rejected, or under 97% are decided.

@@ -1,6 +1,6 @@
 """Programs with a full verdict for each processor second, beside NNSmith; and two workers beside one.
 
-Needs torch, and for the peer: pip install nnsmith z3-solver==4.12.2.0
+NNSmith runs with each of its three ways to generate, and the fastest is the peer.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.campaign import coverage
+from fuzzgrad.campaign import child, coverage, worker
 from fuzzgrad.campaign.explore import Job, explore
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.run import run
@@ -24,7 +24,9 @@ from fuzzgrad.program.files import shipped
 from fuzzgrad.report.summary import Tally
 from fuzzgrad.strategies.profiles import load_profile
 
-ROUNDS = 5
+ROUNDS = 8
+WARMING_SECONDS = 8
+METHODS = ("symbolic", "symbolic-cinit", "concolic")
 
 
 def fuzzgrad_on_torch(tally: Tally) -> Callable[[float], int]:
@@ -42,7 +44,7 @@ def fuzzgrad_on_torch(tally: Tally) -> Callable[[float], int]:
     return work
 
 
-def nnsmith_on_torch() -> Callable[[float], int]:
+def nnsmith_on_torch(method: str) -> Callable[[float], int]:
     """Generate a six-op program, find its values, and run it once."""
     from nnsmith.graph_gen import model_gen
     from nnsmith.materialize import Model
@@ -54,7 +56,7 @@ def nnsmith_on_torch() -> Callable[[float], int]:
     def work(seconds: float) -> int:
         end, made = time.monotonic() + seconds, 0
         while time.monotonic() < end:
-            generator = model_gen(opset, "concolic", max_nodes=6, seed=next(seeds), max_elem_per_tensor=300)
+            generator = model_gen(opset, method, max_nodes=6, seed=next(seeds), max_elem_per_tensor=300)
             model = model_type.from_gir(generator.make_concrete())
             model.refine_weights()
             model.make_oracle()
@@ -66,16 +68,20 @@ def nnsmith_on_torch() -> Callable[[float], int]:
 
 def against_nnsmith(seconds: float) -> None:
     tally = Tally()
-    sides = {"fuzzgrad": fuzzgrad_on_torch(tally), "NNSmith": nnsmith_on_torch()}
+    sides = {"fuzzgrad": fuzzgrad_on_torch(tally), **{method: nnsmith_on_torch(method) for method in METHODS}}
     counts, spent = dict.fromkeys(sides, 0), dict.fromkeys(sides, 0.0)
-    # The sides take turns, so that a change of load hits both. Round 0 warms them up.
+    # The sides take turns, so that a change of load hits both. Round 0 is long, and not counted: torch
+    # imports seconds' worth of modules when some rare ops are first used.
     for turn, (name, work) in itertools.product(range(ROUNDS + 1), sides.items()):
-        start, count = time.process_time(), work(seconds / ROUNDS)
+        worker.settle()  # For both sides.
+        start, count = time.process_time(), work(seconds / ROUNDS if turn else WARMING_SECONDS)
         counts[name] += count * (turn > 0)
         spent[name] += (time.process_time() - start) * (turn > 0)
-    ours, theirs = (counts[name] / spent[name] for name in sides)
+    ours, *theirs = (counts[name] / spent[name] for name in sides)
     print(f"fuzzgrad: {ours:.0f} verdicts a processor second, on {tally.ops / tally.programs:.1f} ops a program")
-    print(f"NNSmith:  {theirs:.0f} programs a processor second; ratio {ours / theirs:.1f}")
+    for method, rate in zip(METHODS, theirs, strict=True):
+        print(f"NNSmith, {method}: {rate:.1f} programs a processor second")
+    print(f"ratio to the fastest: {ours / max(theirs):.1f}")
 
 
 def two_workers(seconds: float) -> None:
@@ -90,10 +96,12 @@ def two_workers(seconds: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["nnsmith", "workers"])
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=24)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if arguments.only != "nnsmith":
         two_workers(arguments.seconds)
     if arguments.only != "workers":
-        against_nnsmith(arguments.seconds)
+        with tempfile.TemporaryDirectory() as folder:
+            child.open_journal(folder)
+            against_nnsmith(arguments.seconds)
