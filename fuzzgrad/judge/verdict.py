@@ -251,14 +251,11 @@ class _Trial:
             if not all(np.array_equal(g[-1], g[-2]) for g in close):
                 return quiet  # That is no rounding.
             noise = np.nan_to_num([np.median([rms(d) for d in np.diff(g[:-1], axis=0)]) for g in close])
-            # A term such as cos(x) near 0 rounds the same way until x has moved far. High differences take
-            # out the smooth part of so long a move; 8 is their gain on noise.
-            far = nearby([k + 0.5 for k in range(-6, 6)], eps**0.5)
-            coarse = np.nan_to_num([rms(np.diff(g, 4, axis=0)) / 8 for g in far], posinf=0)
-            if self.point.precision == "float64":
-                # More than this is a rule that flips between right and wrong, as that of det does when singular.
-                coarse = np.where(coarse < [1e-3 * rms(g) for g in far], coarse, 0)
-            noise = np.maximum(noise, coarse)
+            if self.point.precision != "float64":
+                # A term such as cos(x) near 0 rounds the same way until x has moved far. High differences take
+                # out the smooth part of so long a move; 8 is their gain on noise.
+                far = nearby([k + 0.5 for k in range(-6, 6)], eps**0.5)
+                noise = np.maximum(noise, np.nan_to_num([rms(np.diff(g, 4, axis=0)) / 8 for g in far], posinf=0))
         except Exception:  # A move may cross a bound that the framework enforces.
             return quiet
         return noise

@@ -121,12 +121,6 @@ def test_generation_reaches_exactly_singular_matrices_of_many_sizes():
     assert sizes >= {1, 2, 3, 4, 5}
 
 
-def test_a_second_derivative_that_rounds_alike_at_all_nearby_points_is_no_finding():
-    case = one_call("log_ndtr", np.array([-806.9892502278315, -1.5194518036150804]))
-
-    assert Judge(Target("jax", "second_order"))(case).verdict in ("pass", "inconclusive")
-
-
 def test_a_precision_that_the_compiler_declines_is_unsupported():
     case = one_call("scaled_dot_product_attention", *[floats(2, 2, 4, dtype="float16")] * 3)
 

@@ -18,8 +18,8 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.framework
 
 
-def judge(program, mode="eager", backend=BACKEND):
-    return Judge(Target("torch", mode), backend)(program)
+def judge(case, mode="eager", backend=BACKEND):
+    return Judge(Target("torch", mode), backend)(case)
 
 
 def with_sine(function):
@@ -55,18 +55,18 @@ def sine(backward=torch.cos, forward_mode=torch.cos):
 @pytest.mark.parametrize("mode", ["eager", "jvp", "second_order", "vmap", "aot_eager"])
 def test_each_mode_passes_right_programs(mode):
     for op in ("layer_norm", "getitem", "cross_entropy"):
-        (program,) = single_op_programs(BACKEND, op, "float64", 1, max_size=12)
+        (case,) = single_op_programs(BACKEND, op, "float64", 1, max_size=12)
 
-        assert judge(program, mode).verdict == "pass", program
+        assert judge(case, mode).verdict == "pass", case
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_each_dtype_is_used_and_passes(dtype):
-    (program,) = single_op_programs(BACKEND, "conv2d", dtype, 1)
+    (case,) = single_op_programs(BACKEND, "conv2d", dtype, 1)
     checker = Judge(Target("torch"))
 
-    assert checker.run(program, "eager").outputs[0].dtype == FLOATS[dtype]
-    assert checker(program).verdict == "pass"
+    assert checker.run(case, "eager").outputs[0].dtype == FLOATS[dtype]
+    assert checker(case).verdict == "pass"
 
 
 @pytest.mark.parametrize("layout", ["fortran", "strided"])
@@ -91,12 +91,12 @@ def test_a_wrong_backward_rule_fails():
     ],
 )
 def test_a_rule_that_is_wrong_in_one_mode_fails_there(mode, rules):
-    program, backend = one_call("sin", X), sine(**rules)
+    case, backend = one_call("sin", X), sine(**rules)
 
-    outcome = judge(program, mode, backend)
+    outcome = judge(case, mode, backend)
 
     assert (outcome.kind, outcome.mode) == ("wrong-gradient", mode)
-    assert judge(program, "eager", backend).verdict == "pass"
+    assert judge(case, "eager", backend).verdict == "pass"
 
 
 def test_vmap_catches_a_batching_rule_that_mixes_up_members():
@@ -177,18 +177,18 @@ def test_terms_that_cancel_inside_a_rule_are_no_finding(dtype):
     for seed in range(12):
         rng = np.random.default_rng(seed)
         x, y = (Leaf(rng.uniform(0.025, 0.06, (3, 1)).astype(dtype), variable=True) for _ in range(2))
-        program = Program((x, y, Node("cosine_similarity", (0, 1), {"axis": 1})), (2,), (Leaf(np.ones(3, dtype)),))
+        case = Program((x, y, Node("cosine_similarity", (0, 1), {"axis": 1})), (2,), (Leaf(np.ones(3, dtype)),))
 
-        assert is_regular(program)
-        assert not Judge(Target("torch"))(program).failed
+        assert is_regular(case)
+        assert not Judge(Target("torch"))(case).failed
 
 
 def test_an_in_place_op_on_a_constant_is_unsupported_under_vmap():
     constant, x = Leaf(np.array([3.0, 4.0])), Leaf(np.array([1.0, 2.0]), variable=True)
-    program = Program((constant, x, Node("arctan2", (0, 1), spelling=1)), (2,), (constant,))
+    case = Program((constant, x, Node("arctan2", (0, 1), spelling=1)), (2,), (constant,))
 
-    assert Judge(Target("torch", "vmap"))(program).verdict == "unsupported"
-    assert Judge(Target("torch"))(program).verdict == "pass"
+    assert Judge(Target("torch", "vmap"))(case).verdict == "unsupported"
+    assert Judge(Target("torch"))(case).verdict == "pass"
 
 
 def single(values):
