@@ -8,7 +8,7 @@ from cells import floats, one_call, program
 
 from fuzzgrad.backends.registry import find_backend, load_backend
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import Signature, signatures
+from fuzzgrad.judge.finding import Signature, settled, signatures
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.files import shipped
@@ -87,6 +87,19 @@ def test_blame_stays_on_the_way_of_the_wrong_gradient():
     outcome = replace(WRONG, mismatches=(Mismatch("x0", (0,), 1.0, 2.0, 0.0),))
 
     assert blame(case, outcome, signatures(case, "numpy", "float64", outcome), ()).op == "sin"
+
+
+def test_compositions_that_raise_alike_are_one_bug_whatever_their_ops():
+    def raising(message, *ops):
+        case = program(-floats(2, 2, 2), *(Node(op, (k,)) for k, op in enumerate(ops)))
+        return signatures(case, "numpy", "float64", Outcome("fail", message, "backward-error", "eager"))[-1]
+
+    first = raising("TypeError: 2 dtypes", "sin", "cos")
+    known = settled(first, first)
+
+    assert known.covers(raising("TypeError: 3 dtypes", "exp", "log"))
+    assert not known.covers(raising("ValueError: no axis", "sin", "cos"))
+    assert not known.covers(raising("TypeError: 2 dtypes", "exp"))
 
 
 def test_each_shipped_entry_is_triaged_and_none_repeats_another():

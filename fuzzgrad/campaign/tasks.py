@@ -12,10 +12,9 @@ from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
 from fuzzgrad.campaign.explore import Haul, Job, explore
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
-from fuzzgrad.judge.finding import Finding, Signature, signatures
+from fuzzgrad.judge.finding import Finding, Signature, settled, signatures
 from fuzzgrad.judge.outcome import FATAL, Outcome, Target
 from fuzzgrad.judge.verdict import Judge
-from fuzzgrad.ops.traits import essential
 from fuzzgrad.program.graph import Program
 from fuzzgrad.reduce.blame import blame, isolated
 from fuzzgrad.reduce.shrink import Shrinker
@@ -142,11 +141,8 @@ class Reduce:
         return worker.record(Judge(self.finding.target), program, outcome, self._signature(program, outcome))
 
     def _signature(self, program: Program, outcome: Outcome) -> Signature:
-        """A trait that the first case lacked, the bug does not need."""
-        first = self.finding.signature
-        signature = blame(program, outcome, _candidates(self.finding.target, program, outcome), self.known)
-        needed = signature.traits & first.traits if signature.place == first.place else signature.traits
-        return replace(signature, traits=essential(needed))
+        candidates = _candidates(self.finding.target, program, outcome)
+        return settled(blame(program, outcome, candidates, self.known), self.finding.signature)
 
     def _pin_down(self, sandbox: Sandbox) -> Finding | None:
         """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fuzzgrad.judge.outcome import FATAL, Outcome, Target, gravity
 from fuzzgrad.ops.reference import evaluate
-from fuzzgrad.ops.traits import traits
+from fuzzgrad.ops.traits import essential, traits
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import HALVES
 from fuzzgrad.program.graph import Program
+
+_RAISES = "raises "
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,19 @@ class Signature:
     def digest(self) -> str:
         return hashlib.sha256("\n".join([*self.place, *sorted(self.traits)]).encode()).hexdigest()[:8]
 
+    @property
+    def by_message(self) -> bool:
+        """Where only a composition raises, the blame is a guess, and the message tells the bug whatever the op."""
+        return any(trait.startswith(_RAISES) for trait in self.traits)
+
     def covers(self, other: Signature) -> bool:
         """Whether `other` meets every condition of this bug, and so is taken for the same.
 
         One slip may raise for some shapes and be silent for others, so a bug that has conditions also covers the
         kinds that are less grave than its own.
         """
-        if (self.backend, self.op, self.mode) != (other.backend, other.op, other.mode):
+        same_op = self.op == other.op or self.by_message
+        if not (same_op and (self.backend, self.mode) == (other.backend, other.mode)):
             return False
         graver = bool(self.traits) and other.kind not in FATAL and gravity(self.kind) > gravity(other.kind)
         return (graver or self.kind == other.kind) and self.traits <= other.traits
@@ -83,6 +92,15 @@ class Finding:
         return Outcome("fail", self.reason, self.signature.kind, self.signature.mode, mismatches=self.mismatches)
 
 
+def settled(signature: Signature, first: Signature) -> Signature:
+    """The signature of a shrunk case. A trait that the `first` case lacked, the bug does not need."""
+    if signature.by_message:
+        kept = {"in composition", *dtype_traits("float16"), *dtype_traits("bfloat16")}
+        return replace(signature, traits=frozenset(t for t in signature.traits if t in kept or t.startswith(_RAISES)))
+    needed = signature.traits & first.traits if signature.place == first.place else signature.traits
+    return replace(signature, traits=essential(needed))
+
+
 def dtype_traits(dtype: str) -> set[str]:
     """Of a dtype that is not the back end's best. A bug of float32 thus covers the 16-bit floats too."""
     return {"low precision", "16-bit floats", dtype} if dtype in HALVES else {"low precision"}
@@ -102,4 +120,7 @@ def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str
 def signatures(program: Program, backend: str, best_dtype: str, outcome: Outcome) -> list[Signature]:
     """The signature that a failure would have if each node in turn were to blame."""
     found = program_traits(program, best_dtype)
+    if outcome.kind == "backward-error" and program.op_count > 1:
+        message = {_RAISES + re.sub(r"\d+", "#", outcome.reason)[:60].rstrip()}
+        found = {i: own | message for i, own in found.items()}
     return [Signature(backend, node.op, outcome.kind, outcome.mode, found[i]) for i, node in program.nodes.items()]
