@@ -32,7 +32,6 @@ def table(mge: Any, F: Any, classes: Any) -> OpTable:
 
 BACKEND = Backend(
     name="megengine",
-    fragile=True,
     table=table,
     driver="fuzzgrad.backends.megengine.driver",
     package="megengine",
