@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from fuzzgrad.backends.tables import OpTable, Spelling
-from fuzzgrad.ops.nn import bias_shape
+from fuzzgrad.ops.arrays import bias_shape
 from fuzzgrad.ops.reductions import reduced_axes
 
 
-def _extreme(function: Spelling) -> Spelling:
+def with_exclude(reduction: Spelling) -> Spelling:
+    """Gives a reduction the `exclude` attribute of `max` and `min`."""
+
     def entry(x: Any, exclude: bool = False, **attrs: Any) -> Any:
-        return function(x, **{**attrs, "axis": reduced_axes(x.ndim, attrs["axis"], True)} if exclude else attrs)
+        return reduction(x, **{**attrs, "axis": reduced_axes(x.ndim, attrs["axis"], True)} if exclude else attrs)
 
     return entry
 
@@ -31,7 +32,7 @@ def _leading(function: Spelling, key: str) -> Spelling:
 
 
 _WRAPPERS = {
-    **dict.fromkeys(("max", "min"), _extreme),
+    **dict.fromkeys(("max", "min"), with_exclude),
     **dict.fromkeys(("concatenate", "stack", "hstack", "vstack", "dstack", "column_stack"), _joining),
     **dict.fromkeys(("split", "array_split", "vsplit", "hsplit", "dsplit"), _splitting),
     "reshape": lambda function: _leading(function, "shape"),
@@ -42,10 +43,9 @@ _WRAPPERS = {
 }
 
 
-def same_name(xp: Any, names: str | Iterable[str]) -> OpTable:
-    """An entry for each of `names` (a string is split at spaces) that calls the function of that name in `xp`."""
-    listed = names.split() if isinstance(names, str) else names
-    return {name: _WRAPPERS.get(name, lambda function: function)(getattr(xp, name)) for name in listed}
+def same_name(xp: Any, names: str) -> OpTable:
+    """An entry for each of `names`, split at spaces, that calls the function of that name in `xp`."""
+    return {name: _WRAPPERS.get(name, lambda function: function)(getattr(xp, name)) for name in names.split()}
 
 
 def conveniences(xp: Any) -> OpTable:

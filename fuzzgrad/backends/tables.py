@@ -1,11 +1,15 @@
-"""What the op tables share."""
+"""What the op tables share.
+
+`torch.compile` traces the entries themselves, so these helpers stay plain Python and leave NumPy alone.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fuzzgrad.errors import Unsupported
+from fuzzgrad.ops.arrays import along, bias_shape
 
 Spelling = Callable[..., Any]
 # An entry is called as the catalogue's forward is, with attributes at their default left out. A tuple holds
@@ -23,3 +27,39 @@ def need(condition: object, what: str) -> bool:
 def by_reason(groups: dict[str, str]) -> dict[str, str]:
     """A back end's `unsupported`, from each reason and the names, split at spaces, that it holds for."""
     return {name: reason for reason, names in groups.items() for name in names.split()}
+
+
+def wrapped(table: OpTable, names: Iterable[str], wrapper: Callable[[Spelling], Spelling]) -> OpTable:
+    """`table`, in the same order, with `wrapper` around every spelling of the ops in `names`."""
+    result = dict(table)
+    for name in names:
+        entry = table[name]
+        result[name] = tuple(map(wrapper, entry)) if isinstance(entry, tuple) else wrapper(entry)
+    return result
+
+
+def row_major(order: str) -> bool:
+    return need(order == "C", "only row-major order")
+
+
+def channels_first(x: Any, axis: int) -> bool:
+    return need(axis % x.ndim == 1, "channels lie along axis 1")
+
+
+def pad_pairs(pad_width: Any, ndim: int) -> tuple[tuple[int, int], ...]:
+    """The widths before and after each axis."""
+    return ((pad_width, pad_width),) * ndim if isinstance(pad_width, int) else pad_width
+
+
+def take_by_indexing(flatten: str) -> Spelling:
+    """`take` for a framework that only indexes. `flatten` names the method that makes a vector of a tensor."""
+
+    def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
+        need(mode == "raise", "indexing neither wraps nor clips")
+        return getattr(x, flatten)()[indices] if axis is None else x[along(axis, x.ndim, indices)]
+
+    return take
+
+
+def bias_add(x: Any, bias: Any, axis: int) -> Any:
+    return x + bias.reshape(bias_shape(x.ndim, axis))

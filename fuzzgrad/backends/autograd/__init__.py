@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-from fuzzgrad.backends.autograd.gaps import UNSUPPORTED
-from fuzzgrad.backends.autograd.science import convolutions, linear_algebra, special_functions, transforms
+from fuzzgrad.backends.autograd import science
+from fuzzgrad.backends.autograd.unsupported import UNSUPPORTED
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.numpy_like import conveniences, same_name
 from fuzzgrad.backends.tables import OpTable, need
@@ -36,23 +37,23 @@ def table(anp: Any, special: Any, signal: Any, scipy_linalg: Any) -> OpTable:
     return {
         **same,
         **conveniences(anp),
-        **special_functions(special),
-        **linear_algebra(anp, scipy_linalg),
-        **transforms(anp),
-        **convolutions(anp, signal),
+        **science.special_functions(special),
+        **science.linear_algebra(anp, scipy_linalg),
+        **science.transforms(anp),
+        **science.convolutions(anp, signal),
         "max": (same["max"], alias(anp.amax)),
         "min": (same["min"], alias(anp.amin)),
         "stack": (same["stack"], array),
         "diag_embed": diag_embed,
         "embedding": lambda weight, indices: weight[indices],
         "abs": (anp.abs, abs),
-        "add": (anp.add, lambda x, y: x + y),
-        "subtract": (anp.subtract, lambda x, y: x - y),
-        "multiply": (anp.multiply, lambda x, y: x * y),
-        "divide": (anp.divide, lambda x, y: x / y),
-        "power": (anp.power, lambda x, y: x**y),
-        "remainder": (anp.remainder, lambda x, y: x % y),
-        "matmul": (anp.matmul, lambda x, y: x @ y),
+        "add": (anp.add, operator.add),
+        "subtract": (anp.subtract, operator.sub),
+        "multiply": (anp.multiply, operator.mul),
+        "divide": (anp.divide, operator.truediv),
+        "power": (anp.power, operator.pow),
+        "remainder": (anp.remainder, operator.mod),
+        "matmul": (anp.matmul, operator.matmul),
         "copy": lambda x: anp.array(x),
         "cast": lambda x, dtype: x.astype(dtype),
         "cast_like": lambda x, like: x.astype(like.dtype),

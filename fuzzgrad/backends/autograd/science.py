@@ -6,9 +6,10 @@ from typing import Any
 
 from fuzzgrad.backends.numpy_like import same_name
 from fuzzgrad.backends.tables import OpTable, need
+from fuzzgrad.ops.arrays import Ints, bias_shape
 from fuzzgrad.ops.factors import eigh_part, svd_part
 from fuzzgrad.ops.matrices import symmetrised
-from fuzzgrad.ops.nn import Ints, bias_shape, per_axis
+from fuzzgrad.ops.windows import per_axis
 
 _SPECIAL = """expit erf erfc erfinv erfcinv gamma gammaln gammasgn rgamma beta betaln betainc gammainc gammaincc i0 i1
 j0 j1 y0 y1"""

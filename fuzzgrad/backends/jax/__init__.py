@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from fuzzgrad.backends.base import Backend, Mode, Run
-from fuzzgrad.backends.jax.arrays import arrays
-from fuzzgrad.backends.jax.gaps import UNSUPPORTED
-from fuzzgrad.backends.jax.layers import activations, convolutions, pools, resampling
-from fuzzgrad.backends.jax.science import linear_algebra, special_functions
+from fuzzgrad.backends.jax import arrays, layers, science
 from fuzzgrad.backends.jax.tuning import before_program
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.jax.unsupported import UNSUPPORTED
+from fuzzgrad.backends.tables import OpTable, Spelling, need, wrapped
 from fuzzgrad.program.graph import Program
 
 # These refuse float16 and bfloat16, or answer in float32.
@@ -23,23 +21,21 @@ _REFUSALS = (
 )
 
 
-def _wide_only(entry: Spelling | tuple[Spelling, ...]) -> Any:
-    if isinstance(entry, tuple):
-        return tuple(map(_wide_only, entry))
-    return lambda x, *rest, **attrs: need("16" not in str(x.dtype), "no half precision") and entry(x, *rest, **attrs)
+def _wide_only(spelling: Spelling) -> Spelling:
+    return lambda x, *rest, **attrs: need("16" not in str(x.dtype), "no half precision") and spelling(x, *rest, **attrs)
 
 
 def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
     entries = {
-        **arrays(jnp, lax),
-        **special_functions(jnp, lax, special),
-        **linear_algebra(jnp, lax, jax.scipy.linalg),
-        **activations(jax.nn, special),
-        **convolutions(lax),
-        **{name: entry for count in (1, 2, 3) for name, entry in pools(lax, count).items()},
-        **resampling(jax.image, jax.scipy.ndimage),
+        **arrays.numpy_functions(jnp, lax),
+        **science.special_functions(jnp, lax, special),
+        **science.linear_algebra(jnp, lax, jax.scipy.linalg),
+        **layers.activations(jax.nn, special),
+        **layers.convolutions(lax),
+        **{name: entry for count in (1, 2, 3) for name, entry in layers.pools(lax, count).items()},
+        **layers.resampling(jax.image, jax.scipy.ndimage),
     }
-    return {**entries, **{name: _wide_only(entries[name]) for name in _NO_HALF.split()}}
+    return wrapped(entries, _NO_HALF.split(), _wide_only)
 
 
 class _Jax(Backend):

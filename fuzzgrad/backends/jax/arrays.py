@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from fuzzgrad.backends.numpy_like import conveniences, same_name
 from fuzzgrad.backends.tables import OpTable, need
+from fuzzgrad.ops.arrays import along
 from fuzzgrad.ops.indexing import writes_twice
 
 _SAME = """positive copy conjugate real nan_to_num square reciprocal sqrt cbrt fabs exp expm1 exp2 log log2 log10 log1p
@@ -43,7 +45,7 @@ def _setitem(x: Any, values: Any, key: Any, **promises: bool) -> Any:
     return x.at[key].set(values, **promises)
 
 
-def arrays(jnp: Any, lax: Any) -> OpTable:
+def numpy_functions(jnp: Any, lax: Any) -> OpTable:
     same = same_name(jnp, _SAME)
 
     def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
@@ -77,18 +79,18 @@ def arrays(jnp: Any, lax: Any) -> OpTable:
         **same,
         **conveniences(jnp),
         **{name: either(name, getattr(jnp, f"nan{name}")) for name in _NAN_AWARE.split()},
-        "negative": (jnp.negative, lambda x: -x),
+        "negative": (jnp.negative, operator.neg),
         "abs": (jnp.abs, abs),
         "rsqrt": lax.rsqrt,
         "exp2": either("exp2", lax.exp2),
         "frac": lambda x: jnp.modf(x)[0],
-        "add": (jnp.add, lambda x, y: x + y),
-        "subtract": (jnp.subtract, lambda x, y: x - y),
-        "multiply": (jnp.multiply, lambda x, y: x * y),
-        "divide": (jnp.divide, lambda x, y: x / y),
-        "power": (jnp.power, lambda x, y: x**y),
+        "add": (jnp.add, operator.add),
+        "subtract": (jnp.subtract, operator.sub),
+        "multiply": (jnp.multiply, operator.mul),
+        "divide": (jnp.divide, operator.truediv),
+        "power": (jnp.power, operator.pow),
         "remainder": (jnp.remainder, lambda x, y: jnp.divmod(x, y)[1]),
-        "matmul": (jnp.matmul, lambda x, y: x @ y),
+        "matmul": (jnp.matmul, operator.matmul),
         "cast": lambda x, dtype: x.astype(dtype),
         "cast_like": lambda x, like: x.astype(like.dtype),
         "average": lambda x, weights, **attrs: jnp.average(x, weights=weights, **attrs),
@@ -106,7 +108,7 @@ def arrays(jnp: Any, lax: Any) -> OpTable:
         "put_along_axis": lambda x, indices, values, axis: jnp.put_along_axis(x, indices, values, axis, inplace=False),
         "scatter_add": lambda x, indices, values, axis: x.at[_positions(indices, axis)].add(values),
         "scatter_reduce": _scatter_reduce,
-        "index_add": lambda x, indices, values, axis: x.at[(slice(None),) * (axis % x.ndim) + (indices,)].add(values),
+        "index_add": lambda x, indices, values, axis: x.at[along(axis, x.ndim, indices)].add(values),
         "masked_fill": lambda x, mask, value: jnp.where(mask, value, x),
         **same_name(jnp.fft, "fftshift ifftshift"),
         "fft": lambda x, part, **attrs: getattr(jnp.fft.fft(x, **attrs), part),

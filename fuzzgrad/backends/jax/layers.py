@@ -7,8 +7,9 @@ from typing import Any
 
 from fuzzgrad.backends.numpy_like import same_name
 from fuzzgrad.backends.tables import OpTable, need
-from fuzzgrad.ops.nn import Ints, bias_shape, per_axis
+from fuzzgrad.ops.arrays import Ints, bias_shape
 from fuzzgrad.ops.resampling import resized_axes
+from fuzzgrad.ops.windows import per_axis
 
 _SAME = "relu relu6 selu silu mish sparse_sigmoid sparse_plus log1mexp elu celu squareplus leaky_relu glu logmeanexp"
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from fuzzgrad.backends.base import Backend, Mode
-from fuzzgrad.backends.megengine.arrays import elementwise, indexing, products, reductions, shapes
-from fuzzgrad.backends.megengine.layers import activations, convolutions, losses, norms, pooling, resampling
-from fuzzgrad.backends.megengine.missing import UNSUPPORTED
-from fuzzgrad.backends.tables import OpTable, Spelling
+from fuzzgrad.backends.megengine import arrays, layers
+from fuzzgrad.backends.megengine.unsupported import UNSUPPORTED
+from fuzzgrad.backends.tables import OpTable, Spelling, wrapped
 
 # These answer float16 with float32.
 _WIDENING = """arctan mean var std interpolate l1_loss mse_loss binary_cross_entropy binary_cross_entropy_with_logits
 cross_entropy"""
 
 
-def _cast_back(spelling: Any) -> Spelling:
+def _cast_back(spelling: Spelling) -> Spelling:
     def entry(x: Any, *rest: Any, **attrs: Any) -> Any:
         y = spelling(x, *rest, **attrs)
         return y.astype("float16") if "float16" in str(x.dtype) else y
@@ -24,10 +23,20 @@ def _cast_back(spelling: Any) -> Spelling:
 
 
 def table(mge: Any, F: Any, classes: Any) -> OpTable:
-    arrays = {**elementwise(F), **reductions(F), **shapes(F), **indexing(F), **products(F)}
-    layers = {**activations(F), **convolutions(F), **pooling(F), **resampling(F), **norms(F)}
-    entries = {**arrays, **layers, **losses(mge, F, classes)}
-    return {**entries, **{name: _cast_back(entries[name]) for name in _WIDENING.split()}}
+    entries = {
+        **arrays.elementwise(F),
+        **arrays.reductions(F),
+        **arrays.shapes(F),
+        **arrays.indexing(F),
+        **arrays.products(F),
+        **layers.activations(F),
+        **layers.convolutions(F),
+        **layers.pooling(F),
+        **layers.resampling(F),
+        **layers.norms(F),
+        **layers.losses(mge, F, classes),
+    }
+    return wrapped(entries, _WIDENING.split(), _cast_back)
 
 
 BACKEND = Backend(

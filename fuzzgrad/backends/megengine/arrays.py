@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from fuzzgrad.backends.numpy_like import same_name
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, need, pad_pairs, row_major, take_by_indexing
 from fuzzgrad.ops.factors import svd_part
 from fuzzgrad.ops.indexing import writes_twice
 from fuzzgrad.ops.reductions import reduced_axes
@@ -42,16 +43,16 @@ def elementwise(F: Any) -> OpTable:
     return {
         **same_name(F, _SAME),
         **{name: getattr(F, theirs) for name, theirs in _RENAMED.items()},
-        "negative": (F.neg, lambda x: -x),
-        "positive": lambda x: +x,
+        "negative": (F.neg, operator.neg),
+        "positive": operator.pos,
         "abs": (F.abs, abs),
-        "add": (F.add, lambda x, y: x + y),
-        "subtract": (F.sub, lambda x, y: x - y),
-        "multiply": (F.mul, lambda x, y: x * y),
-        "divide": (F.div, lambda x, y: x / y),
-        "power": (F.pow, lambda x, y: x**y),
+        "add": (F.add, operator.add),
+        "subtract": (F.sub, operator.sub),
+        "multiply": (F.mul, operator.mul),
+        "divide": (F.div, operator.truediv),
+        "power": (F.pow, operator.pow),
         "fmod": lambda x, y: need(isinstance(y, float), "the divisor is treated as a constant") and F.mod(x, y),
-        "floor_divide": (F.floor_div, lambda x, y: x // y),
+        "floor_divide": (F.floor_div, operator.floordiv),
         "where": where,
         "clip": clip,
         "masked_fill": lambda x, mask, value: where(mask, value, x),
@@ -93,12 +94,9 @@ def reductions(F: Any) -> OpTable:
 
 
 def shapes(F: Any) -> OpTable:
-    def row_major(order: str) -> bool:
-        return need(order == "C", "only row-major order")
-
     def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0.0) -> Any:
         need(mode in ("constant", "edge", "reflect"), f"no {mode} padding")
-        widths = ((pad_width, pad_width),) * x.ndim if isinstance(pad_width, int) else pad_width
+        widths = pad_pairs(pad_width, x.ndim)
         if mode == "reflect":
             need(all(max(pair) < n for pair, n in zip(widths, x.shape, strict=True)), "reflects only once")
         return F.pad(x, widths, mode, constant_values)
@@ -141,14 +139,10 @@ def indexing(F: Any) -> OpTable:
         out[key] = values
         return out
 
-    def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
-        need(mode == "raise", "indexing neither wraps nor clips")
-        return x.flatten()[indices] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
-
     return {
         "getitem": lambda x, key: x[key],
         "setitem": setitem,
-        "take": take,
+        "take": take_by_indexing("flatten"),
         "take_along_axis": lambda x, indices, axis: F.gather(x, axis, indices),
         # `scatter` writes into its first operand.
         "put_along_axis": lambda x, indices, values, axis: F.scatter(F.copy(x), axis, indices, values),

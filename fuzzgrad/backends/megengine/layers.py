@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends.megengine.arrays import accumulation
-from fuzzgrad.backends.tables import OpTable, Spelling, need
-from fuzzgrad.ops.nn import bias_shape, per_axis
+from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.tables import OpTable, Spelling, bias_add, channels_first, need
 from fuzzgrad.ops.norms import weight_and_bias
 from fuzzgrad.ops.resampling import resized_axes
+from fuzzgrad.ops.windows import per_axis
 
 
 def _image(x: Any) -> bool:
@@ -19,7 +20,7 @@ def _image(x: Any) -> bool:
 
 def activations(F: Any) -> OpTable:
     return {
-        **{name: getattr(F, name) for name in ("relu", "relu6", "silu", "leaky_relu", "softmax")},
+        **same_name(F, "relu relu6 silu leaky_relu softmax"),
         "expit": F.sigmoid,
         "log_expit": F.logsigmoid,
         "hardsigmoid": F.hsigmoid,
@@ -52,7 +53,7 @@ def convolutions(F: Any) -> OpTable:
     return {
         **{f"conv{count}d": convolution(f"conv{count}d", count) for count in (1, 2, 3)},
         **{f"conv_transpose{count}d": convolution(f"conv_transpose{count}d", count) for count in (2, 3)},
-        "bias_add": lambda x, bias, axis: x + bias.reshape(bias_shape(x.ndim, axis)),
+        "bias_add": bias_add,
         "dense": lambda x, *parameters: F.linear(x, *parameters, **accumulation(x)),
         "embedding": lambda weight, indices: F.embedding(indices, weight),
     }
@@ -142,7 +143,8 @@ def norms(F: Any) -> OpTable:
 
     def batch_norm(given: int) -> Spelling:
         def entry(x: Any, *rest: Any, axis: int = 1, eps: float = 1e-5, bias_only: bool = False) -> Any:
-            need(_image(x) and axis % 4 == 1, "channels lie along axis 1")
+            _image(x)
+            channels_first(x, axis)
             mean, var, weight, bias = (*[None] * (2 - given), *(v.reshape(1, -1, 1, 1) for v in rest), None, None)[:4]
             return F.batch_norm(x, mean, var, *weight_and_bias(weight, bias, bias_only), training=not given, eps=eps)
 

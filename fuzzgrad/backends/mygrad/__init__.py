@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from fuzzgrad.backends.base import Backend
-from fuzzgrad.backends.mygrad.arrays import elementwise, products, reductions, shapes
-from fuzzgrad.backends.mygrad.layers import activations, layers, losses
-from fuzzgrad.backends.mygrad.missing import UNSUPPORTED
-from fuzzgrad.backends.tables import OpTable, Spelling
+from fuzzgrad.backends.mygrad import arrays, layers
+from fuzzgrad.backends.mygrad.unsupported import UNSUPPORTED
+from fuzzgrad.backends.tables import OpTable, Spelling, wrapped
 
 # A Python number, among the operands or inside the op, makes the result float64.
 _WIDENING = """add subtract multiply divide power maximum minimum logaddexp logaddexp2 arctan2 where clip masked_fill
@@ -28,12 +28,16 @@ def _cast_back(mg: Any, spelling: Spelling) -> Spelling:
 
 
 def table(mg: Any, nnet: Any, classes: Any) -> OpTable:
-    arrays = {**elementwise(mg), **reductions(mg), **shapes(mg), **products(mg)}
-    entries = {**arrays, **activations(nnet), **layers(nnet), **losses(nnet, classes)}
-    for name in _WIDENING.split():
-        entry = entries[name]
-        entries[name] = tuple(_cast_back(mg, each) for each in (entry if isinstance(entry, tuple) else (entry,)))
-    return entries
+    entries = {
+        **arrays.elementwise(mg),
+        **arrays.reductions(mg),
+        **arrays.shapes(mg),
+        **arrays.products(mg),
+        **layers.activations(nnet),
+        **layers.layers(nnet),
+        **layers.losses(nnet, classes),
+    }
+    return wrapped(entries, _WIDENING.split(), partial(_cast_back, mg))
 
 
 BACKEND = Backend(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-from fuzzgrad.backends.numpy_like import conveniences, same_name
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.numpy_like import conveniences, same_name, with_exclude
+from fuzzgrad.backends.tables import OpTable, Spelling, need, row_major, take_by_indexing
 from fuzzgrad.ops.linalg import is_matrix_norm
-from fuzzgrad.ops.reductions import reduced_axes
 
 _SAME = """square reciprocal sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh
 tanh arcsinh arccosh arctanh sinc maximum minimum logaddexp logaddexp2 arctan2 where clip zeros_like ones_like full_like
@@ -17,14 +17,14 @@ greater greater_equal less less_equal equal not_equal"""
 def elementwise(mg: Any) -> OpTable:
     return {
         **same_name(mg, _SAME),
-        "negative": (mg.negative, lambda x: -x),
-        "positive": (mg.positive, lambda x: +x),
+        "negative": (mg.negative, operator.neg),
+        "positive": (mg.positive, operator.pos),
         "abs": mg.abs,
-        "add": (mg.add, lambda x, y: x + y, mg.add_sequence),
-        "subtract": (mg.subtract, lambda x, y: x - y),
-        "multiply": (mg.multiply, lambda x, y: x * y, mg.multiply_sequence),
-        "divide": (mg.divide, lambda x, y: x / y),
-        "power": (mg.power, lambda x, y: x**y),
+        "add": (mg.add, operator.add, mg.add_sequence),
+        "subtract": (mg.subtract, operator.sub),
+        "multiply": (mg.multiply, operator.mul, mg.multiply_sequence),
+        "divide": (mg.divide, operator.truediv),
+        "power": (mg.power, operator.pow),
         # `astype` starts a new graph, as documented. A ufunc's `dtype` is the cast that gradients pass through.
         "cast": lambda x, dtype: mg.positive(x, dtype=dtype),
         "cast_like": lambda x, like: mg.positive(x, dtype=like.dtype),
@@ -33,15 +33,15 @@ def elementwise(mg: Any) -> OpTable:
 
 
 def reductions(mg: Any) -> OpTable:
-    def reduction(name: str) -> tuple[Spelling, Spelling]:
-        def options(x: Any, exclude: bool = False, **attrs: Any) -> dict[str, Any]:
+    def unmasked(function: Spelling) -> Spelling:
+        def entry(x: Any, **attrs: Any) -> Any:
             need(not {"where", "initial"} & set(attrs), "a reduction takes no mask and no initial value")
-            return {**attrs, "axis": reduced_axes(x.ndim, attrs["axis"], True)} if exclude else attrs
+            return function(x, **attrs)
 
-        return (
-            lambda x, **attrs: getattr(mg, name)(x, **options(x, **attrs)),
-            lambda x, **attrs: getattr(x, name)(**options(x, **attrs)),
-        )
+        return with_exclude(entry)
+
+    def reduction(name: str) -> tuple[Spelling, Spelling]:
+        return unmasked(getattr(mg, name)), unmasked(lambda x, **attrs: getattr(x, name)(**attrs))
 
     def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
         need(not is_matrix_norm(x.ndim, ord, axis), "no matrix norms")
@@ -56,17 +56,10 @@ def reductions(mg: Any) -> OpTable:
 
 
 def shapes(mg: Any) -> OpTable:
-    def row_major(order: str) -> bool:
-        return need(order == "C", "only row-major order")
-
     def setitem(x: Any, values: Any, key: Any) -> Any:
         out = +x
         out[key] = values
         return out
-
-    def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
-        need(mode == "raise", "indexing neither wraps nor clips")
-        return x.ravel()[indices] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
 
     return {
         **same_name(mg, "expand_dims atleast_1d atleast_2d atleast_3d swapaxes moveaxis roll broadcast_to repeat"),
@@ -86,7 +79,7 @@ def shapes(mg: Any) -> OpTable:
             lambda x, axes=None: x.T if axes is None else x.transpose(*axes),
         ),
         "setitem": setitem,
-        "take": take,
+        "take": take_by_indexing("ravel"),
     }
 
 
@@ -97,4 +90,4 @@ def products(mg: Any) -> OpTable:
     def chain(x: Any, y: Any) -> Any:
         return need(max(x.ndim, y.ndim) < 3, "only vectors and matrices") and mg.multi_matmul([x, y])
 
-    return {"matmul": (mg.matmul, lambda x, y: x @ y, chain), "einsum": (einsum(), einsum(optimize=True))}
+    return {"matmul": (mg.matmul, operator.matmul, chain), "einsum": (einsum(), einsum(optimize=True))}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuzzgrad.backends.tables import OpTable, Spelling, need
-from fuzzgrad.ops.nn import bias_shape, per_axis
+from fuzzgrad.backends.tables import OpTable, Spelling, channels_first, need
+from fuzzgrad.ops.arrays import bias_shape
 from fuzzgrad.ops.norms import weight_and_bias
+from fuzzgrad.ops.windows import per_axis
 
 
 def activations(nnet: Any) -> OpTable:
@@ -50,7 +51,7 @@ def layers(nnet: Any) -> OpTable:
     def batch_norm(
         x: Any, weight: Any = None, bias: Any = None, axis: int = 1, eps: float = 1e-5, bias_only: bool = False
     ) -> Any:
-        need(axis % x.ndim == 1, "channels lie along axis 1")
+        channels_first(x, axis)
         gamma, beta = weight_and_bias(weight, bias, bias_only)
         return nnet.batchnorm(x, gamma=gamma, beta=beta, eps=eps)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.numpy.unsupported import UNSUPPORTED
 from fuzzgrad.backends.tables import OpTable
-from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import FLOATS
 
 
@@ -23,5 +23,5 @@ BACKEND = Backend(
     package="numpy",
     requirement="numpy",
     dtypes=tuple(FLOATS),
-    unsupported={name: "the built-in tape has no rule for the long tail" for name in catalogue() if name not in RULES},
+    unsupported=UNSUPPORTED,
 )

@@ -6,14 +6,22 @@ from typing import Any
 
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.tables import OpTable
-from fuzzgrad.backends.tinygrad.arrays import elementwise, indexing, products, reductions, shapes
-from fuzzgrad.backends.tinygrad.layers import activations, layers, losses, modules
-from fuzzgrad.backends.tinygrad.missing import UNSUPPORTED
+from fuzzgrad.backends.tinygrad import arrays, layers
+from fuzzgrad.backends.tinygrad.unsupported import UNSUPPORTED
 
 
 def table(Tensor: Any, nn: Any, holding: Any) -> OpTable:
-    arrays = {**elementwise(), **reductions(), **shapes(Tensor), **indexing(), **products(Tensor)}
-    return {**arrays, **activations(), **layers(), **modules(nn, holding), **losses()}
+    return {
+        **arrays.elementwise(),
+        **arrays.reductions(),
+        **arrays.shapes(Tensor),
+        **arrays.indexing(),
+        **arrays.products(Tensor),
+        **layers.activations(),
+        **layers.layers(),
+        **layers.modules(nn, holding),
+        **layers.losses(),
+    }
 
 
 BACKEND = Backend(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, need, pad_pairs, row_major, take_by_indexing
 from fuzzgrad.ops.factors import qr_part
 from fuzzgrad.ops.reductions import reduced_axes
 
@@ -40,18 +41,18 @@ def elementwise() -> OpTable:
     return {
         **{name: method(name) for name in (*_SAME.split(), "maximum", "minimum", "logaddexp", "copysign", "fmod")},
         **{name: method(theirs) for name, theirs in _RENAMED.items()},
-        "negative": lambda x: -x,
-        "add": lambda x, y: x + y,
-        "subtract": lambda x, y: x - y,
-        "multiply": lambda x, y: x * y,
-        "divide": lambda x, y: x / y,
-        "power": lambda x, y: x**y,
-        "remainder": lambda x, y: x % y,
-        "floor_divide": lambda x, y: x // y,
-        "greater": lambda x, y: x > y,
-        "less": lambda x, y: x < y,
-        "less_equal": lambda x, y: x <= y,
-        "greater_equal": lambda x, y: x >= y,
+        "negative": operator.neg,
+        "add": operator.add,
+        "subtract": operator.sub,
+        "multiply": operator.mul,
+        "divide": operator.truediv,
+        "power": operator.pow,
+        "remainder": operator.mod,
+        "floor_divide": operator.floordiv,
+        "greater": operator.gt,
+        "less": operator.lt,
+        "less_equal": operator.le,
+        "greater_equal": operator.ge,
         "equal": method("eq"),
         "not_equal": method("ne"),
         "where": method("where"),
@@ -91,15 +92,12 @@ def reductions() -> OpTable:
 
 
 def shapes(Tensor: Any) -> OpTable:
-    def row_major(order: str) -> bool:
-        return need(order == "C", "only row-major order")
-
     def one(axis: Any) -> bool:
         return need(not isinstance(axis, tuple), "one axis at a time")
 
     def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0.0) -> Any:
         need(mode in _PAD_MODES, f"no {mode} padding")
-        widths = ((pad_width, pad_width),) * x.ndim if isinstance(pad_width, int) else pad_width
+        widths = pad_pairs(pad_width, x.ndim)
         if mode in ("reflect", "wrap"):
             fits = (max(pair) <= n - (mode == "reflect") for pair, n in zip(widths, x.shape, strict=True))
             need(all(fits), "the padding must fit in the input")
@@ -152,14 +150,10 @@ def indexing() -> OpTable:
         out[listed(key)] = values
         return out
 
-    def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
-        need(mode == "raise", "indexing neither wraps nor clips")
-        return x.flatten()[indices] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
-
     return {
         "getitem": lambda x, key: x[listed(key)],
         "setitem": setitem,
-        "take": take,
+        "take": take_by_indexing("flatten"),
         # `gather` reads 0 at a negative position, and an entry cannot see the indices.
         "take_along_axis": lambda x, indices, axis: x.gather(axis, indices % x.shape[axis]),
         "put_along_axis": lambda x, indices, values, axis: x.scatter(axis, indices, values),
@@ -176,7 +170,7 @@ def products(Tensor: Any) -> OpTable:
 
     return {
         "qr": qr,
-        "matmul": lambda x, y: x @ y,
+        "matmul": operator.matmul,
         "dot": lambda x, y: need(x.ndim and 0 < y.ndim < 3, "only where it equals matmul") and x.dot(y),
         "einsum": lambda *operands, subscripts: Tensor.einsum(subscripts, *operands),
     }

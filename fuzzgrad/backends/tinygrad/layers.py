@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, bias_add, channels_first, need
 from fuzzgrad.backends.tinygrad.arrays import method
-from fuzzgrad.ops.nn import bias_shape, per_axis
 from fuzzgrad.ops.norms import weight_and_bias
 from fuzzgrad.ops.resampling import resized_axes
+from fuzzgrad.ops.windows import per_axis
 
 _SAME = "relu relu6 quick_gelu mish softsign hardsigmoid hardswish elu celu hardtanh softmax log_softmax softmin erf"
 
@@ -49,7 +49,7 @@ def layers() -> OpTable:
         return need(scale is None, "no scale") and query.scaled_dot_product_attention(*operands, **attrs)
 
     entries: OpTable = {
-        "bias_add": lambda x, bias, axis: x + bias.reshape(bias_shape(x.ndim, axis)),
+        "bias_add": bias_add,
         "dense": lambda x, weight, bias=None: x.linear(weight.T, bias),
         "interpolate": interpolate,
         "scaled_dot_product_attention": attention,
@@ -76,7 +76,7 @@ def modules(nn: Any, holding: Any) -> OpTable:
     def batch_norm(
         x: Any, weight: Any = None, bias: Any = None, axis: int = 1, eps: float = 1e-5, bias_only: bool = False
     ) -> Any:
-        need(axis % x.ndim == 1, "channels lie along axis 1")
+        channels_first(x, axis)
         weight, bias = weight_and_bias(weight, bias, bias_only)
         return holding(nn.BatchNorm(x.shape[1], eps, track_running_stats=False), weight=weight, bias=bias)(x)
 

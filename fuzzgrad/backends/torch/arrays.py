@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
+from fuzzgrad.backends.numpy_like import with_exclude
 from fuzzgrad.backends.tables import OpTable, Spelling, need
 from fuzzgrad.backends.torch.calls import in_place, is_tensor, listed, one_axis, renamed, same_name
-from fuzzgrad.ops.reductions import reduced_axes
 
 _WITH_METHOD = """negative nan_to_num square reciprocal sqrt rsqrt abs exp exp2 expm1 log log2 log10 log1p sin cos tan
 arcsin arccos arctan sinh cosh tanh sinc deg2rad rad2deg sign floor ceil trunc frac hypot arctan2 remainder ldexp lerp
@@ -33,19 +34,19 @@ def elementwise(torch: Any) -> OpTable:
         "radians": torch.deg2rad,
         "degrees": torch.rad2deg,
         "rint": torch.round,
-        "add": (torch.add, lambda x, y: x + y, in_place("add")),
-        "subtract": (torch.sub, lambda x, y: x - y, in_place("sub")),
-        "multiply": (torch.mul, lambda x, y: x * y, in_place("mul")),
-        "divide": (torch.div, lambda x, y: x / y, in_place("div")),
-        "power": (torch.pow, lambda x, y: x**y, in_place("pow")),
+        "add": (torch.add, operator.add, in_place("add")),
+        "subtract": (torch.sub, operator.sub, in_place("sub")),
+        "multiply": (torch.mul, operator.mul, in_place("mul")),
+        "divide": (torch.div, operator.truediv, in_place("div")),
+        "power": (torch.pow, operator.pow, in_place("pow")),
         "float_power": float_power,
         "floor_divide": lambda x, y: torch.div(x, y, rounding_mode="floor"),
         "fmod": (tensor_first(torch.fmod), in_place("fmod")),
         "copysign": (tensor_first(torch.copysign), in_place("copysign")),
-        "greater": lambda x, y: x > y,
-        "greater_equal": lambda x, y: x >= y,
-        "less": lambda x, y: x < y,
-        "less_equal": lambda x, y: x <= y,
+        "greater": operator.gt,
+        "greater_equal": operator.ge,
+        "less": operator.lt,
+        "less_equal": operator.le,
         "equal": tensor_first(torch.eq),
         "not_equal": tensor_first(torch.ne),
         "cast": lambda x, dtype: x.to(getattr(torch, dtype)),
@@ -83,13 +84,6 @@ def _over_one_axis(function: Spelling, indexed: bool) -> Spelling:
     return entry
 
 
-def _extreme(function: Spelling) -> Spelling:
-    def entry(x: Any, exclude: bool = False, **attrs: Any) -> Any:
-        return function(x, **{**attrs, "axis": reduced_axes(x.ndim, attrs["axis"], True)} if exclude else attrs)
-
-    return entry
-
-
 def _median(function: Spelling) -> Spelling:
     def entry(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         count = math.prod(x.shape if axis is None else [x.shape[k] for k in listed(axis)])
@@ -120,7 +114,7 @@ def reductions(torch: Any) -> OpTable:
         def both(x: Any, **attrs: Any) -> Any:
             return one_axis(attrs.get("axis")) and renamed(torch.aminmax)(x, **attrs)[side]
 
-        return _extreme(renamed(plain)), _extreme(_over_one_axis(indexed, True)), _extreme(both)
+        return with_exclude(renamed(plain)), with_exclude(_over_one_axis(indexed, True)), with_exclude(both)
 
     return {
         **same_name(torch, "logcumsumexp diff trapezoid"),
@@ -162,7 +156,7 @@ def products(torch: Any) -> OpTable:
 
     return {
         **same_name(torch, "inner kron"),
-        "matmul": (torch.matmul, lambda x, y: x @ y),
+        "matmul": (torch.matmul, operator.matmul),
         "dot": dot,
         "vdot": (of_vectors(torch.vdot), of_vectors(torch.linalg.vecdot)),
         "outer": of_vectors(torch.outer),

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, bias_add, channels_first, need
 from fuzzgrad.backends.torch.calls import in_place, same_name
-from fuzzgrad.ops.nn import bias_shape, per_axis
 from fuzzgrad.ops.norms import weight_and_bias
 from fuzzgrad.ops.resampling import resized_axes
+from fuzzgrad.ops.windows import per_axis
 
 _OVERWRITING = "relu relu6 selu silu mish hardsigmoid hardswish hardtanh threshold"
 _LOSSES = """l1_loss mse_loss huber_loss smooth_l1_loss binary_cross_entropy poisson_nll_loss gaussian_nll_loss
@@ -61,12 +61,12 @@ def norms(F: Any) -> OpTable:
         return need(count > 1, "torch will not take statistics of one value")
 
     def batch_norm(x: Any, *rest: Any, axis: int = 1, **attrs: Any) -> Any:
-        need(axis % x.ndim == 1, "channels lie along axis 1")
+        channels_first(x, axis)
         several(math.prod(x.shape) // x.shape[1])
         return F.batch_norm(x, None, None, **affine(*rest, **attrs), training=True)
 
     def batch_norm_inference(x: Any, mean: Any, var: Any, *rest: Any, axis: int = 1, **attrs: Any) -> Any:
-        need(axis % x.ndim == 1, "channels lie along axis 1")
+        channels_first(x, axis)
         return F.batch_norm(x, mean, var, **affine(*rest, **attrs))
 
     def group_norm(x: Any, *rest: Any, num_groups: int, **attrs: Any) -> Any:
@@ -97,7 +97,7 @@ def layers(torch: Any, F: Any) -> OpTable:
     return {
         **same_name(F, "bilinear scaled_dot_product_attention cosine_similarity pairwise_distance pdist"),
         "dense": (F.linear, addmm),
-        "bias_add": lambda x, bias, axis: x + bias.reshape(bias_shape(x.ndim, axis)),
+        "bias_add": bias_add,
         "embedding": lambda weight, indices: F.embedding(indices, weight),
         "embedding_bag": embedding_bag,
         "cdist": (torch.cdist, lambda x, y, **attrs: torch.cdist(x, y, **attrs, compute_mode="use_mm_for_euclid_dist")),

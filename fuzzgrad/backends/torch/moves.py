@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends.recording import Symbol
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, need, pad_pairs, row_major
 from fuzzgrad.backends.torch.calls import in_place, listed, one_axis, renamed, same_name
 from fuzzgrad.ops.indexing import writes_twice
 
@@ -16,7 +16,7 @@ _PAD_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 
 def _pad(F: Any) -> Spelling:
     def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0.0) -> Any:
-        widths = [(pad_width, pad_width)] * x.ndim if isinstance(pad_width, int) else list(pad_width)
+        widths = pad_pairs(pad_width, x.ndim)
         if mode == "constant":
             return F.pad(x, [n for pair in widths[::-1] for n in pair], value=constant_values)
         lead = 2 if x.ndim > 2 and not any(widths[1]) else 1
@@ -30,7 +30,7 @@ def _pad(F: Any) -> Spelling:
 
 def shapes(torch: Any, F: Any) -> OpTable:
     def by_rows(function: Spelling) -> Spelling:
-        return lambda x, order="C", **attrs: need(order == "C", "only row-major order") and function(x, **attrs)
+        return lambda x, order="C", **attrs: row_major(order) and function(x, **attrs)
 
     def joining(function: Spelling) -> Spelling:
         def entry(*arrays: Any, **attrs: Any) -> Any:

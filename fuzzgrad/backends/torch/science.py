@@ -13,7 +13,7 @@ def linalg(torch: Any) -> OpTable:
     la = torch.linalg
 
     def symmetric(x: Any) -> Any:
-        """These ops read one triangle, but return the gradient for a symmetric matrix."""
+        """As `symmetrised`, but through `mT`, which is another op to torch than `swapaxes`."""
         return (x + x.mT) / 2
 
     def by_columns(solver: Spelling) -> Spelling:

@@ -6,8 +6,9 @@ from typing import Any
 
 from fuzzgrad.backends.numpy_like import same_name
 from fuzzgrad.backends.recording import Symbol
-from fuzzgrad.backends.tables import OpTable, Spelling, need
-from fuzzgrad.ops.nn import bias_shape, per_axis
+from fuzzgrad.backends.tables import OpTable, Spelling, need, wrapped
+from fuzzgrad.ops.arrays import bias_shape
+from fuzzgrad.ops.windows import per_axis
 
 _SAME = """negative abs sqrt exp log sin cos tanh add subtract multiply divide power maximum minimum greater
 greater_equal less less_equal equal not_equal where expand_dims broadcast_to cumsum matmul"""
@@ -100,7 +101,5 @@ def table(relax: Any, emit: Any) -> OpTable:
 
         return entry
 
-    return {
-        name: tuple(map(emitted, entry if isinstance(entry, tuple) else (entry,)))
-        for name, entry in _entries(relax).items()
-    }
+    entries = _entries(relax)
+    return wrapped(entries, entries, emitted)

@@ -1,0 +1,6 @@
+"""The ops that the built-in back end lacks, and why."""
+
+from fuzzgrad.autodiff.rules import RULES
+from fuzzgrad.ops.registry import catalogue
+
+UNSUPPORTED = {name: "the built-in tape has no rule for the long tail" for name in catalogue() if name not in RULES}
