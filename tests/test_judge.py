@@ -72,6 +72,17 @@ def test_a_product_that_cancels_only_in_exact_arithmetic_gets_an_error_bar():
     assert forward[1] > 2.4e-4
 
 
+@settings(max_examples=150)
+@given(programs())
+def test_many_points_at_once_give_what_each_gives_alone(program):
+    point, rng = Point(program), np.random.default_rng(0)
+    stacks = {k: x + 1e-5 * rng.random((3, *x.shape)) for k, x in enumerate(point.inputs) if k != 1}
+
+    alone = [point([stacks[k][n, ...] if k != 1 else x for k, x in enumerate(point.inputs)]) for n in range(3)]
+
+    np.testing.assert_allclose(point.at_each(stacks), alone, rtol=1e-9, atol=1e-9)
+
+
 def refuse(shares, operands):
     raise NotImplementedError("not for vectors")
 

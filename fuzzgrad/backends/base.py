@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.backends.recording import Recorder
+from fuzzgrad.backends.recording import Recorder, Symbol
 from fuzzgrad.backends.tables import OpTable, Spelling
 from fuzzgrad.errors import Unsupported, UsageError
 from fuzzgrad.program.dtypes import NAMES, is_float
@@ -114,6 +114,11 @@ class Backend:
 
     def why_not(self, op: str) -> str:
         return self.unsupported.get(op, f"the {self.name} back end has no entry for {op}")
+
+    def takes_any_arrays(self, node: Node) -> bool:
+        """Whether the entry is the framework's function itself, which leaves nothing that could decline a call."""
+        entry = self._recorder[1].get(node.op)
+        return entry is not None and isinstance(entry[node.spelling % len(entry)], Symbol)
 
     def spell(self, node: Node, names: Sequence[str], operands: Sequence[Any], dtypes: Sequence[str]) -> list[str]:
         """The call as source lines in the framework's API; the last is an expression. Raises `Unsupported`."""

@@ -56,7 +56,7 @@ def note(item: Any) -> None:
         file = _journal[_written % _REMEMBERED]
         try:
             os.lseek(file, 0, os.SEEK_SET)
-            os.write(file, pickle.dumps((_written, item)))
+            os.write(file, pickle.dumps((_written, item), pickle.HIGHEST_PROTOCOL))
         except OSError:  # A full disk must not stop the search.
             return
 

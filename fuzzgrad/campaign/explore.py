@@ -137,7 +137,7 @@ class _Search:
         if node.repair:
             return expresses(self.backend, node, steps, values, self.job.dtype)
         found = traits(node, steps, values)
-        if any(needs and needs <= found for needs in self.shunned.get(node.op, ())) and self.random.random() < 0.95:
+        if any(needs and needs <= found for needs in self.shunned.get(node.op, ())) and self.random.random() < 0.98:
             return False
         keys = [*found, *(coverage.AFTER + s.op for s in (steps[a] for a in node.args) if isinstance(s, Node))]
         picky = attempt < 2 if self.job.costly else attempt == 0 and self.random.random() < 0.25
@@ -192,8 +192,8 @@ class _Search:
 
     def _triage(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
         """Look for ops that fail alone, else blame the composition. False if nothing is confirmed."""
-        # Where each op alone costs a compile, a new program tests more of them for the price.
-        if self.job.costly and self._is_known(program, outcome):
+        # A second bug of the same program will turn up in others, which cost less than trying each op alone.
+        if self._is_known(program, outcome):
             return True
         alone = []
         for part in isolated(program) if len(program.nodes) > 1 else ():

@@ -37,7 +37,7 @@ class Claim:
         sizes = [np.abs(finite_part(g)) for g in self.gradients]
         bars = [e + _RULE_ERROR * rms(g) + eps / 2 * g for e, g in zip(self.errors, sizes, strict=True)]
         options: dict[str, Any] = {"names": self.point.names, "weights": self.weights, "uncertainty": bars}
-        options["sizes"] = self.point.sizes if self.function is self.point else None
+        options["insides"] = self.point if self.function is self.point else None
         return examine(self.function, self.point.inputs, self.gradients, seed=rng, locate=locate, **options)
 
     def rejects_noise(self, report: Report, rng: np.random.Generator) -> bool | None:

@@ -14,6 +14,8 @@ from fuzzgrad.program.graph import Leaf, Node, Program, Step
 
 def expresses(backend: Backend, node: Node, steps: Sequence[Step], values: Sequence[Any], dtype: str) -> bool:
     leaves = [steps[a] for a in node.args]
+    if backend.takes_any_arrays(node) and not any(isinstance(s, Leaf) and s.is_scalar for s in leaves):
+        return True
     dtypes = [NAMES[s.value.dtype] if isinstance(s, Leaf) and not s.is_scalar else dtype for s in leaves]
     try:
         backend.spell(node, [f"v{a}" for a in node.args], [values[a] for a in node.args], dtypes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -28,12 +28,13 @@ _Call = tuple[int, Callable[..., Any], tuple[int, ...], Mapping[str, Any], slice
 
 
 def rms(x: np.ndarray) -> float:
-    return math.sqrt(float(np.vdot(x, x)) / x.size)
+    flat = x.ravel()
+    return math.sqrt(flat.dot(flat) / x.size)
 
 
 def finite_part(x: np.ndarray) -> np.ndarray:
     """`x` with zeros for NaN and infinity."""
-    return x if math.isfinite(np.vdot(x, x)) else np.where(np.isfinite(x), x, 0)
+    return x if math.isfinite(rms(x)) else np.where(np.isfinite(x), x, 0)
 
 
 def flatten(arrays: Sequence[Any]) -> np.ndarray:
@@ -67,6 +68,22 @@ class Point:
             y = values[i] = np.asarray(forward(*map(values.__getitem__, args), **attrs))
             if place is not None:
                 outputs[place] = y.ravel()
+        return outputs
+
+    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
+        """Many points, op by op. A ufunc of one operand takes them all in one call."""
+        variables, count = list(self.program.variables), len(next(iter(stacks.values())))
+        moved = {variables[k]: stack for k, stack in stacks.items()}
+        outputs = np.empty((count, self.outputs.size))
+        outputs[:] = self.outputs
+        for i, forward, args, attrs, place in self.plan(tuple(moved)):
+            if len(args) == 1 and type(forward) is np.ufunc:
+                moved[i] = forward(moved[args[0]])
+            else:
+                columns = [_rows(moved[a]) if a in moved else [self.values[a]] * count for a in args]
+                moved[i] = np.array([forward(*operands, **attrs) for operands in zip(*columns, strict=True)])
+            if place is not None:
+                outputs[:, place] = moved[i].reshape(count, -1)
         return outputs
 
     def plan(self, changed: tuple[int, ...]) -> list[_Call]:
@@ -150,6 +167,11 @@ class _NoisyRun:
                 if place is not None:
                     outputs[place] = tangents[i].ravel()
         return outputs
+
+
+def _rows(stack: np.ndarray) -> Iterable[np.ndarray]:
+    """Iterating over a vector would give scalars, where ops take 0-d arrays."""
+    return stack if stack.ndim > 1 else map(np.asarray, stack)
 
 
 def _jitter(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:

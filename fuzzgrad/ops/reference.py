@@ -95,7 +95,7 @@ def in_range(value: np.ndarray, dtype: str) -> bool:
     if value.size == 0 or dtype not in LIMITS:
         return value.size > 0
     # The norm is quicker to come by than the largest element, and mostly small enough.
-    return bool(np.vdot(value, value) <= LIMITS[dtype] ** 2 or np.abs(value).max() <= LIMITS[dtype])
+    return bool((flat := value.ravel()).dot(flat) <= LIMITS[dtype] ** 2 or np.abs(value).max() <= LIMITS[dtype])
 
 
 def is_regular(program: Program) -> bool:

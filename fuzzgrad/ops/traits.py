@@ -7,28 +7,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.matrices import Matrices
+from fuzzgrad.ops.matrices import Matrices, singular_values
 from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import EPS
 from fuzzgrad.program.graph import Leaf, Node, Step
 
 _INCIDENTAL = {"0-d", "axis of length 1", "rank 2+", "shapes differ"}
 
 
 def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozenset[str]:
-    found = set(_of_operands(node, steps, values))
-    defaults = catalogue()[node.op].parameters
+    entry, found = catalogue()[node.op], set(_of_operands(node, steps, values))
     for key, value in node.attrs.items():
-        default = defaults.get(key)
+        default = entry.parameters.get(key)
         if type(default) is int and isinstance(value, tuple) and value and all(item == default for item in value):
             continue
         found.update(_of_attribute(key, value))
         if not isinstance(default, type):  # A required one has `Parameter.empty`.
             found.add(key)
-    if isinstance(catalogue()[node.op].domain, Matrices) and _is_singular(values[node.args[0]]):
+    if isinstance(entry.domain, Matrices) and _is_singular(values[node.args[0]]):
         found.add("singular matrix")
     if node.spelling:
         found.add(f"spelling {node.spelling}")
@@ -44,7 +45,10 @@ def essential(found: frozenset[str]) -> frozenset[str]:
 
 
 def _is_singular(x: np.ndarray) -> bool:
-    return x.ndim >= 2 and bool(np.any(np.linalg.matrix_rank(x) < min(x.shape[-2:])))
+    if x.ndim < 2:
+        return False
+    sizes = singular_values(x)
+    return bool((sizes[..., -1] <= sizes[..., 0] * max(x.shape[-2:]) * EPS["float64"]).any())
 
 
 def _of_attribute(key: str, value: Any) -> Iterator[str]:
@@ -119,19 +123,14 @@ def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> It
         yield "exact zero"
     if len(distinct) < len(numbers) or len(set(node.args)) < len(node.args):
         yield "equal values"
-    low, high = min(distinct, default=0), max(distinct, default=0)
+    low, high = min(numbers, default=0), max(numbers, default=0)
     if low < 0:
         yield "negative value"
     if max(-low, high) > 10:
         yield "large value"
 
 
-def _of_shape(shape: tuple[int, ...]) -> Iterator[str]:
-    if not shape:
-        yield "0-d"
-    for rank in range(2, len(shape) + 1):
-        yield f"rank {rank}+"
-    if 1 in shape:
-        yield "axis of length 1"
-    if math.prod(shape) > 32:
-        yield "over 32 elements"
+@lru_cache(maxsize=4096)
+def _of_shape(shape: tuple[int, ...]) -> tuple[str, ...]:
+    holds = {"0-d": not shape, "axis of length 1": 1 in shape, "over 32 elements": math.prod(shape) > 32}
+    return (*filter(holds.get, holds), *(f"rank {rank}+" for rank in range(2, len(shape) + 1)))

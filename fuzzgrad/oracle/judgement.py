@@ -15,7 +15,7 @@ from fuzzgrad.oracle.locate import mismatches
 from fuzzgrad.oracle.patterns import pattern
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
 from fuzzgrad.oracle.slope import Doubt
-from fuzzgrad.oracle.subject import Slot, Subject
+from fuzzgrad.oracle.subject import Slot, Subject, Transparent
 from fuzzgrad.oracle.trial import Agreed, Refuted, Undecided, judge
 
 
@@ -32,7 +32,7 @@ def examine(
     project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
     locate: bool = True,
     smooth: bool = False,
-    sizes: Sequence[float] | None = None,
+    insides: Transparent | None = None,
 ) -> Report:
     """Judge `grads` as the gradient of `f`, or of `weights @ f`, at `inputs`.
 
@@ -43,7 +43,7 @@ def examine(
 
     `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
     that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
-    `sizes` has, for each input, the norm of those weighted outputs that depend on it, if that is known.
+    `insides` is what more is known of `f`, if anything.
 
     >>> x = np.array([1.0, 2.0])
     >>> str(examine(lambda xs: xs[0] ** 2, [x], [2 * x * [1, -1]], weights=np.array([1, -1])).verdict)
@@ -56,7 +56,7 @@ def examine(
     # Steps may leave the function's domain, and what it warns of there is no concern of the caller's.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        subject, slots = Subject(f, inputs, weights, smooth, sizes), []
+        subject, slots = Subject(f, inputs, weights, smooth, insides), []
         for i, claim in enumerate(grads):
             if claim is None:
                 continue

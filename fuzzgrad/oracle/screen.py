@@ -120,14 +120,10 @@ def _at_once(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> list[f
         directions[:, span] *= screens[slot].step
     x = np.concatenate([slot.x for slot in screens])
     points = x + directions[_ALONG] * _STEPS[:, None]
-    moves: list[dict[int, np.ndarray]] = [{} for _ in _STEPS]
     for slot, span in spans.items():
-        part = points[:, span]
         if slot.bounds is not None:
-            np.clip(part, *slot.bounds, out=part)
-        stack = part.reshape(len(_STEPS), *slot.shape)
-        for k, move in enumerate(moves):
-            move[slot.position] = stack[k, ...]
+            points[:, span] = points[:, span].clip(*slot.bounds)
     predictions = (points - x).dot(np.concatenate([slot.g for slot in screens]))
     subject = slot.subject
-    return ((np.array(list(map(subject, moves))) - subject.value).dot(subject.weights) - predictions).tolist()
+    values = subject.at_each({slot.position: points[:, span].reshape(-1, *slot.shape) for slot, span in spans.items()})
+    return ((values - subject.value).dot(subject.weights) - predictions).tolist()

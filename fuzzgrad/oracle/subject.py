@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,17 @@ from fuzzgrad.oracle.report import Name, label
 BLOCK = 1 << 14
 
 
+class Transparent(Protocol):
+    """A function whose insides are known, which makes a check of it sharper and quicker."""
+
+    @property
+    def sizes(self) -> Sequence[float]:
+        """For each input, the norm of those weighted outputs that depend on it."""
+
+    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
+        """A row of outputs for each point. The inputs that move are stacked on a new first axis."""
+
+
 class Subject:
     """Calls the function, counts the calls, and knows its value at the point."""
 
@@ -26,7 +38,7 @@ class Subject:
         inputs: Sequence[np.ndarray],
         weights: np.ndarray | None,
         smooth: bool = False,
-        sizes: Sequence[float] | None = None,
+        insides: Transparent | None = None,
     ) -> None:
         self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, 1
         self.raised: str | None = None
@@ -45,7 +57,7 @@ class Subject:
         self.eps = limits(value.dtype)[0]
         self.value = value.astype(np.float64).ravel()
         self.size = norm(self.weights * self.value)
-        self.sizes = sizes or [self.size] * len(self.inputs)
+        self.insides, self.sizes = insides, insides.sizes if insides else [self.size] * len(self.inputs)
         self.unit = float(np.abs(self.weights).max(initial=0.0)) or 1.0
         self.jitter = 0.0
 
@@ -61,6 +73,16 @@ class Subject:
             self.raised = f"{type(error).__name__}: {error}"
             return np.full(self.value.size, np.nan)
         return value if value.size == self.value.size else np.full(self.value.size, np.nan)
+
+    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
+        """A row of outputs for each point. The inputs that move are stacked on a new first axis."""
+        count = len(next(iter(stacks.values())))
+        if self.insides is not None:
+            with contextlib.suppress(Exception):  # Point by point, it gives NaN where it raises.
+                rows = self.insides.at_each(stacks)
+                self.calls += count
+                return rows
+        return np.array([self({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(count)])
 
     def repeat(self, times: int) -> None:
         """Call f at the point again, and keep in `jitter` how far it has strayed."""

@@ -23,6 +23,9 @@ class Leaf:
     variable: bool = False
     layout: str = "c"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Leaf, (self.value, self.variable, self.layout)
+
     @property
     def is_scalar(self) -> bool:
         return not isinstance(self.value, np.ndarray)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +22,21 @@ Instruction = tuple[str, int]
 Accept = Callable[[Node, Sequence[Step], Sequence[Any], int], bool]
 _ATTEMPTS = 8
 _SPECIAL = 0.4
-_UNSEEDED = np.random.SeedSequence(0)
+
+
+class _Generators(threading.local):
+    """Made once and seeded anew for each op, since making them costs more than drawing its values."""
+
+    def __init__(self) -> None:
+        self.random, self.rng = random.Random(0), np.random.Generator(np.random.PCG64(0))
+
+    def seed(self, seed: int) -> None:
+        self.random.seed(seed)
+        state = {"state": self.random.getrandbits(128), "inc": self.random.getrandbits(128) | 1}
+        self.rng.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
+
+
+_GENERATORS = _Generators()
 
 
 @dataclass(frozen=True)
@@ -79,10 +94,10 @@ class _Builder:
         self.live: list[bool] = []  # Whether each step depends on a variable.
         self.pool: list[tuple[int, Shape]] = []
         self.sinks: list[int] = []
-        self.random, self.rng = random.Random(0), np.random.Generator(np.random.PCG64(_UNSEEDED))
+        self.random, self.rng = _GENERATORS.random, _GENERATORS.rng
 
     def add(self, op: Op, seed: int) -> None:
-        self._reseed(seed)
+        _GENERATORS.seed(seed)
         start = len(self.steps)
         for attempt in range(_ATTEMPTS):
             # Later attempts stand alone and shrink, since that always fits.
@@ -102,12 +117,6 @@ class _Builder:
             outputs += [inner] if inner not in outputs and isinstance(self.steps[inner], Node) else []
         weights = [draw_cotangent(self.values[i].shape, self.dtypes[i], self.rng, self.space) for i in outputs]
         return Program(tuple(self.steps), tuple(outputs), tuple(Leaf(w, False, self._layout(w)) for w in weights))
-
-    def _reseed(self, seed: int) -> None:
-        """Setting NumPy's state costs a tenth of making a generator."""
-        self.random.seed(seed)
-        state = {"state": self.random.getrandbits(128), "inc": self.random.getrandbits(128) | 1}
-        self.rng.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
     def _commit(self, start: int) -> None:
         for i in range(start, len(self.steps)):

@@ -48,7 +48,7 @@ def programs(
     """
     if isinstance(ops, str) or (ops is not None and not ops):
         raise UsageError(f"ops must be a list of at least one name, got {ops!r}")
-    names = list(catalogue()) if ops is None else [find_op(name).name for name in ops]
+    names = sorted(catalogue()) if ops is None else [find_op(name).name for name in ops]
     if dtype not in FLOATS:
         raise unknown_name("dtype", dtype, FLOATS)
     if not 1 <= min_ops <= max_ops or max_size < 1:
