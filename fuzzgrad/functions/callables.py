@@ -23,7 +23,16 @@ def identify(fn: Any) -> tuple[str, str]:
     """A short name for messages, and a long one that stays the same from run to run."""
     holder = owner(fn)
     named = holder if hasattr(holder, "__name__") else type(holder)
-    return str(named.__name__), str(getattr(named, "__qualname__", named.__name__))
+    identity = str(getattr(named, "__qualname__", named.__name__))
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    # Methods of one class, and lambdas of one scope, must not share their saved cases.
+    if inspect.ismethod(fn) and fn.__name__ not in ("apply", "forward", "__call__"):
+        identity += f".{fn.__name__}"
+    elif inspect.isfunction(fn) and fn.__name__ == "<lambda>":
+        used = (name for code in nested_code(fn.__code__) for name in (*code.co_names, *code.co_freevars))
+        identity += f"({', '.join(used)})"
+    return str(named.__name__), identity
 
 
 def argument_names(fn: Any, count: int) -> list[str]:

@@ -78,3 +78,22 @@ DTYPES = st.sampled_from(["float16", "float32", "float64", "complex64", "complex
 def test_arrays_survive_strict_json(x):
     back = decode(json.loads(json.dumps(encode(x), allow_nan=False)))
     np.testing.assert_array_equal(back, x, strict=True)
+
+
+class Layer:
+    def up(self, x):
+        return np.sin(x).sum()
+
+    def down(self, x):
+        return np.cos(x).sum()
+
+
+@pytest.mark.parametrize(
+    "functions", [(Layer().up, Layer().down), (lambda x: np.sin(x).sum(), lambda x: np.cos(x).sum())]
+)
+def test_two_functions_of_one_name_keep_a_case_each(functions, tmp_path):
+    for function in functions:
+        with pytest.raises(fuzzgrad.GradientMismatch):
+            fuzzgrad.fuzz(function, np.ones(2), jac=np.exp, corpus=tmp_path)
+
+    assert len(list((tmp_path / "functions").glob("*.json"))) == 2
