@@ -77,6 +77,15 @@ binary("floor_divide", np.floor_divide, domain=(REAL, NONZERO), poles=lambda x, 
 binary("greater", np.greater, poles=np.subtract, flat=True)
 
 
+def _gap(x: Array, y: Array) -> Array:
+    """A tensor always ties with itself, so comparing the two has no jump."""
+    return np.ones(np.shape(x)) if x is y else np.subtract(x, y)
+
+
+for _name in ("less", "less_equal", "greater_equal", "equal", "not_equal"):
+    binary(_name, getattr(np, _name), poles=_gap, flat=True)
+
+
 def _power(d: Draw) -> Call:
     if d.chance(0.5):
         return broadcasting()(d)

@@ -151,6 +151,17 @@ def cumsum(x: Array, *, axis: int | None = None) -> Array:
     return x.cumsum(axis=axis)
 
 
+def _exclusive(d: Draw) -> Call:
+    x = d.array(1, min_side=2)
+    return call(x, axis=d.axis(x.ndim) if d.chance(0.8) else None)
+
+
+@op(_exclusive)
+def exclusive_cumsum(x: Array, *, axis: int | None = None) -> Array:
+    """The sum of the elements before each position, so the first is zero."""
+    return x.cumsum(axis) - (x.ravel() if axis is None else x)
+
+
 @op(_scan)
 def cumprod(x: Array, *, axis: int | None = None) -> Array:
     return x.cumprod(axis=axis)

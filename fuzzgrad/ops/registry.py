@@ -17,7 +17,7 @@ from fuzzgrad.ops.draw import Call, Draw, broadcasting, one_array
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 Domains = Domain | Sequence[Domain]
 _FAMILIES = """elementwise reductions shapes indexing products linalg factors special signals nn activations losses
-classification norms distances layers spatial pooling resampling relay"""
+classification norms distances layers spatial pooling resampling"""
 _REGISTERED: dict[str, Op] = {}
 
 
