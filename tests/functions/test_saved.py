@@ -93,7 +93,7 @@ class Layer:
 )
 def test_two_functions_of_one_name_keep_a_case_each(functions, tmp_path):
     for function in functions:
-        with pytest.raises(fuzzgrad.GradientMismatch):
-            fuzzgrad.fuzz(function, np.ones(2), jac=np.exp, corpus=tmp_path)
+        with pytest.raises(GradientMismatch):
+            fuzz(function, np.ones(2), jac=np.exp, corpus=tmp_path)
 
     assert len(list((tmp_path / "functions").glob("*.json"))) == 2
