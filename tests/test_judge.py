@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cells import single_op_programs
+from cells import one_call, single_op_programs
 from hypothesis import given, settings
 
 from fuzzgrad.backends.registry import load_backend
@@ -81,6 +81,14 @@ def test_many_points_at_once_give_what_each_gives_alone(program):
     alone = [point([stacks[k][n, ...] if k != 1 else x for k, x in enumerate(point.inputs)]) for n in range(3)]
 
     np.testing.assert_allclose(point.at_each(stacks), alone, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("op", ["prod", "sum"])
+def test_a_partial_product_that_overflows_before_a_zero_is_no_finding(op):
+    case = one_call(op, np.array([*[800.0] * 14, 0, 0], np.float32))
+
+    assert Judge(Target("numpy"))(case).verdict == ("inconclusive" if op == "prod" else "pass")
+    assert Point(case).may_overflow() == (op == "prod")
 
 
 def refuse(shares, operands):

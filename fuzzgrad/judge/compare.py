@@ -20,6 +20,7 @@ _APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.
 _RULE_ERROR = 3e-8
 # Injected noise is this many times the resolution, so that an escape means a broken checker and not bad luck.
 _INJECTED = 30
+OVERFLOW = "a partial result may have overflowed"
 
 
 @dataclass
@@ -83,6 +84,8 @@ def check_values(point: Point, outputs: Sequence[np.ndarray], rng: np.random.Gen
     operands = [point.values[a] for node in point.program.nodes.values() for a in node.args]
     if gap.max() <= tolerable_loss(point.precision) * max(np.abs(x).max() for x in operands if is_float(x)):
         return Outcome("inconclusive", "the forward is imprecise, but keeps over half the digits of its operands")
+    if not np.isfinite(got).all() and point.may_overflow():
+        return Outcome("inconclusive", OVERFLOW)
     worst = int(np.argmax(excess))
     ends = np.cumsum([y.size for y in outputs])
     k = int(np.searchsorted(ends, worst, side="right"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from fuzzgrad.ops import reference
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import EPS, is_float, widen
+from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
 from fuzzgrad.program.graph import Node, Program
 
 # The relative error allowed to one op. Library functions in float64 and float32 lose a few last digits.
@@ -127,6 +128,19 @@ class Point:
                 error = self.weights * (noisy.tangent(i, step) - true) / _STEP
                 backward[k] += error.dot(error) / step.size
         return np.sqrt(forward / samples) / gain, (np.sqrt(backward / samples) / gain).tolist()
+
+    def may_overflow(self) -> bool:
+        """Whether an op would pass the dtype's range but for its small operands, as a product with a zero may.
+
+        Taken in another order, its terms then do.
+        """
+        for node in self.program.nodes.values():
+            operands = [self.values[a] for a in node.args]
+            raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x)) if is_float(x) else x for x in operands]
+            with contextlib.suppress(Exception):  # That left the op's domain.
+                if LARGEST[self.precision] < np.abs(reference.apply_to(node, raised)).max() < math.inf:
+                    return True
+        return False
 
     def _clearance(self, node: Node) -> float:
         poles = catalogue()[node.op].poles

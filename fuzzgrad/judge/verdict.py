@@ -216,6 +216,8 @@ class _Trial:
         # Errors that large mean cotangents near float16's largest number, 65504.
         if not finite and "float16" in self.point.dtypes and (len(self.program.nodes) > 1 or rounding.max() > 1):
             return Outcome("inconclusive", "a cotangent may have overflowed float16")
+        if not finite and self.point.may_overflow():
+            return Outcome("inconclusive", compare.OVERFLOW)
         # A rule that cancels, as sinc's does near 0, but keeps over half of its digits, is imprecise and not wrong.
         sizes = [rms(finite_part(g)) + rms(claim.weights) for g in claim.gradients]
         errors = np.array(claim.errors) + 4 * rounding + compare.tolerable_loss(self.point.precision) * np.array(sizes)
