@@ -17,6 +17,7 @@ from fuzzgrad.oracle.directions import scatter
 from fuzzgrad.oracle.precision import EPS64, norm
 from fuzzgrad.oracle.subject import BLOCK, Slot, signed_sum
 
+Pair = tuple[float, float]
 DIRECTIONS = 5
 # The stated resolution is this many times the least error that is sure to show above the error bar.
 SAFETY = 2.0
@@ -81,17 +82,38 @@ def cleared(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> set[Slo
 
 def agrees(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
-    (slot, screen), *_ = screens.items()
-    wide_ahead, wide_behind, *pairs = _at_once(screens, rng) if _is_small(slot) else _one_by_one(slot, screen.step, rng)
+    wide, *pairs = _samples(screens, rng)
     tolerated = min(screen.residual for screen in screens.values())
-    limits = []
-    for ahead, behind in zip(pairs[::2], pairs[1::2], strict=True):
-        # At a stationary zero, the only rounding is that of the samples themselves.
-        limits.append(tolerated + 64 * EPS64 * (abs(ahead) + abs(behind)))
-        if not abs(ahead - behind) <= limits[-1] < math.inf:
-            return False
-    # Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not.
-    return abs(9 * (pairs[0] + pairs[1]) - (wide_ahead + wide_behind)) <= 6 * limits[0]
+    return all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in pairs) and _unkinked(
+        wide, pairs[0], tolerated
+    )
+
+
+def clean_error(slot: Slot, screen: Screen, rng: np.random.Generator) -> float:
+    """About the norm of the error that these steps see in the gradient, or 0 if the function is not straight there."""
+    wide, *pairs = _samples({slot: screen}, rng)
+    gaps = [ahead - behind for ahead, behind in pairs]
+    straight = abs(wide[0] - wide[1] - 3 * gaps[0]) <= 4 * _limit(screen.residual, *pairs[0])
+    if not (straight and _unkinked(wide, pairs[0], screen.residual)):
+        return 0.0
+    return math.hypot(*gaps) / math.sqrt(DIRECTIONS) / (2 * screen.step)
+
+
+def _limit(tolerated: float, ahead: float, behind: float) -> float:
+    # At a stationary zero, the only rounding is that of the samples themselves.
+    return tolerated + 64 * EPS64 * (abs(ahead) + abs(behind))
+
+
+def _unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
+    """Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not."""
+    return abs(9 * sum(narrow) - sum(wide)) <= 6 * _limit(tolerated, *narrow)
+
+
+def _samples(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> list[Pair]:
+    """The residuals ahead and behind: at the wide step, and then along each direction."""
+    (slot, screen), *_ = screens.items()
+    residuals = _at_once(screens, rng) if _is_small(slot) else _one_by_one(slot, screen.step, rng)
+    return list(zip(residuals[::2], residuals[1::2], strict=True))
 
 
 def _is_small(slot: Slot) -> bool:

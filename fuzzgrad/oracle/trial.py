@@ -71,8 +71,13 @@ def _judge_by_ladders(
     agreed = [outcome for outcome in outcomes if isinstance(outcome, Agreed)]
     if not outcomes or len(agreed) < len(outcomes):
         return next((o for o in outcomes if isinstance(o, Undecided)), Undecided(Doubt.NO_ROOM))
-    # With another seed, the screen might have let through anything below its own resolution.
-    caught = max(math.hypot(*(outcome.caught for outcome in agreed)), quick.caught if quick else 0.0)
+    caught = math.hypot(*(outcome.caught for outcome in agreed))
+    if quick is not None:
+        # Ladders that a jump has made coarse cannot vouch for a gradient in which the screen sees a finer error.
+        if caught > quick.caught and quick.caught / 2 < screen.clean_error(slot, quick, rng) < caught:
+            return Undecided(Doubt.NOISY, caught)
+        # With another seed, the screen might have let through anything below its own resolution.
+        caught = max(caught, quick.caught)
     return _stated(slot, Agreed(caught, max(outcome.scale for outcome in agreed)))
 
 
