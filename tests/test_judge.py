@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cells import one_call, single_op_programs
+from cells import floats, one_call, single_op_programs
+from cells import program as written
 from hypothesis import given, settings
 
 from fuzzgrad.backends.registry import load_backend
@@ -89,6 +90,19 @@ def test_a_partial_product_that_overflows_before_a_zero_is_no_finding(op):
 
     assert Judge(Target("numpy"))(case).verdict == ("inconclusive" if op == "prod" else "pass")
     assert Point(case).may_overflow() == (op == "prod")
+
+
+def test_noise_does_not_pass_for_the_rounding_of_a_staircase():
+    x = np.array([[1.27, -1.325], [0.46, -0.538]], np.float32)
+    divisors = np.array([1.188, -1.771, 1.764, 0.263, 0.675, -0.63, -0.32, -1.122], np.float32).reshape(4, 1, 2)
+    leaves = x, Leaf(divisors), Leaf(floats(4, 2, 2, dtype="float32")), np.array(300, np.float32)
+    # The large second output makes the coarsest steps look best.
+    calls = Node("floor_divide", (0, 1)), Node("logaddexp", (4, 2)), Node("std", (5,)), Node("negative", (3,))
+    case = written(*leaves, *calls, outputs=(6, 7))
+
+    rejections = [Judge(Target("numpy"))(case, seed, inject=True).rejected for seed in range(40)]
+
+    assert False not in rejections and True in rejections
 
 
 def refuse(shares, operands):
