@@ -105,6 +105,13 @@ def test_noise_does_not_pass_for_the_rounding_of_a_staircase():
     assert False not in rejections and True in rejections
 
 
+@pytest.mark.parametrize(("dtype", "value"), [("float32", 5867), ("float32", 9001), ("float16", 101), ("bfloat16", 50)])
+def test_a_rule_that_takes_its_rounded_result_from_an_operand_is_no_finding(dtype, value):
+    case = written(np.array(value).astype(FLOATS[dtype]), Node("logaddexp", (0, 0)))
+
+    assert not any(Judge(Target("numpy"))(case, seed).failed for seed in range(10))
+
+
 def refuse(shares, operands):
     raise NotImplementedError("not for vectors")
 

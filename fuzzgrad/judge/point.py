@@ -14,7 +14,7 @@ import numpy as np
 from fuzzgrad.ops import reference
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
-from fuzzgrad.program.graph import Node, Program
+from fuzzgrad.program.graph import Program
 
 # The relative error allowed to one op. Library functions in float64 and float32 lose a few last digits.
 _LEVELS = {
@@ -111,13 +111,13 @@ class Point:
         """The typical error that rounding leaves in each output element, and in an element of each gradient.
 
         The reference runs again with noise of each step's own precision added to its value and to its tangent. That
-        takes in conditioning and cancellation between ops, with no table of tolerances. Inside a rule, terms as large
-        as the reciprocal of the distance to a pole may cancel, as they do in a norm; `wary` allows for that too.
+        takes in conditioning and cancellation between ops, with no table of tolerances. `wary` also allows for large
+        terms that cancel inside a rule.
         """
         # Noise at float64's level would drown in the reference's own rounding, so it is magnified.
         gain = max(1.0, 1e-7 / _LEVELS[self.precision])
         levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
-        terms = {i: 0.5 / (self._clearance(node) if wary else 1) for i, node in self.program.nodes.items()}
+        terms = {i: self._terms(i) if wary else 0.5 for i in self.program.nodes}
         forward, backward = np.zeros(self.outputs.size), np.zeros(len(self.inputs))
         for _ in range(samples):
             noisy = _NoisyRun(self, levels, terms, rng)
@@ -142,10 +142,18 @@ class Point:
                     return True
         return False
 
-    def _clearance(self, node: Node) -> float:
-        poles = catalogue()[node.op].poles
-        distances = 1.0 if poles is None else poles(*[self.values[a] for a in node.args], **node.attrs)
-        return max(0.01, float(np.min(np.abs(distances), initial=1.0)))
+    def _terms(self, i: int) -> float:
+        """How large the terms inside a rule may be, beside its slope.
+
+        That of a norm has the reciprocal of the distance to a pole, and that of logaddexp takes its own rounded result
+        from an operand of about the same size.
+        """
+        node = self.program.nodes[i]
+        operands, poles = [self.values[a] for a in node.args], catalogue()[node.op].poles
+        distances = 1.0 if poles is None else poles(*operands, **node.attrs)
+        clearance = max(0.01, float(np.min(np.abs(distances), initial=1.0)))
+        shared = min(np.abs(self.values[i]).max(), max(np.abs(x).max() for x in operands if is_float(x)))
+        return max(0.5 / clearance, float(shared) / 4)
 
 
 class _NoisyRun:
