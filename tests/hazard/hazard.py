@@ -77,5 +77,10 @@ def compiled(f):
 
 
 BACKEND = Backend(
-    "hazard", table, "hazard", "hazard", "hazard", modes={"eager": Mode(), "compiled": Mode(compiled=True)}
+    name="hazard",
+    table=table,
+    driver="hazard",
+    package="hazard",
+    requirement="hazard",
+    modes={"eager": Mode(), "compiled": Mode(compiled=True)},
 )
