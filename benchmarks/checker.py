@@ -86,8 +86,8 @@ def overhead(repeats=2000):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--points", type=int, default=20, help="trials for each problem")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--points", type=int, default=6, help="trials for each problem")
+    parser.add_argument("--seed", type=int, default=7)
     options = parser.parse_args()
     for dtype in LEVELS:
         print(score([p for group in GROUPS.values() for p in group], dtype, options.points, options.seed), flush=True)

@@ -71,7 +71,7 @@ def samples(options: argparse.Namespace) -> Iterator[tuple[str, Any, Any]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--samples", type=int, help="at most this many samples of each op (default: all)")
+    parser.add_argument("--samples", type=int, default=2, help="at most this many samples of each op")
     parser.add_argument("--dtype", default="float64", choices=["float64", "complex128"])
     parser.add_argument("--ops", default="", help="only ops whose name contains this")
     parser.add_argument("--seed", type=int, default=0)

@@ -112,6 +112,13 @@ def test_a_rule_that_takes_its_rounded_result_from_an_operand_is_no_finding(dtyp
     assert not any(Judge(Target("numpy"))(case, seed).failed for seed in range(10))
 
 
+def test_an_oscillation_behind_a_very_steep_op_is_no_finding():
+    x = np.array([0.0, *np.linspace(50, 61, 6), 1.7, 2.3, 3.1])
+    case = written(x, Node("prod", (0,)), Node("tan", (1,)), outputs=(2, 1))
+
+    assert not any(Judge(Target("numpy"))(case, seed).failed for seed in range(10))
+
+
 def refuse(shares, operands):
     raise NotImplementedError("not for vectors")
 

@@ -142,6 +142,12 @@ class Point:
                     return True
         return False
 
+    def is_steep(self) -> bool:
+        """Whether a step of a millionth throws some operand so far that the next op's slope may pass for noise."""
+        moved = reference.nudged(self.program.steps)
+        inner = {a for node in self.program.nodes.values() for a in node.args if is_float(self.values[a])}
+        return any(np.abs(moved[a] - self.values[a]).max() > 100 for a in inner)
+
     def _terms(self, i: int) -> float:
         """How large the terms inside a rule may be, beside its slope.
 

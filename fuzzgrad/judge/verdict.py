@@ -218,6 +218,8 @@ class _Trial:
             return Outcome("inconclusive", "a cotangent may have overflowed float16")
         if not finite and self.point.may_overflow():
             return Outcome("inconclusive", compare.OVERFLOW)
+        if finite and self.point.is_steep():
+            return Outcome("inconclusive", "an inner value moves too fast for differences to follow")
         # A rule that cancels, as sinc's does near 0, but keeps over half of its digits, is imprecise and not wrong.
         sizes = [rms(finite_part(g)) + rms(claim.weights) for g in claim.gradients]
         errors = np.array(claim.errors) + 4 * rounding + compare.tolerable_loss(self.point.precision) * np.array(sizes)
