@@ -72,13 +72,15 @@ def _judge_by_ladders(
     if not outcomes or len(agreed) < len(outcomes):
         return next((o for o in outcomes if isinstance(o, Undecided)), Undecided(Doubt.NO_ROOM))
     caught = math.hypot(*(outcome.caught for outcome in agreed))
+    scale = max(outcome.scale for outcome in agreed)
     if quick is not None:
         # Ladders that a jump has made coarse cannot vouch for a gradient in which the screen sees a finer error.
-        if caught > quick.caught and quick.caught / 2 < screen.clean_error(slot, quick, rng) < caught:
+        finest = max(quick.caught, slot.precision.goal * scale)
+        if caught > finest and finest / 2 < screen.clean_error(slot, quick, rng) < caught:
             return Undecided(Doubt.NOISY, caught)
         # With another seed, the screen might have let through anything below its own resolution.
         caught = max(caught, quick.caught)
-    return _stated(slot, Agreed(caught, max(outcome.scale for outcome in agreed)))
+    return _stated(slot, Agreed(caught, scale))
 
 
 def _stated(slot: Slot, outcome: Agreed) -> Agreed:
