@@ -4,9 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from cells import X, judge_with, one_call, single_op_programs
+from cells import X, floats, judge_with, one_call, single_op_programs
 
 from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.campaign import worker
+from fuzzgrad.campaign.sandbox import Sandbox
+from fuzzgrad.campaign.tasks import Reduce
+from fuzzgrad.judge.finding import signatures
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
 
@@ -82,11 +86,23 @@ def test_ops_whose_conventions_differ_between_libraries_raise_no_false_alarm(op)
     assert {outcome.verdict for outcome in outcomes} - {"unsupported"} == {"pass"}
 
 
-def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong(fuzzgrad_cli, tmp_path):
+def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong():
+    case, judge = one_call("transpose", floats(2, 3, 4), axes=(-1, 0, 1)), Judge(Target("autograd"))
+    outcome = judge(case)
+    loud = worker.record(judge, case, outcome, *signatures(case, "autograd", "float64", outcome))
+
+    with Sandbox(300) as sandbox:
+        result = Reduce(loud, (), 60).perform(sandbox)
+
+    assert result.shrunk.signature.kind == "backward-error"
+    assert [finding.signature.kind for finding in result.haul.findings] == ["wrong-gradient"]
+
+
+def test_a_slip_that_raises_for_some_shapes_and_is_silent_for_others_is_one_entry(fuzzgrad_cli, tmp_path):
     options = ("--ops", "transpose", "--examples", 12, "--seed", 1, "--workers", 1, "--json", "summary.json")
 
     assert fuzzgrad_cli("run", "--backend", "autograd", *options).returncode == 1
 
     findings = json.loads((tmp_path / "summary.json").read_text())["findings"]
-    assert {finding["kind"] for finding in findings} == {"backward-error", "wrong-gradient"}
+    assert [finding["kind"] for finding in findings] == ["wrong-gradient"]
     assert all("negative axes" in finding["traits"] for finding in findings)
