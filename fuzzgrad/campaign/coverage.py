@@ -37,7 +37,7 @@ def weights(coverage: Coverage, ops: Sequence[str]) -> list[float]:
 
 def is_rare(coverage: Coverage, op: str, keys: Iterable[str]) -> bool:
     """Whether a call has a trait that is seldom drawn, or follows an op that it has never followed."""
-    counts = coverage.get(op) or Counter()
+    counts = coverage.get(op, Counter())
     return any(counts[key] <= (0 if key.startswith(AFTER) else counts[CALLS] / 10) for key in keys)
 
 

@@ -145,9 +145,7 @@ class _Search:
             return False
         if not expresses(self.backend, node, steps, values, self.job.dtype):
             return False
-        counts = self.haul.gained.get(node.op) or self.haul.gained.setdefault(node.op, Counter())
-        for key in (coverage.CALLS, *keys):
-            counts[key] += 1
+        self.haul.gained.setdefault(node.op, Counter()).update([coverage.CALLS, *keys])
         return True
 
     def _try(self, program: Program) -> None:
