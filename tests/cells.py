@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.judge.fitting import expresses
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
 from fuzzgrad.ops.reference import evaluate, step_dtypes

@@ -15,11 +15,11 @@ import numpy as np
 import psutil
 
 from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child, coverage, worker
 from fuzzgrad.errors import UsageError
 from fuzzgrad.judge.finding import Finding, Signature, dtype_traits, signatures
-from fuzzgrad.judge.fitting import expresses
 from fuzzgrad.judge.outcome import Outcome, Target
 from fuzzgrad.judge.verdict import Judge, brief
 from fuzzgrad.ops.traits import traits

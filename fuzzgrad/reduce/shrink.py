@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.judge.finding import program_traits
-from fuzzgrad.judge.fitting import is_runnable
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import is_float, widen
 from fuzzgrad.program.graph import Program

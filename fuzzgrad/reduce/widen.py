@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from fuzzgrad.backends.base import Backend
-from fuzzgrad.judge.fitting import is_runnable
+from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.program.dtypes import HALVES
 from fuzzgrad.program.graph import Program
 from fuzzgrad.reduce import edits

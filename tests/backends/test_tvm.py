@@ -7,8 +7,8 @@ import pytest
 from cells import floats, one_call, program, single_op_programs
 from relax_rules import relax, rule_of, scaled, tvm
 
+from fuzzgrad.backends.fitting import expresses_all
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.judge.fitting import expresses_all
 from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
 from fuzzgrad.program.graph import Leaf, Node
