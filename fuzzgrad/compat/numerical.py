@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.errors import GradientMismatch, UsageError
-from fuzzgrad.oracle.report import label
+from fuzzgrad.oracle import label
 
 _LISTED = 10
 

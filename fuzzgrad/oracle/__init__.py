@@ -1,7 +1,24 @@
 """Callable in, verdict out: finite differences that estimate their own error. See `docs/checker.md`."""
 
 from fuzzgrad.oracle.compare import compare_gradients
-from fuzzgrad.oracle.judgement import examine
-from fuzzgrad.oracle.report import Mismatch, Report, Verdict
+from fuzzgrad.oracle.judgement import Doubted, Examination, examine
+from fuzzgrad.oracle.precision import limits, norm
+from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
+from fuzzgrad.oracle.trial import Agreed
+from fuzzgrad.oracle.witness import Witness
 
-__all__ = ["Mismatch", "Report", "Verdict", "compare_gradients", "examine"]
+__all__ = [
+    "Agreed",
+    "Doubted",
+    "Examination",
+    "Mismatch",
+    "Name",
+    "Report",
+    "Verdict",
+    "Witness",
+    "compare_gradients",
+    "examine",
+    "label",
+    "limits",
+    "norm",
+]

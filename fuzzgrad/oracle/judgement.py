@@ -4,115 +4,152 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fuzzgrad.errors import UsageError
-from fuzzgrad.oracle.locate import mismatches
-from fuzzgrad.oracle.patterns import pattern
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
 from fuzzgrad.oracle.slope import Doubt
 from fuzzgrad.oracle.subject import Slot, Subject, Transparent
 from fuzzgrad.oracle.trial import Agreed, Refuted, Undecided, judge
+from fuzzgrad.oracle.witness import Witness
+
+Function = Callable[[list[np.ndarray]], Any]
 
 
-def examine(
-    f: Callable[[list[np.ndarray]], Any],
-    inputs: Sequence[np.ndarray],
-    grads: Sequence[np.ndarray | None],
-    *,
-    names: Sequence[Name] | None = None,
-    weights: np.ndarray | None = None,
-    seed: int | np.random.Generator = 0,
-    uncertainty: Sequence[float | np.ndarray] | None = None,
-    bounds: Sequence[tuple[ArrayLike, ArrayLike] | None] | None = None,
-    project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
-    locate: bool = True,
-    smooth: bool = False,
-    insides: Transparent | None = None,
-) -> Report:
-    """Judge `grads` as the gradient of `f`, or of `weights @ f`, at `inputs`.
+@dataclass(frozen=True)
+class Doubted:
+    """Nothing is proven about one input. Reports count doubts by their `name`."""
+
+    name: str
+    reason: str
+
+
+class Examination:
+    """`grads` on trial as the gradient of `f`, or of `weights @ f`, at `inputs`. Iterate to get the answers.
 
     `f` takes a list of arrays, which it must not change. An input whose gradient is None is held fixed. For each
     input, `uncertainty` is the absolute error that its gradient may have from its own rounding, `bounds` is a pair
-    that no step leaves, and `project` is a linear map onto the directions in which it may move. With `locate`
-    off, a fail returns at the first wrong input, without `mismatches` or `pattern`.
+    that no step leaves, and `project` is a linear map onto the directions in which it may move. If `only` is given,
+    just the inputs at those positions are judged; the rest still move, to show a tie that spans several inputs.
 
     `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
     that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
-    `insides` is what more is known of `f`, if anything.
+    `insides` is what more is known of `f`, if anything. The caller silences NumPy's warnings.
+    """
+
+    def __init__(
+        self,
+        f: Function,
+        inputs: Sequence[np.ndarray],
+        grads: Sequence[np.ndarray | None],
+        *,
+        names: Sequence[Name] | None = None,
+        weights: np.ndarray | None = None,
+        seed: int | np.random.Generator = 0,
+        uncertainty: Sequence[float | np.ndarray] | None = None,
+        bounds: Sequence[tuple[ArrayLike, ArrayLike] | None] | None = None,
+        project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
+        only: Sequence[int] | None = None,
+        smooth: bool = False,
+        insides: Transparent | None = None,
+    ) -> None:
+        options = {"grads": grads, "names": names, "uncertainty": uncertainty, "bounds": bounds, "project": project}
+        for option, values in options.items():
+            if values is not None and len(values) != len(inputs):
+                raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
+        self.subject, self.rng = Subject(f, inputs, weights, smooth, insides), np.random.default_rng(seed)
+        self.slots: list[Slot] = []
+        for i, grad in enumerate(grads):
+            if grad is not None and np.size(grad):
+                extras = uncertainty[i] if uncertainty else 0.0, bounds[i] if bounds else None
+                name, projection = names[i] if names else i, project[i] if project else None
+                self.slots.append(Slot(self.subject, i, name, np.asarray(grad), *extras, projection))
+        self.judged = [slot for slot in self.slots if only is None or slot.position in only]
+
+    def __iter__(self) -> Iterator[tuple[int, Agreed | Doubted | Witness]]:
+        """The position of each input and its answer, worked out only when it is asked for."""
+        if not math.isfinite(self.subject.size):
+            doubt = Doubted("not finite", "the function is NaN or infinite here")
+            return iter([(slot.position, doubt) for slot in self.judged])
+        return ((slot.position, self._answer(slot, found)) for slot, found in judge(self.judged, self.slots, self.rng))
+
+    def _answer(self, slot: Slot, found: Agreed | Refuted | Undecided) -> Agreed | Doubted | Witness:
+        subject = self.subject
+        if not isinstance(found, Agreed):
+            subject.repeat(2)
+        if subject.jitter > math.sqrt(slot.precision.eps) * max(subject.size, slot.norm * slot.magnitude):
+            reason = f"the function is not repeatable: two calls at the same point differ by {subject.jitter:.2g}"
+            return Doubted("not repeatable", reason)
+        if isinstance(found, Refuted):
+            witness = Witness(found, self.rng)
+            if not (found.family.one_sided and witness.mismatches and all(map(_is_convention, witness.mismatches))):
+                return witness
+            found = Undecided(Doubt.BOUND)
+        return found if isinstance(found, Agreed) else _doubt(slot, found)
+
+
+def examine(
+    f: Function,
+    inputs: Sequence[np.ndarray],
+    grads: Sequence[np.ndarray | None],
+    *,
+    locate: bool = True,
+    **options: Any,
+) -> Report:
+    """One report on all the answers of an `Examination`, whose `options` these are.
+
+    With `locate` off, a fail returns at the first wrong input, without `mismatches` or `pattern`.
 
     >>> x = np.array([1.0, 2.0])
     >>> str(examine(lambda xs: xs[0] ** 2, [x], [2 * x * [1, -1]], weights=np.array([1, -1])).verdict)
     'pass'
     """
-    options = {"grads": grads, "names": names, "uncertainty": uncertainty, "bounds": bounds, "project": project}
-    for option, values in options.items():
-        if values is not None and len(values) != len(inputs):
-            raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
+    names = options.get("names") or range(len(inputs))
+    for name, x, grad in zip(names, inputs, grads, strict=False):
+        if grad is not None and np.shape(grad) != np.shape(x):
+            reason = f"{label(name)} has shape {np.shape(x)}, but its gradient has shape {np.shape(grad)}"
+            return Report(Verdict.FAIL, reason=reason)
     # Steps may leave the function's domain, and what it warns of there is no concern of the caller's.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        subject, slots = Subject(f, inputs, weights, smooth, insides), []
-        for i, claim in enumerate(grads):
-            if claim is None:
-                continue
-            name, grad = names[i] if names else i, np.asarray(claim)
-            if grad.shape != np.shape(inputs[i]):
-                reason = f"{label(name)} has shape {np.shape(inputs[i])}, but its gradient has shape {grad.shape}"
-                return Report(Verdict.FAIL, reason=reason, calls=subject.calls)
-            if grad.size:
-                extras = uncertainty[i] if uncertainty else 0.0, bounds[i] if bounds else None
-                slots.append(Slot(subject, i, name, grad, *extras, project[i] if project else None))
-        if all(claim is None for claim in grads):
-            return Report(Verdict.INCONCLUSIVE, reason="there is no gradient to check", calls=subject.calls)
-        if not math.isfinite(subject.size):
-            return Report(Verdict.INCONCLUSIVE, reason="the function is NaN or infinite here", calls=subject.calls)
-        return _judge_all(subject, slots, np.random.default_rng(seed), locate)
+        return _report(Examination(f, inputs, grads, **options), names, locate)
 
 
-def _judge_all(subject: Subject, slots: list[Slot], rng: np.random.Generator, locate: bool) -> Report:
+def _report(examination: Examination, names: Sequence[Name], locate: bool) -> Report:
     resolutions: dict[Name, float] = {}
     scales: dict[Name, float] = {}
     doubts, faults, shapes = [], [], []
     wrong: list[Mismatch] = []
-    for slot, outcome in judge(slots, rng):
-        if not isinstance(outcome, Agreed):
-            subject.repeat(2)
-        if subject.jitter > math.sqrt(slot.precision.eps) * max(subject.size, slot.norm * slot.magnitude):
-            reason = f"the function is not repeatable: two calls at the same point differ by {subject.jitter:.2g}"
-            return Report(Verdict.INCONCLUSIVE, reason=reason, calls=subject.calls)
-        found: list[Mismatch] = []
-        if isinstance(outcome, Refuted) and (locate or outcome.family.one_sided):
-            found = mismatches(outcome, rng)
-            if outcome.family.one_sided and found and all(map(_is_convention, found)):
-                outcome = Undecided(Doubt.BOUND)
-
-        if isinstance(outcome, Agreed):
-            resolutions[slot.name], scales[slot.name] = outcome.caught / outcome.scale, outcome.scale
-        elif isinstance(outcome, Undecided):
-            doubts.append(_doubt(slot, outcome))
+    for position, answer in examination:
+        name = names[position]
+        if isinstance(answer, Agreed):
+            resolutions[name], scales[name] = answer.caught / answer.scale, answer.scale
+        elif isinstance(answer, Doubted):
+            doubts.append(answer.reason)
         else:
-            faults.append(_fault(slot, outcome, diffuse=locate and not found))
+            faults.append(answer.reason(located=locate))
             if not locate:
                 break
-            wrong += found
-            if shape := pattern(outcome, found, rng):
-                shapes.append(f"for {label(slot.name)}, {shape}" if len(slots) > 1 else shape)
+            wrong += answer.mismatches
+            if shape := answer.pattern:
+                shapes.append(f"for {label(name)}, {shape}" if len(examination.slots) > 1 else shape)
 
+    calls = examination.subject.calls
     if faults:
         wrong.sort(key=lambda m: -abs(m.analytic - m.numeric) if math.isfinite(m.analytic) else -math.inf)
         reason, shape = "; ".join(faults), "; ".join(shapes) or None
-        return Report(Verdict.FAIL, math.inf, resolutions, scales, tuple(wrong), reason, shape, subject.calls)
+        return Report(Verdict.FAIL, math.inf, resolutions, scales, tuple(wrong), reason, shape, calls)
     if doubts:
-        reason = "; ".join(doubts)
-        return Report(Verdict.INCONCLUSIVE, math.inf, resolutions, scales, reason=reason, calls=subject.calls)
+        reason = "; ".join(dict.fromkeys(doubts))
+        return Report(Verdict.INCONCLUSIVE, math.inf, resolutions, scales, reason=reason, calls=calls)
     resolution = max(resolutions.values(), default=0.0)
-    reason = _agreement(slots, resolutions, scales)
-    return Report(Verdict.PASS, resolution, resolutions, scales, reason=reason, calls=subject.calls)
+    reason = _agreement(examination.slots, resolutions, scales)
+    return Report(Verdict.PASS, resolution, resolutions, scales, reason=reason, calls=calls)
 
 
 def _is_convention(mismatch: Mismatch) -> bool:
@@ -133,7 +170,7 @@ def _agreement(slots: list[Slot], resolutions: dict[Name, float], scales: dict[N
     )
 
 
-def _doubt(slot: Slot, outcome: Undecided) -> str:
+def _doubt(slot: Slot, outcome: Undecided) -> Doubted:
     text = f"in {label(slot.name)}, the function {outcome.doubt.value}"
     if outcome.doubt is Doubt.NOT_FINITE and slot.subject.raised:
         text += f" (it raised {slot.subject.raised})"
@@ -141,24 +178,4 @@ def _doubt(slot: Slot, outcome: Undecided) -> str:
         text += f" (it is not repeatable: two calls differ by {slot.subject.jitter:.2g})"
     if math.isfinite(outcome.caught) and slot.norm:
         text += f"; an error of {outcome.caught / slot.norm:.1g} times the gradient's norm could go unseen"
-    return text
-
-
-def _fault(slot: Slot, proof: Refuted, *, diffuse: bool) -> str:
-    where = "from one side, at a bound" if proof.family.one_sided else "here"
-    if not slot.finite:
-        count = int(np.count_nonzero(~np.isfinite(slot.claim)))
-        return (
-            f"the gradient of {label(slot.name)} is NaN or infinite in {count} of {slot.x.size} elements,"
-            f" but the function is finite and smooth {where}"
-        )
-    text = f"the gradient of {label(slot.name)} is wrong, and the function is smooth {where}"
-    if diffuse:
-        length = float(np.abs(proof.direction).max())
-        claimed = float(slot.g @ proof.direction) / length
-        text += (
-            f": along a random direction it gives a slope of {claimed:.6g}, which is off by"
-            f" {abs(proof.slope.residual) / length:.2g} +/- {proof.slope.error / length:.1g},"
-            " too thinly spread to prove on any one element"
-        )
-    return text
+    return Doubted(outcome.doubt.name.lower().replace("_", " "), text)

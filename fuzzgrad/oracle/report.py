@@ -16,6 +16,8 @@ class Verdict(str, Enum):
     PASS = "pass"
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"
+    # Only for a program, which its back end may refuse.
+    UNSUPPORTED = "unsupported"
 
     def __str__(self) -> str:
         return self.value

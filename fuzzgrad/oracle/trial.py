@@ -46,11 +46,11 @@ class Undecided:
 Outcome = Agreed | Refuted | Undecided
 
 
-def judge(slots: Sequence[Slot], rng: np.random.Generator) -> Iterator[tuple[Slot, Outcome]]:
-    """Each input with its outcome, worked out only when it is asked for."""
-    screens = {slot: quick for slot in slots if (quick := screen.plan(slot))}
+def judge(judged: Sequence[Slot], slots: Sequence[Slot], rng: np.random.Generator) -> Iterator[tuple[Slot, Outcome]]:
+    """Each input in `judged` with its outcome, worked out only when it is asked for. All the `slots` may move."""
+    screens = {slot: quick for slot in judged if (quick := screen.plan(slot))}
     cleared = screen.cleared(screens, rng)
-    for slot in slots:
+    for slot in judged:
         quick = screens.get(slot)
         if quick is not None and (slot in cleared or screen.agrees({slot: quick}, rng)):
             yield slot, _stated(slot, Agreed(quick.caught, quick.scale))
