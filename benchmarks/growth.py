@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.program.graph import Program
 from fuzzgrad.strategies.builder import Instruction, Space, build
@@ -37,7 +37,7 @@ class Case:
     def work(self) -> None:
         program = build(self.instructions, self.space)
         assert program is not None
-        Judge(Target("numpy"))(program)
+        ProgramChecker(Target("numpy"))(program)
 
     def seconds(self) -> float:
         start = time.process_time()

@@ -21,12 +21,12 @@ import numpy as np
 from autograd.test_util import check_grads
 from planted_bugs import BUGS, Bug
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import coverage
 from fuzzgrad.campaign.explore import Job, explore
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.files import shipped
 from fuzzgrad.strategies.profiles import load_profile
 from fuzzgrad.strategies.recipes import sample
@@ -47,10 +47,10 @@ def with_fuzzgrad(bugs: Sequence[Bug], ops: Sequence[str], seed: int, limit: flo
         with contextlib.ExitStack() as stack:
             for bug in left:
                 stack.enter_context(bug.planted())
-            haul = explore(Job(TARGET, "float64", tuple(ops), profile, turn, 10**9, min(seconds, 3), KNOWN, seen=seen))
-        coverage.merge(seen, haul.gained)
-        for finding in haul.findings:
-            if found.get(finding.signature.op) == math.inf and not Judge(TARGET)(finding.program).failed:
+            found = explore(Job(TARGET, "float64", tuple(ops), profile, turn, 10**9, min(seconds, 3), KNOWN, seen=seen))
+        coverage.merge(seen, found.gained)
+        for finding in found.findings:
+            if found.get(finding.signature.op) == math.inf and not ProgramChecker(TARGET)(finding.case).failed:
                 found[finding.signature.op] = time.process_time() - start
     return found
 

@@ -13,13 +13,13 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child, coverage, worker
 from fuzzgrad.campaign.explore import Job, explore
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.run import run
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.outcome import Target
 from fuzzgrad.program.files import shipped
 from fuzzgrad.report.summary import Tally
 from fuzzgrad.strategies.profiles import load_profile
@@ -36,10 +36,10 @@ def fuzzgrad_on_torch(tally: Tally) -> Callable[[float], int]:
     seen: coverage.Coverage = {}
 
     def work(seconds: float) -> int:
-        haul = explore(Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, known, seen=seen))
-        coverage.merge(seen, haul.gained)
-        tally.add(haul.tally)
-        return haul.tally.decided
+        found = explore(Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, known, seen=seen))
+        coverage.merge(seen, found.gained)
+        tally.add(found.tally)
+        return found.tally.decided
 
     return work
 

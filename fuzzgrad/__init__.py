@@ -16,6 +16,7 @@ _LAZY = {
     "Report": "oracle",
     "check": "functions.api",
     "fuzz": "functions.api",
+    "check_program": "generated.api",
     "tensor": "strategies.specs",
 }
 

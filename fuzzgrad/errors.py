@@ -46,3 +46,8 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> UsageError:
 def printable(text: object) -> str:
     """One line without control characters, so that a file's text cannot steer a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def brief(error: BaseException) -> str:
+    """An exception on one short line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}".rstrip(": ")

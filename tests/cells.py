@@ -10,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.ops.reference import evaluate, step_dtypes
 from fuzzgrad.program.dtypes import FLOATS, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program
@@ -40,13 +41,24 @@ def one_call(op, *operands, **attrs):
     return program(*operands, Node(op, tuple(range(len(operands))), attrs))
 
 
+def trial(checker, case, mode="eager"):
+    return checker.begin(ProgramReference(case, np.random.default_rng(0)), mode)
+
+
+def observed(checker, case, mode="eager"):
+    """What the back end returns."""
+    return trial(checker, case, mode).observation
+
+
 def judge_with(backend, mode="eager", **table):
     """A judge of `backend` with `table` in place of its own."""
-    return Judge(Target(backend.name, mode), replace(backend, table=lambda: table))
+    return ProgramChecker(Target(backend.name, mode), replace(backend, table=lambda: table))
 
 
 def single_op_programs(backend, op, dtype, count, max_size=40):
     """Up to `count` programs of `op` alone that the back end's table accepts."""
+    if backend.version():
+        backend.tune()
     space = Space(
         dtype=dtype,
         casts=backend.dtypes,
@@ -64,7 +76,7 @@ def main(name, mode="eager", dtype=None, count="10", *ops):
     for op in ops or backend.spellings:
         start, seen = time.process_time(), {}
         programs = single_op_programs(backend, op, dtype or backend.dtypes[0], int(count))
-        outcomes = [Judge(Target(name, mode))(case) for case in programs]
+        outcomes = [ProgramChecker(Target(name, mode))(case) for case in programs]
         totals.update(outcome.verdict for outcome in outcomes)
         for case, outcome in zip(programs, outcomes, strict=True):
             if outcome.verdict != "pass":

@@ -74,7 +74,7 @@ def test_a_finding_is_new_then_open_then_fixed_then_regressed(fuzzgrad_cli, tmp_
     assert (found.returncode, findings(tmp_path)) == (1, [("tanh", "wrong-gradient", "new")])
     path = summary(tmp_path)["findings"][0]["path"]
     saved = store.read(tmp_path / path)
-    assert (saved.program.op_count, saved.signature.traits) == (1, {"negative value"})
+    assert (saved.case.op_count, saved.signature.traits) == (1, {"negative value"})
     assert f"fuzzgrad replay {path}" in found.stdout and "analytic:" in found.stdout
 
     with_bug, without = (run_script(fuzzgrad_cli, path, hazards) for hazards in ("wrong", ""))

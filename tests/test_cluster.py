@@ -20,7 +20,7 @@ from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.schedule import Schedule
 from fuzzgrad.cli import main
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import Finding, Signature
+from fuzzgrad.corpus.finding import Finding, Signature
 from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.strategies.profiles import Profile
 
@@ -239,5 +239,5 @@ def test_the_sandbox_of_a_run_that_vanished_ends_itself(tmp_path, monkeypatch):
 
     result = pickle.loads(remote.perform("a run", 0, 200, pickle.dumps(task), 200))
 
-    assert result.haul.tally.programs == 1 and result.memory > 0
+    assert result.found.tally.programs == 1 and result.memory > 0
     eventually(lambda: set(sandboxes(psutil.Process())) <= before)

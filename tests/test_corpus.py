@@ -35,8 +35,8 @@ def test_the_frozen_sample_opens_whole():
     finding = store.read(SAMPLE)
 
     assert finding.signature.place == ("autograd", "sum", "wrong-gradient", "eager")
-    assert finding.program.variables[0].value.tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
-    assert finding.program.nodes[1].attrs["where"].dtype == np.bool_
+    assert finding.case.variables[0].value.tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert finding.case.nodes[1].attrs["where"].dtype == np.bool_
     assert json.loads(format.dumps(finding)) == json.loads(TEXT)
 
 

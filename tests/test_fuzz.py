@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.campaign.explore import Job
 from fuzzgrad.campaign.replay import replay_one
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Explore
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.outcome import FATAL, Target
+from fuzzgrad.judge.outcome import FATAL
 from fuzzgrad.program.files import shipped
 from fuzzgrad.report.summary import Tally
 from fuzzgrad.report.text import describe, headline
@@ -56,11 +57,11 @@ def test_fuzz_finds_no_bug_in_an_op_without_an_open_entry(name, sandbox, pytestc
         count = 1 if name in COMPILING else min(50, wanted - tally.programs)
         job = Job(Target(name), backend.dtypes[0], ops, profile, seed, count, 600, known)
         result = Explore(job).perform(sandbox)
-        assert not result.incident and not result.haul.errors
-        tally.add(result.haul.tally)
-        news = [f for f in result.haul.findings if f.signature.op not in {s.op for s in known}]
+        assert not result.incident and not result.found.errors
+        tally.add(result.found.tally)
+        news = [f for f in result.found.findings if f.signature.op not in {s.op for s in known}]
 
-    assert not news, "\n\n".join(f"{headline(f)}\n{f.program}\n{f.reason}" for f in news)
+    assert not news, "\n\n".join(f"{headline(f)}\n{f.case}\n{f.reason}" for f in news)
     assert tally.verdicts["pass"] > wanted / 4
     assert tally.rejected == tally.injected > 0
 

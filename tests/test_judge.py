@@ -9,16 +9,16 @@ from cells import floats, one_call, single_op_programs
 from cells import program as written
 from hypothesis import given, settings
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.corpus.finding import program_traits
+from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.generated.shrink import Shrinker
 from fuzzgrad.judge import compare
-from fuzzgrad.judge.finding import program_traits
-from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.point import Point
-from fuzzgrad.judge.verdict import Judge
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Leaf, Node, Program
-from fuzzgrad.reduce.shrink import Shrinker
 from fuzzgrad.selftest.rules import FAULTS, corrupted
 from fuzzgrad.strategies import programs
 from fuzzgrad.strategies.builder import Space, build
@@ -36,7 +36,7 @@ def test_fuzz_the_built_in_tape_never_fails_and_noise_never_passes(dtype):
     @settings(max_examples=60)
     @given(programs(ops=list(NUMPY.spellings), dtype=dtype))
     def check(program):
-        outcome = Judge(Target("numpy"))(program, inject=True)
+        outcome = ProgramChecker(Target("numpy"))(program, inject=True)
         assert outcome.verdict in ("pass", "inconclusive"), outcome
         rejections.append(outcome.rejected)
 
@@ -51,13 +51,13 @@ def test_a_rule_passes_and_fails_when_it_is_a_thousandth_off(op):
     spoilt = corrupted(op, FAULTS["scale"])
     cases = single_op_programs(NUMPY, op, "float64", 6)
 
-    assert {Judge(Target("numpy"))(program).verdict for program in cases} <= {"pass"}
-    assert any(Judge(Target("numpy"), spoilt)(p, thorough=False).kind == "wrong-gradient" for p in cases)
+    assert {ProgramChecker(Target("numpy"))(program).verdict for program in cases} <= {"pass"}
+    assert any(ProgramChecker(Target("numpy"), spoilt)(p, locate=False).kind == "wrong-gradient" for p in cases)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_flipped_sign_fails_in_every_dtype(dtype):
-    outcome = Judge(Target("numpy"), corrupted("sin", FAULTS["sign"]))(unary("sin", dtype))
+    outcome = ProgramChecker(Target("numpy"), corrupted("sin", FAULTS["sign"]))(unary("sin", dtype))
 
     assert outcome.kind == "wrong-gradient"
     assert outcome.mismatches[0].analytic == pytest.approx(-outcome.mismatches[0].numeric, rel=0.02)
@@ -88,7 +88,7 @@ def test_many_points_at_once_give_what_each_gives_alone(program):
 def test_a_partial_product_that_overflows_before_a_zero_is_no_finding(op):
     case = one_call(op, np.array([*[800.0] * 14, 0, 0], np.float32))
 
-    assert Judge(Target("numpy"))(case).verdict == ("inconclusive" if op == "prod" else "pass")
+    assert ProgramChecker(Target("numpy"))(case).verdict == ("inconclusive" if op == "prod" else "pass")
     assert Point(case).may_overflow() == (op == "prod")
 
 
@@ -100,7 +100,7 @@ def test_noise_does_not_pass_for_the_rounding_of_a_staircase():
     calls = Node("floor_divide", (0, 1)), Node("logaddexp", (4, 2)), Node("std", (5,)), Node("negative", (3,))
     case = written(*leaves, *calls, outputs=(6, 7))
 
-    rejections = [Judge(Target("numpy"))(case, seed, inject=True).rejected for seed in range(40)]
+    rejections = [ProgramChecker(Target("numpy"))(case, seed, inject=True).rejected for seed in range(40)]
 
     assert False not in rejections and True in rejections
 
@@ -109,14 +109,14 @@ def test_noise_does_not_pass_for_the_rounding_of_a_staircase():
 def test_a_rule_that_takes_its_rounded_result_from_an_operand_is_no_finding(dtype, value):
     case = written(np.array(value).astype(FLOATS[dtype]), Node("logaddexp", (0, 0)))
 
-    assert not any(Judge(Target("numpy"))(case, seed).failed for seed in range(10))
+    assert not any(ProgramChecker(Target("numpy"))(case, seed).failed for seed in range(10))
 
 
 def test_an_oscillation_behind_a_very_steep_op_is_no_finding():
     x = np.array([0.0, *np.linspace(50, 61, 6), 1.7, 2.3, 3.1])
     case = written(x, Node("prod", (0,)), Node("tan", (1,)), outputs=(2, 1))
 
-    assert not any(Judge(Target("numpy"))(case, seed).failed for seed in range(10))
+    assert not any(ProgramChecker(Target("numpy"))(case, seed).failed for seed in range(10))
 
 
 def refuse(shares, operands):
@@ -132,7 +132,7 @@ def refuse(shares, operands):
     ],
 )
 def test_a_broken_backward_is_told_from_a_refusal(fault, verdict, kind):
-    outcome = Judge(Target("numpy"), corrupted("sin", fault))(unary("sin"))
+    outcome = ProgramChecker(Target("numpy"), corrupted("sin", fault))(unary("sin"))
 
     assert (outcome.verdict, outcome.kind) == (verdict, kind)
 
@@ -155,7 +155,7 @@ def test_each_kind_of_fault_is_named(fault, op, mode, verdict, kind, words, monk
 
     monkeypatch.setattr(hazard, "FAULTS", [fault])
 
-    outcome = Judge(Target("hazard", mode), hazard.BACKEND)(unary(op))
+    outcome = ProgramChecker(Target("hazard", mode), hazard.BACKEND)(unary(op))
 
     assert (outcome.verdict, outcome.kind) == (verdict, kind)
     assert words in outcome.reason
@@ -172,7 +172,7 @@ def test_noise_that_a_blind_checker_passes_is_reported(monkeypatch):
 
     monkeypatch.setattr(compare, "examine", blind)
 
-    assert Judge(Target("numpy"))(unary("sin"), inject=True).rejected is False
+    assert ProgramChecker(Target("numpy"))(unary("sin"), inject=True).rejected is False
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -180,7 +180,7 @@ def test_a_long_program_shrinks_to_one_op_with_only_the_traits_that_its_bug_need
     backend = corrupted("cumsum", lambda shares, xs: [shares[0] * (2 if xs[0].value.ndim > 2 else 1)])
 
     def fails(program):
-        return Judge(Target("numpy"), backend)(program, thorough=False).failed
+        return ProgramChecker(Target("numpy"), backend)(program, locate=False).failed
 
     ops = ["sin", "multiply", "cumsum", "tanh", "add"]
     drawn = (build([(op, 100 * seed + 10 * k + j) for j, op in enumerate(ops)], Space()) for k in range(100))

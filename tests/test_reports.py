@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from markdown_it import MarkdownIt
 
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import Evidence
+from fuzzgrad.corpus.finding import Evidence
 from fuzzgrad.report import drawing, elements, html, junit, markdown
 from fuzzgrad.report.script import script
 from fuzzgrad.report.summary import STANDINGS, CurvePoint, Entry, Lane, Summary, Tally

@@ -8,14 +8,14 @@ from cells import floats, one_call, program
 
 from fuzzgrad.backends.registry import find_backend, load_backend
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import Signature, settled, signatures
+from fuzzgrad.corpus.finding import Signature, settled, signatures
+from fuzzgrad.generated.blame import blame
+from fuzzgrad.generated.conditions import needless
+from fuzzgrad.generated.shrink import Shrinker
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.files import shipped
 from fuzzgrad.program.graph import Node
-from fuzzgrad.reduce.blame import blame
-from fuzzgrad.reduce.shrink import Shrinker
-from fuzzgrad.reduce.widen import needless
 
 NUMPY = load_backend("numpy")
 WRONG = Outcome("fail", "", "wrong-gradient", "eager")

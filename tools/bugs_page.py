@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import Finding
+from fuzzgrad.corpus.finding import Finding
 from fuzzgrad.judge.outcome import gravity
 
 ROOT = Path(__file__).resolve().parent.parent

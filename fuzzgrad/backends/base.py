@@ -1,10 +1,10 @@
 """The protocol between the judge and a framework.
 
-A back end is a declaration that imports no framework, and a *driver* module that does. The driver has a function
-for each mode, which takes the program as a function `f(*variables, *constants) -> tuple` of the framework's
-tensors and returns `run(variables, constants, cotangents) -> (outputs, gradients)` on NumPy arrays. Its `forward`
-function returns `run(variables, constants) -> outputs`. A standalone script quotes these functions, so they may use
-only NumPy, the framework and each other.
+A back end is a declaration that imports no framework, and a *driver* module that does. A mode takes a function
+`f(*variables, *constants) -> tuple` of the framework's tensors, and returns
+`run(variables, constants, cotangents) -> (outputs, gradients)` on NumPy arrays. A driver either has a function with
+the mode's name that does this, or the primitives from which `modes.py` composes it. A standalone script quotes a
+driver's functions, so they may use only NumPy, the framework and each other.
 """
 
 from __future__ import annotations
@@ -22,18 +22,19 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.backends import modes
 from fuzzgrad.backends.recording import Recorder, Symbol
 from fuzzgrad.backends.tables import OpTable, Spelling
-from fuzzgrad.errors import Unsupported, UsageError
+from fuzzgrad.errors import Unsupported, UsageError, unknown_name
 from fuzzgrad.program.dtypes import NAMES, is_float
-from fuzzgrad.program.graph import Leaf, Node, Program
+from fuzzgrad.program.graph import Leaf, Node, Program, interpret
 
 Run = Callable[..., Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mode:
-    """A way to get gradients; its driver function has the mode's name.
+    """A way to get gradients; a driver function for it has the mode's name.
 
     A `compiled` mode is also compared with `eager` on every program. With `order` 2, `run` takes a fourth list, a
     direction for each variable, and returns the gradients and the gradient of their product with the directions.
@@ -46,6 +47,16 @@ class Mode:
 
     def obstacle(self) -> str | None:
         return self.unavailable() if callable(self.unavailable) else self.unavailable
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a program runs. `agreement` gives, by dtype, the (atol, rtol) within which compiled must match eager."""
+
+    backend: str
+    mode: str = "eager"
+    device: str | None = None
+    agreement: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +123,12 @@ class Backend:
         """Each op of the table, with the number of ways to write it."""
         return {name: len(entry) for name, entry in self._recorder[1].items()}
 
+    def require_mode(self, mode: str) -> None:
+        if mode not in self.modes:
+            raise unknown_name(f"mode of {self.name}:", mode, self.modes)
+        if obstacle := self.modes[mode].obstacle():
+            raise UsageError(f"mode {mode!r} of {self.name} is unavailable: {obstacle}")
+
     def why_not(self, op: str) -> str:
         return self.unsupported.get(op, f"the {self.name} back end has no entry for {op}")
 
@@ -145,25 +162,34 @@ class Backend:
         """`program` as a function of the framework's tensors."""
         inputs = [*program.variables, *program.constants]
         start = [step.value if isinstance(step, Leaf) and step.is_scalar else None for step in program.steps]
-        outputs, calls = program.outputs, []
-        for i, node in program.nodes.items():
+        outputs, nodes, spellings = program.outputs, list(program.nodes.items()), {}
+        for i, node in nodes:
             if node.op not in self.ops:
                 raise Unsupported(self.why_not(node.op))
-            entry = self.ops[node.op]
-            calls.append((i, entry[node.spelling % len(entry)], node.args, dict(node.attrs)))
+            spellings[i] = self.ops[node.op][node.spelling % len(self.ops[node.op])]
 
         def f(*tensors: Any) -> tuple[Any, ...]:
             values = list(start)
             for i, tensor in zip(inputs, tensors, strict=True):
                 values[i] = tensor
-            for i, spelling, args, attrs in calls:
-                values[i] = spelling(*[values[a] for a in args], **attrs)
+            interpret(nodes, values, lambda i, node, operands: spellings[i](*operands, **node.attrs))
             return tuple([values[i] for i in outputs])
 
         return f
 
-    def prepare(self, program: Program, mode: str, device: str | None = None) -> Run:
-        """The driver's `run` for `program`, in a mode or in "forward". It serves any inputs of the same shapes."""
+    def prepare(self, f: Callable[..., Any], mode: str, driver: Any = None) -> Run:
+        """The `run` for `f`, in a mode or in "forward". It serves any inputs of the same shapes."""
+        driver = driver or self.module
+        if own := getattr(driver, mode, None):
+            return own(f)
+        if mode in self.modes and self.modes[mode].compiled:
+            return modes.compiled(driver, f, mode)
+        return getattr(modes, mode)(driver, f)
+
+    def begin_program(self, device: str | None) -> None:
+        """Called before each generated program is prepared."""
         if self.devices:
             vars(self.module)["DEVICE"] = device or "cpu"
-        return getattr(self.module, mode)(self.function(program))
+
+    def tune(self) -> None:
+        """Called once in a process that does nothing but judge programs, whose global settings are ours to change."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import pkgutil
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.hooks import Hooks
 from fuzzgrad.errors import UsageError, unknown_name
 
 _GROUP = "fuzzgrad.backends"
@@ -22,6 +24,10 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 def backend_names() -> list[str]:
     return list(_entry_points())
+
+
+def is_plugin(name: str) -> bool:
+    return not _entry_points()[name].value.startswith(f"{__package__}.")
 
 
 @cache
@@ -44,3 +50,10 @@ def load_backend(name: str) -> Backend:
     if backend.version() is None:
         raise UsageError(f"back end {name!r} is not installed; run: {backend.install}")
     return backend
+
+
+def load_hooks(backend: Backend) -> Hooks:
+    """New hooks for one call of `check` or `fuzz`: those of the back end's own `hooks` module, if it has one."""
+    own = Path(__file__).parent / backend.name / "hooks.py"
+    assert backend.module  # If the framework cannot be imported, this says so.
+    return (importlib.import_module(f"{__package__}.{backend.name}.hooks").HOOKS if own.exists() else Hooks)(backend)

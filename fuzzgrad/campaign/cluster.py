@@ -1,4 +1,4 @@
-"""The workers of a dask.distributed scheduler, as seats for a campaign. A seat is one thread of one worker."""
+"""The workers of a dask.distributed scheduler, as slots for a campaign. A slot is one thread of one worker."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ from typing import Any, TypeVar
 
 from fuzzgrad.campaign import remote, tasks
 from fuzzgrad.campaign.plan import Plan
-from fuzzgrad.campaign.seats import Lost, Perform, Worker
-from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.verdict import brief
+from fuzzgrad.campaign.pool import Lost, Perform, Worker
+from fuzzgrad.errors import UsageError, brief
 
 T = TypeVar("T")
 # For the scheduler to answer, and then for a first worker to join it.
@@ -35,7 +34,7 @@ class _GaveUp(Exception):
 
 
 class Cluster:
-    """Workers may join and leave during the run. `plan.workers` caps the seats in use, unless it is 0."""
+    """Workers may join and leave during the run. `plan.workers` caps the slots in use, unless it is 0."""
 
     def __init__(self, plan: Plan, stop: threading.Event) -> None:
         try:
@@ -69,21 +68,21 @@ class Cluster:
 
     @property
     def size(self) -> int:
-        """The number of seats to use."""
-        seats = sum(self._threads.values())
-        return min(seats, self._plan.workers or seats)
+        """The number of slots to use."""
+        slots = sum(self._threads.values())
+        return min(slots, self._plan.workers or slots)
 
     @property
     def connected(self) -> bool:
         return self._client.status != "closed"
 
-    def vacancies(self) -> list[Worker]:
-        """A worker for each seat that nobody has taken, spread over the machines."""
-        seats = sorted((k, address) for address, count in self._threads.items() for k in range(count))
-        free = [(address, k) for k, address in seats if (address, k) not in self._taken]
+    def free_slots(self) -> list[Worker]:
+        """A worker for each slot that nobody has taken, spread over the machines."""
+        slots = sorted((k, address) for address, count in self._threads.items() for k in range(count))
+        free = [(address, k) for k, address in slots if (address, k) not in self._taken]
         free = free[: max(0, self.size - len(self._taken))]
         self._taken.update(free)
-        return [partial(self._seat, *seat) for seat in free]
+        return [partial(self._worker, *slot) for slot in free]
 
     def incidents(self) -> list[str]:
         """Those since the last call."""
@@ -140,7 +139,7 @@ class Cluster:
                     return
 
     @contextlib.contextmanager
-    def _seat(self, address: str, number: int) -> Iterator[Perform]:
+    def _worker(self, address: str, number: int) -> Iterator[Perform]:
         try:
             yield partial(self._perform, address, number)
         except Lost:
@@ -148,7 +147,7 @@ class Cluster:
             self._taken.discard((address, number))
             raise
 
-    def _perform(self, address: str, number: int, task: tasks.Task, seconds: float) -> tasks.Result:
+    def _perform(self, address: str, number: int, task: tasks.Task, seconds: float) -> tasks.TaskResult:
         arguments = self._run, number, self._plan.profile.timeout, pickle.dumps(task), seconds
         key, submitted = f"fuzzgrad-{uuid.uuid4().hex}", []
 
@@ -161,7 +160,7 @@ class Cluster:
             answer = _await(call, seconds + 1, lambda: self._stop.is_set() or address not in self._threads)
         except _GaveUp:
             if address in self._threads:
-                return tasks.Result(stopped=True)
+                return tasks.TaskResult(stopped=True)
             raise Lost from None
         except (CancelledError, asyncio.CancelledError, self._dask.KilledWorker):
             raise Lost from None

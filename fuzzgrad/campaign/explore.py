@@ -14,17 +14,18 @@ from typing import Any
 import numpy as np
 import psutil
 
-from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child, coverage, worker
-from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.finding import Finding, Signature, dtype_traits, signatures
-from fuzzgrad.judge.outcome import Outcome, Target
-from fuzzgrad.judge.verdict import Judge, brief
+from fuzzgrad.corpus.finding import Finding, Signature, dtype_traits, signatures
+from fuzzgrad.errors import UsageError, brief
+from fuzzgrad.generated.blame import blame
+from fuzzgrad.generated.checker import GROSS, ProgramChecker
+from fuzzgrad.generated.triage import faulty_ops, is_known
+from fuzzgrad.judge.outcome import IMPRECISE, Outcome, doubted
 from fuzzgrad.ops.traits import traits
 from fuzzgrad.program.graph import Node, Program, Step
-from fuzzgrad.reduce.blame import blame, isolated
 from fuzzgrad.report.summary import Tally
 from fuzzgrad.strategies import recipes
 from fuzzgrad.strategies.builder import Space, build
@@ -33,15 +34,21 @@ from fuzzgrad.strategies.revalue import revalue
 
 _BATCH = 40
 _SALTS = 12
+# The share of passes that the self-test judges again.
 _INJECT = 0.01
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
-_MOST_POINTS = 24
+# Those further points may take this share of the time that the first took.
+_MOST_POINTS, _POINTS_SHARE = 24, 0.7
 # Where each op costs seconds, a long program would take a whole run and be slow to shrink.
 _SLOWEST_SECONDS = 4.0
 # A slice ends early when it has grown by this many bytes, so that the worker can be replaced.
 _SLICE_GROWTH = 200 * 2**20
 _WEIGHING_SECONDS = 0.1
+# Of the calls that meet a known bug's conditions, this share is drawn again. The rest keep the bug in sight.
+_STEERED = 0.98
+# This share of calls is drawn again unless it has a rare trait.
+_PICKY = 0.25
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ class Job:
 
 
 @dataclass
-class Haul:
+class SliceResult:
     """`costly` is the number of costly programs less the number of cheap ones."""
 
     tally: Tally = field(default_factory=Tally)
@@ -74,26 +81,26 @@ class Haul:
     longest: int | None = None
 
 
-def explore(job: Job, backend: Backend | None = None) -> Haul:
-    return _Search(job, backend or load_backend(job.target.backend)).run()
+def explore(job: Job, backend: Backend | None = None) -> SliceResult:
+    return _Slice(job, backend or load_backend(job.target.backend)).run()
 
 
-class _Search:
+class _Slice:
     def __init__(self, job: Job, backend: Backend) -> None:
-        self.job, self.backend, self.haul = job, backend, Haul(longest=job.longest)
+        self.job, self.backend, self.found = job, backend, SliceResult(longest=job.longest)
         self.random, self.rng = random.Random(job.seed), np.random.default_rng(job.seed)
         self.ops = frozenset(job.ops)
         self.shunned: dict[str, list[frozenset[str]]] = {}
         granted = set() if job.dtype == backend.dtypes[0] else dtype_traits(job.dtype)
         for s in job.known:
-            if s.backend == backend.name and s.mode in ("eager", job.target.mode):
+            if s.backend == backend.name and s.kind != IMPRECISE and s.mode in ("eager", job.target.mode):
                 self.shunned.setdefault(s.op, []).append(s.traits - granted)
         size = min(job.profile.max_size, backend.max_size or job.profile.max_size)
         if job.target.mode == "jvp":
             size = min(size, 70)  # Forward mode takes a pass for each element.
         self.space = Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept)
 
-    def run(self) -> Haul:
+    def run(self) -> SliceResult:
         end, process = time.monotonic() + self.job.seconds, psutil.Process()
         memory, weighed = process.memory_info().rss, time.monotonic()
         for drawn, instructions in enumerate(self._instructions(), 1):
@@ -105,15 +112,15 @@ class _Search:
                 raise
             except Exception as error:  # Our own fault, or a plug-in's: say so, and go on.
                 where = traceback.extract_tb(error.__traceback__)[-1]
-                self.haul.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
-            enough = self.haul.tally.programs >= self.job.count or drawn >= 20 * self.job.count
-            if enough or self.haul.findings or (now := time.monotonic()) > end:
+                self.found.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
+            enough = self.found.tally.programs >= self.job.count or drawn >= 20 * self.job.count
+            if enough or self.found.findings or (now := time.monotonic()) > end:
                 break
             if now > weighed + _WEIGHING_SECONDS:
                 weighed = now
                 if process.memory_info().rss > memory + _SLICE_GROWTH:
                     break
-        return self.haul
+        return self.found
 
     def _instructions(self) -> Iterator[list[tuple[str, int]]]:
         job = self.job
@@ -131,89 +138,92 @@ class _Search:
                 batch = sorted(batch, key=len)[len(batch) // 3 :]  # Many ops for each compile.
             # Drawing costs as much as judging a small program, and each salt makes another program of a recipe.
             for recipe in self.random.sample(batch * _SALTS, len(batch) * _SALTS):
-                yield recipes.instructions(recipe[: self.haul.longest], schedule, self.random.getrandbits(32))
+                yield recipes.instructions(recipe[: self.found.longest], schedule, self.random.getrandbits(32))
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         if node.repair:
             return expresses(self.backend, node, steps, values, self.job.dtype)
         found = traits(node, steps, values)
-        if any(needs and needs <= found for needs in self.shunned.get(node.op, ())) and self.random.random() < 0.98:
+        if any(needs and needs <= found for needs in self.shunned.get(node.op, ())) and self.random.random() < _STEERED:
             return False
         keys = [*found, *(coverage.AFTER + s.op for s in (steps[a] for a in node.args) if isinstance(s, Node))]
-        picky = attempt < 2 if self.job.costly else attempt == 0 and self.random.random() < 0.25
+        picky = attempt < 2 if self.job.costly else attempt == 0 and self.random.random() < _PICKY
         if picky and not coverage.is_rare(self.job.seen, node.op, keys):
             return False
         if not expresses(self.backend, node, steps, values, self.job.dtype):
             return False
-        self.haul.gained.setdefault(node.op, Counter()).update([coverage.CALLS, *keys])
+        self.found.gained.setdefault(node.op, Counter()).update([coverage.CALLS, *keys])
         return True
 
     def _try(self, program: Program) -> None:
-        tally, judge = self.haul.tally, Judge(self.job.target, self.backend, child.beat)
-        outcome = self._judge(judge, program)
-        cost, start = judge.seconds, time.process_time()
-        self.haul.costly += 1 if cost > _COSTLY_SECONDS else -1
-        if self.haul.longest is not None:
+        tally, checker = self.found.tally, ProgramChecker(self.job.target, self.backend, child.beat)
+        outcome = self._judge(checker, program)
+        cost, start = checker.meter.seconds, time.process_time()
+        self.found.costly += 1 if cost > _COSTLY_SECONDS else -1
+        if self.found.longest is not None:
             affordable = int(program.op_count * _SLOWEST_SECONDS / (cost + 1e-9))
-            self.haul.longest = max(self.job.profile.min_ops, min(affordable, self.job.profile.max_ops))
+            self.found.longest = max(self.job.profile.min_ops, min(affordable, self.job.profile.max_ops))
         if self.job.costly and cost > _COSTLY_SECONDS and outcome.verdict in ("pass", "inconclusive"):
             for _ in range(_MOST_POINTS):
                 other = revalue(program, self.rng, self.space)
-                again = self._judge(judge, other)
-                if again.failed or (again.verdict == "pass" and outcome.verdict != "pass"):
+                again = self._judge(checker, other)
+                if again.kind or (again.passed and not outcome.passed):
                     program, outcome = other, again
-                if outcome.failed or time.process_time() - start > 0.7 * cost:
+                if outcome.failed or time.process_time() - start > _POINTS_SHARE * cost:
                     break
-        if outcome.failed and not self._triage(judge, program, outcome):
-            outcome = Outcome("inconclusive", "a mismatch that a closer look explains")
+        if outcome.kind or outcome.doubt:
+            outcome = self._triage(checker, program, outcome)
         tally.verdicts[outcome.verdict] += 1
         tally.ops += program.op_count
         tally.approximate += outcome.approximate
-        if outcome.verdict in ("pass", "fail"):
+        tally.imprecise += outcome.kind == IMPRECISE
+        if outcome.passed or outcome.failed:
             # The operands of a flat op stay outputs, so a gradient reaches every op.
             tally.covered.update(self.ops.intersection(node.op for node in program.nodes.values()))
-            tally.resolutions += [outcome.resolution] if outcome.resolution is not None else []
+            tally.resolutions += [outcome.resolution] if not outcome.kind else []
         else:
-            tally.reasons[f"{outcome.verdict}: {re.sub(r'[0-9][0-9.e+-]*', '#', outcome.reason)[:110]}"] += 1
+            why = outcome.doubt or re.sub(r"[0-9][0-9.e+-]*", "#", outcome.reason)[:110]
+            tally.reasons[f"{outcome.verdict}: {why}"] += 1
 
-    def _judge(self, judge: Judge, program: Program) -> Outcome:
+    def _judge(self, checker: ProgramChecker, program: Program) -> Outcome:
         child.note(program)
-        tally = self.haul.tally
-        inject = self.random.random() < _INJECT or not tally.injected
-        outcome = judge(program, self.rng, inject=inject, thorough=False)
+        outcome, tally = checker(program, self.rng, locate=False), self.found.tally
         tally.points += 1
-        tally.injected += outcome.rejected is not None
-        tally.rejected += bool(outcome.rejected)
-        if outcome.rejected is False:
-            self.haul.errors.append(f"a corrupted gradient passed: {'; '.join(program.listing(None))}"[:20_000])
+        if (self.random.random() < _INJECT or not tally.injected) and outcome.passed and not outcome.kind:
+            tally.injected += 1
+            if checker.self_test(outcome).kind:
+                tally.rejected += 1
+            elif checker.self_test(outcome, GROSS).passed:
+                tally.escaped += 1
+                self.found.errors.append(f"a corrupted gradient passed: {'; '.join(program.listing(None))}"[:20_000])
         return outcome
 
-    def _triage(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
-        """Look for ops that fail alone, else blame the composition. False if nothing is confirmed."""
+    def _triage(self, checker: ProgramChecker, program: Program, outcome: Outcome) -> Outcome:
+        """Record the ops that are at fault alone, or else the composition. Returns the outcome that counts."""
         # A second bug of the same program will turn up in others, which cost less than trying each op alone.
-        if self._is_known(program, outcome):
-            return True
-        alone = []
-        for part in isolated(program) if len(program.nodes) > 1 else ():
-            child.note(part)
-            own = Judge(self.job.target, self.backend, child.beat)
-            if (verdict := own(part, thorough=False)).failed:
-                alone.append(self._confirm(own, part, verdict))
-        return any(alone) or self._confirm(judge, program, outcome)
-
-    def _signatures(self, program: Program, outcome: Outcome) -> list[Signature]:
-        return signatures(program, self.backend.name, self.backend.dtypes[0], outcome)
+        if outcome.kind and self._is_known(program, outcome):
+            return outcome
+        alone = [self._record(*each) for each in faulty_ops(checker, program, child.note)]
+        if failures := [each for each in alone if each.failed]:
+            return failures[0]
+        # A composition that is imprecise where none of its ops is has only added up their roundings.
+        if outcome.failed or (outcome.kind and len(program.nodes) == 1):
+            return self._record(checker, program, outcome)
+        return outcome
 
     def _is_known(self, program: Program, outcome: Outcome) -> bool:
-        old = [*self.job.known, *self.job.muted, *(finding.signature for finding in self.haul.findings)]
-        return any(s.covers(candidate) for candidate in self._signatures(program, outcome) for s in old)
+        known = [*self.job.known, *self.job.muted, *(finding.signature for finding in self.found.findings)]
+        return is_known(self.backend, program, outcome, known)
 
-    def _confirm(self, judge: Judge, program: Program, outcome: Outcome) -> bool:
+    def _record(self, checker: ProgramChecker, program: Program, outcome: Outcome) -> Outcome:
+        """Judge again, as a replay will, and keep the finding if it is still one."""
         if self._is_known(program, outcome):
-            return True
+            return outcome
         child.note(program)
-        outcome = judge(program)
-        if outcome.failed:
-            signature = blame(program, outcome, self._signatures(program, outcome), self.job.known)
-            self.haul.findings.append(worker.record(judge, program, outcome, signature))
-        return outcome.failed
+        if not (again := checker(program)).kind:
+            return doubted("not confirmed", "the mismatch does not recur") if outcome.failed else again
+        candidates = signatures(program, self.backend.name, self.backend.dtypes[0], again)
+        self.found.findings.append(
+            worker.record(checker, program, again, blame(program, again, candidates, self.job.known))
+        )
+        return again

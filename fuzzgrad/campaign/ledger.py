@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import Finding, Signature
-from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.corpus.finding import Finding, Signature
+from fuzzgrad.judge.outcome import IMPRECISE, Outcome
 from fuzzgrad.report.summary import Entry, Summary
 
 
 def standing(finding: Finding, outcome: Outcome) -> tuple[str, str]:
     """How a saved entry stands after its replay, and any detail."""
-    if outcome.failed:
+    # A bug that has been mended down to the last digits has not come back.
+    if outcome.failed or (outcome.kind and (finding.status == "open" or finding.signature.kind == IMPRECISE)):
         changed = "" if outcome.kind == finding.signature.kind else f"now {outcome.kind}: {outcome.reason}"
         return "still open" if finding.status == "open" else "regressed", changed
     if outcome.verdict == "pass":

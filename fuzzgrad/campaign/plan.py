@@ -27,6 +27,7 @@ class Plan:
     examples: int | None = None
     device: str | None = None
     scheduler: str | None = None
+    strict: bool = False
     lanes: list[Lane] = field(default_factory=list)
     ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What runs on a dask worker: a sandbox for each of a run's seats, kept from task to task. This imports no dask."""
+"""What runs on a dask worker: a sandbox for each of a run's slots, kept from task to task. This imports no dask."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from fuzzgrad.errors import UsageError
 
 # A run that is killed cannot say goodbye, so a sandbox that gets no task for this long ends itself.
 IDLE_SECONDS = 30.0
-_seats: dict[tuple[str, int], _Seat] = {}
+_slots: dict[tuple[str, int], _RemoteWorker] = {}
 _lock = threading.Lock()
 
 
-class _Seat:
+class _RemoteWorker:
     def __init__(self, key: tuple[str, int], timeout: float) -> None:
         self.key, self.sandbox = key, Sandbox(timeout)
         self.busy = threading.Lock()
@@ -32,9 +32,9 @@ class _Seat:
 
     def _expire(self) -> None:
         with _lock:
-            idle = self.timer is threading.current_thread() and _seats.get(self.key) is self
+            idle = self.timer is threading.current_thread() and _slots.get(self.key) is self
             if idle:
-                del _seats[self.key]
+                del _slots[self.key]
         if idle:
             self.close()
 
@@ -70,20 +70,20 @@ def perform(run: str, number: int, timeout: float, task: bytes, seconds: float) 
     """The task and its result travel pickled, so that dask neither walks nor rebuilds them."""
     key, work = (run, number), pickle.loads(task)
     with _lock:
-        if key not in _seats:
-            _seats[key] = _Seat(key, timeout)
-        seat = _seats[key]
-        seat.busy.acquire()
-        seat.wake()
+        if key not in _slots:
+            _slots[key] = _RemoteWorker(key, timeout)
+        slot = _slots[key]
+        slot.busy.acquire()
+        slot.wake()
     try:
-        return pickle.dumps(tasks.perform(work, seat.sandbox, seconds))
+        return pickle.dumps(tasks.perform(work, slot.sandbox, seconds))
     finally:
-        seat.rest()
-        seat.busy.release()
+        slot.rest()
+        slot.busy.release()
 
 
 async def end(run: str) -> None:
     """Stop the run's tasks here and end its sandboxes, without blocking the worker's event loop."""
     with _lock:
-        seats = [_seats.pop(key) for key in list(_seats) if key[0] == run]
-    await asyncio.gather(*(asyncio.to_thread(seat.close) for seat in seats))
+        slots = [_slots.pop(key) for key in list(_slots) if key[0] == run]
+    await asyncio.gather(*(asyncio.to_thread(slot.close) for slot in slots))

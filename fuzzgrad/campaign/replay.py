@@ -9,18 +9,14 @@ from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign.ledger import standing
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Replay
-from fuzzgrad.errors import UsageError, unknown_name
-from fuzzgrad.judge.finding import Finding
+from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.errors import UsageError
 from fuzzgrad.report.summary import Entry
 
 
 def replay_one(path: Path, finding: Finding, sandbox: Sandbox) -> Entry:
     """Raises a `UsageError` if the entry's back end or mode is not to be had here."""
-    backend, mode = load_backend(finding.signature.backend), finding.signature.mode
-    if mode not in backend.modes:
-        raise unknown_name(f"mode of {backend.name}:", mode, backend.modes)
-    if obstacle := backend.modes[mode].obstacle():
-        raise UsageError(f"mode {mode!r} of {backend.name} is unavailable: {obstacle}")
+    load_backend(finding.signature.backend).require_mode(finding.signature.mode)
     outcome = Replay(path, finding).perform(sandbox).outcome
     assert outcome is not None
     return Entry(finding, path, *standing(finding, outcome))

@@ -12,10 +12,9 @@ from dataclasses import replace
 from fuzzgrad.campaign import tasks
 from fuzzgrad.campaign.cluster import Cluster
 from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.pool import Lost, Machine, Perform, Worker, WorkerPool
 from fuzzgrad.campaign.schedule import Schedule
-from fuzzgrad.campaign.seats import Lost, Machine, Perform, Seats, Worker
-from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.verdict import brief
+from fuzzgrad.errors import UsageError, brief
 from fuzzgrad.report.summary import Summary
 
 # How long a run that has lost every worker of its cluster waits for a new one.
@@ -44,36 +43,36 @@ def run(plan: Plan, progress: Callable[[Summary], None] | None = None, stop: thr
         return _run(replace(plan, workers=cluster.size, lanes=[], ops={}, notes=[]), cluster, progress, stop)
 
 
-def _run(plan: Plan, seats: Seats, progress: Callable[[Summary], None] | None, stop: threading.Event) -> Summary:
+def _run(plan: Plan, pool: WorkerPool, progress: Callable[[Summary], None] | None, stop: threading.Event) -> Summary:
     schedule, turn = Schedule(plan), threading.Condition()
     futures: list[Future[bool]] = []
-    manned = 0.0
+    last_busy = 0.0
     with ThreadPoolExecutor(_MOST_THREADS) as threads:
         try:
             while True:
-                futures += [threads.submit(_serve, seat, schedule, turn, stop) for seat in seats.vacancies()]
+                futures += [threads.submit(_serve, slot, schedule, turn, stop) for slot in pool.free_slots()]
                 ended, working = wait(futures, 0.25)
                 if any(future.exception() for future in ended):
                     break
                 if working:
-                    manned = schedule.elapsed
+                    last_busy = schedule.elapsed
                 elif any(future.result() for future in ended) or schedule.elapsed >= schedule.seconds:
                     break
-                elif not seats.connected or schedule.elapsed - manned > REPLACEMENT_SECONDS:
+                elif not pool.connected or schedule.elapsed - last_busy > REPLACEMENT_SECONDS:
                     schedule.summary.problems.append("the run ended early: no dask worker was left")
                     break
                 elif stop.wait(0.25):
                     break
                 with turn:
                     schedule.summary.seconds = schedule.elapsed
-                    schedule.summary.incidents += seats.incidents()
+                    schedule.summary.incidents += pool.incidents()
                     if progress:
                         progress(schedule.summary)
             schedule.summary.interrupted = stop.is_set()
         finally:
             stop.set()
     summary = schedule.close()
-    summary.incidents += seats.incidents()
+    summary.incidents += pool.incidents()
     for future in futures:
         future.result()
     if schedule.refusal and not summary.total.programs:
@@ -82,7 +81,7 @@ def _run(plan: Plan, seats: Seats, progress: Callable[[Summary], None] | None, s
 
 
 def _serve(worker: Worker, schedule: Schedule, turn: threading.Condition, stop: threading.Event) -> bool:
-    """Work until the run is over. False if the seat is lost first."""
+    """Work until the run is over. False if the slot is lost first."""
     try:
         with worker() as perform:
             _work(perform, schedule, turn, stop)
@@ -95,24 +94,24 @@ def _work(perform: Perform, schedule: Schedule, turn: threading.Condition, stop:
     loaded = None
     while not stop.is_set():
         with turn:
-            ticket = schedule.next(loaded)
-            if ticket is None:
+            assignment = schedule.next(loaded)
+            if assignment is None:
                 if not schedule.waiting:
                     return
                 turn.wait(0.1)
                 continue
-        loaded, result = ticket.lane.backend, tasks.Result(stopped=True)
+        loaded, result = assignment.lane.backend, tasks.TaskResult(stopped=True)
         try:
-            result = perform(ticket.task, schedule.time_left)
+            result = perform(assignment.task, schedule.time_left)
         except Lost:
             with turn:
-                schedule.give_back(ticket)
+                schedule.give_back(assignment)
             raise
         except UsageError as error:
             with turn:
                 schedule.abandon(loaded, str(error))
         except Exception as error:  # One task's fault must not end the night.
-            result.haul.errors.append(f"internal error, {brief(error)}")
+            result.found.errors.append(f"internal error, {brief(error)}")
         with turn:
-            schedule.done(ticket, result)
+            schedule.done(assignment, result)
             turn.notify_all()

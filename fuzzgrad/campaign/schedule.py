@@ -8,25 +8,29 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import coverage
 from fuzzgrad.campaign.explore import Job
 from fuzzgrad.campaign.ledger import Ledger
 from fuzzgrad.campaign.plan import Plan
-from fuzzgrad.campaign.tasks import Explore, Reduce, Replay, Result, Task
-from fuzzgrad.judge.outcome import FATAL, Target
+from fuzzgrad.campaign.tasks import Explore, Reduce, Replay, Task, TaskResult
+from fuzzgrad.judge.outcome import FATAL, IMPRECISE
 from fuzzgrad.program.graph import Program
 from fuzzgrad.report.summary import Entry, Lane, Summary, Tally
 
 _SLICE_SECONDS = 3.0
 _SLICE_PROGRAMS = 200
 # A lane that yields no program this many times in a row is given up.
-_BARREN = 20
+_MOST_EMPTY_SLICES = 20
 _MOST_REMARKS = 20
+# Each finding is shrunk for one of so many parts of the run, within these limits. A crash gets twice that, since each
+# costs a new process, and an imprecise op a tenth, since it fails no run.
+_SHRINK_PARTS, _SHRINK_SECONDS = 40, (4.0, 30.0)
 
 
 @dataclass
-class Ticket:
+class Assignment:
     """A task on its way. Its `lane` is charged for the time."""
 
     task: Task
@@ -41,7 +45,11 @@ class Schedule:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.start = plan, time.monotonic()
         self.summary = Summary(
-            plan.seed, plan.profile.name, {lane: Tally() for lane in plan.lanes}, notes=[*plan.notes]
+            plan.seed,
+            plan.profile.name,
+            {lane: Tally() for lane in plan.lanes},
+            notes=[*plan.notes],
+            strict=plan.strict,
         )
         self.summary.versions = {name: find_backend(name).version() or "unknown" for name in plan.ops}
         self.summary.available = {name: list(ops) for name, ops in plan.ops.items()}
@@ -51,12 +59,12 @@ class Schedule:
         self._random = random.Random(plan.seed)
         self._seen = {lane: coverage.load(plan.corpus, lane) for lane in plan.lanes}
         self._gained: dict[Lane, coverage.Coverage] = {lane: {} for lane in plan.lanes}
-        self._barren: Counter[Lane] = Counter()
+        self._empty_slices: Counter[Lane] = Counter()
         self._costly: Counter[Lane] = Counter()
         # A compiled mode pays for each program more than for each op, so it is best served by long ones.
         op_by_op = [lane for lane in plan.lanes if not find_backend(lane.backend).modes[lane.mode].compiled]
         self._longest = dict.fromkeys(op_by_op, plan.profile.min_ops)
-        self._busy: list[Ticket] = []
+        self._busy: list[Assignment] = []
         self._drafts: list[tuple[Entry, Lane, tuple[Program, ...]]] = []
         self._replays = [(entry, lane) for entry in self.ledger.saved.values() if (lane := self._lane_of(entry))]
 
@@ -74,51 +82,51 @@ class Schedule:
         """Whether a task on its way may still bring more work."""
         return bool(self._busy)
 
-    def next(self, loaded: str | None) -> Ticket | None:
+    def next(self, loaded: str | None) -> Assignment | None:
         """Work for a worker that has the back end `loaded`, which it keeps where that is fair."""
         if self.time_left <= 0:
             return None
         lane = self._neediest(loaded) if self.elapsed < self.seconds else None
-        ticket = self._reduction(lane.backend if lane else None, loaded) or (lane and self._search(lane))
-        if ticket:
-            self._busy.append(ticket)
-        return ticket or None
+        assignment = self._reduction(lane.backend if lane else None, loaded) or (lane and self._search(lane))
+        if assignment:
+            self._busy.append(assignment)
+        return assignment or None
 
-    def done(self, ticket: Ticket, result: Result) -> None:
-        self._busy.remove(ticket)
-        task, lane, summary = ticket.task, ticket.lane, self.summary
-        result.haul.tally.seconds = time.monotonic() - ticket.started
-        summary.lanes[lane].add(result.haul.tally)
-        for kept, new in ((summary.incidents, [result.incident]), (summary.errors, result.haul.errors)):
+    def done(self, assignment: Assignment, result: TaskResult) -> None:
+        self._busy.remove(assignment)
+        task, lane, summary = assignment.task, assignment.lane, self.summary
+        result.found.tally.seconds = time.monotonic() - assignment.started
+        summary.lanes[lane].add(result.found.tally)
+        for kept, new in ((summary.incidents, [result.incident]), (summary.errors, result.found.errors)):
             kept[:] = list(filter(None, dict.fromkeys([*kept, *new])))[:_MOST_REMARKS]
         self._sample_memory(result.memory)
         if isinstance(task, Replay) and result.outcome:
             self.ledger.replayed(task.path, result.outcome)
-        elif ticket.draft and not result.stopped:
-            self.ledger.settle(ticket.draft, result.shrunk)
+        elif assignment.draft and not result.stopped:
+            self.ledger.settle(assignment.draft, result.shrunk)
         elif isinstance(task, Explore):
-            self._barren[lane] = 0 if result.haul.tally.programs else self._barren[lane] + 1
+            self._empty_slices[lane] = 0 if result.found.tally.programs else self._empty_slices[lane] + 1
             # The first programs of a process are slow on any back end, so old votes must not pile up.
-            self._costly[lane] = max(-20, min(20, self._costly[lane] + result.haul.costly))
-            if result.haul.longest is not None:
-                self._longest[lane] = result.haul.longest
-            coverage.merge(self._seen[lane], result.haul.gained)
-            coverage.merge(self._gained[lane], result.haul.gained)
-        for finding in result.haul.findings:
+            self._costly[lane] = max(-20, min(20, self._costly[lane] + result.found.costly))
+            if result.found.longest is not None:
+                self._longest[lane] = result.found.longest
+            coverage.merge(self._seen[lane], result.found.gained)
+            coverage.merge(self._gained[lane], result.found.gained)
+        for finding in result.found.findings:
             if draft := self.ledger.suspect(finding):
                 self._drafts.append((draft, lane, result.recent))
 
-    def give_back(self, ticket: Ticket) -> None:
+    def give_back(self, assignment: Assignment) -> None:
         """The task's machine was lost, so another worker gets it. A slice of the search is simply drawn anew."""
-        self._busy.remove(ticket)
-        if isinstance(ticket.task, Replay):
-            self._replays.append((self.ledger.saved[ticket.task.path], ticket.lane))
-        elif isinstance(ticket.task, Reduce) and ticket.draft:
-            self._drafts.append((ticket.draft, ticket.lane, ticket.task.recent))
+        self._busy.remove(assignment)
+        if isinstance(assignment.task, Replay):
+            self._replays.append((self.ledger.saved[assignment.task.path], assignment.lane))
+        elif isinstance(assignment.task, Reduce) and assignment.draft:
+            self._drafts.append((assignment.draft, assignment.lane, assignment.task.recent))
 
     def abandon(self, backend: str, reason: str) -> None:
         """Give up a back end that cannot run. The others go on."""
-        self._barren.update({lane: _BARREN for lane in self.plan.lanes if lane.backend == backend})
+        self._empty_slices.update({lane: _MOST_EMPTY_SLICES for lane in self.plan.lanes if lane.backend == backend})
         if reason not in self.summary.problems:
             self.summary.problems.append(reason)
             self.refusal = reason
@@ -147,10 +155,14 @@ class Schedule:
     def _spent(self) -> dict[Lane, float]:
         """Time by lane, scaled so that each mode of each back end gets one share, split among its dtypes."""
         spent = {lane: tally.seconds for lane, tally in self.summary.lanes.items()}
-        for ticket in self._busy:
-            spent[ticket.lane] += max(time.monotonic() - ticket.started, self._slice())
+        for assignment in self._busy:
+            spent[assignment.lane] += max(time.monotonic() - assignment.started, self._slice())
         dtypes = Counter(lane[:2] for lane in spent)
-        return {lane: seconds * dtypes[lane[:2]] for lane, seconds in spent.items() if self._barren[lane] < _BARREN}
+        return {
+            lane: seconds * dtypes[lane[:2]]
+            for lane, seconds in spent.items()
+            if self._empty_slices[lane] < _MOST_EMPTY_SLICES
+        }
 
     def _slice(self) -> float:
         return min(_SLICE_SECONDS, max(0.3, self.seconds * self.plan.workers / len(self.plan.lanes) / 6))
@@ -170,7 +182,7 @@ class Schedule:
         head_start = min(share / 4, 60.0)
         return min(spent, key=lambda lane: spent[lane] - head_start * (lane.backend == loaded), default=None)
 
-    def _reduction(self, due: str | None, loaded: str | None) -> Ticket | None:
+    def _reduction(self, due: str | None, loaded: str | None) -> Assignment | None:
         if not self._drafts:
             return None
         # The worker that found it has the framework loaded; any other takes it when that back end's turn comes.
@@ -179,16 +191,18 @@ class Schedule:
             return None
         self._drafts.remove(fitting[0])
         draft, lane, recent = fitting[0]
-        seconds = min(max(self.seconds / 40, 4.0), 30.0) * (2 if draft.finding.signature.kind in FATAL else 1)
-        return Ticket(Reduce(draft.finding, self.ledger.known(), seconds, recent), lane, time.monotonic(), draft)
+        kind = draft.finding.signature.kind
+        seconds = min(max(self.seconds / _SHRINK_PARTS, _SHRINK_SECONDS[0]), _SHRINK_SECONDS[1])
+        seconds *= 2 if kind in FATAL else 0.1 if kind == IMPRECISE else 1
+        return Assignment(Reduce(draft.finding, self.ledger.known(), seconds, recent), lane, time.monotonic(), draft)
 
-    def _search(self, lane: Lane) -> Ticket:
+    def _search(self, lane: Lane) -> Assignment:
         plan, tally = self.plan, self.summary.lanes[lane]
         # Replays may take half of the run; an entry that is not reached still counts as known.
         for item in self._replays if self.elapsed < self.seconds / 2 or tally.programs else ():
             if item[1].backend == lane.backend:
                 self._replays.remove(item)
-                return Ticket(Replay(item[0].path, item[0].finding), item[1], time.monotonic())
+                return Assignment(Replay(item[0].path, item[0].finding), item[1], time.monotonic())
         timed = plan.seconds is not None
         job = Job(
             Target(lane.backend, lane.mode, plan.device, plan.profile.agreement),
@@ -204,7 +218,7 @@ class Schedule:
             costly=self._costly[lane] > 0,
             longest=self._longest.get(lane),
         )
-        return Ticket(Explore(job), lane, time.monotonic())
+        return Assignment(Explore(job), lane, time.monotonic())
 
     def _sample_memory(self, mib: float) -> None:
         """The peak of each hundredth of the run."""

@@ -7,25 +7,25 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
-from fuzzgrad.campaign.explore import Haul, Job, explore
+from fuzzgrad.campaign.explore import Job, SliceResult, explore
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
-from fuzzgrad.judge.finding import Finding, Signature, settled, signatures
-from fuzzgrad.judge.outcome import FATAL, Outcome, Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.corpus.finding import Finding, Signature, settled, signatures
+from fuzzgrad.generated.blame import blame, isolated
+from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.generated.conditions import needless
+from fuzzgrad.generated.shrink import shrink, shrinker_for
+from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome
 from fuzzgrad.program.graph import Program
-from fuzzgrad.reduce.blame import blame, isolated
-from fuzzgrad.reduce.shrink import Shrinker
-from fuzzgrad.reduce.widen import needless
 
 
 @dataclass
-class Result:
+class TaskResult:
     """What a task brings back. `recent` are the programs that ran just before a crash."""
 
-    haul: Haul = field(default_factory=Haul)
+    found: SliceResult = field(default_factory=SliceResult)
     outcome: Outcome | None = None
     shrunk: Finding | None = None
     recent: tuple[Program, ...] = ()
@@ -38,21 +38,21 @@ class Result:
 class Explore:
     job: Job
 
-    def perform(self, sandbox: Sandbox) -> Result:
+    def perform(self, sandbox: Sandbox) -> TaskResult:
         target = self.job.target
         try:
-            return Result(sandbox.call(target.backend, explore, self.job))
+            return TaskResult(sandbox.call(target.backend, explore, self.job))
         except Died as death:
             recent = [program for program in death.recent if program is not None]
             if not recent:
-                return Result(incident=f"a {target.backend} worker ended outside any program: {death.reason}")
+                return TaskResult(incident=f"a {target.backend} worker ended outside any program: {death.reason}")
             outcome = Outcome("fail", death.reason, death.kind, target.mode)
-            result = Result(recent=tuple(recent[1:]))
-            result.haul.tally.verdicts["fail"] = result.haul.tally.points = 1
-            result.haul.tally.ops = recent[0].op_count
+            result = TaskResult(recent=tuple(recent[1:]))
+            result.found.tally.verdicts["fail"] = result.found.tally.points = 1
+            result.found.tally.ops = recent[0].op_count
             if not self._is_known(recent if _backend(target).fragile else recent[:1], outcome):
                 signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
-                result.haul.findings.append(worker.record(Judge(target), recent[0], outcome, signature))
+                result.found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
             return result
 
     def _is_known(self, programs: list[Program], outcome: Outcome) -> bool:
@@ -67,12 +67,12 @@ class Replay:
     path: Path
     finding: Finding
 
-    def perform(self, sandbox: Sandbox) -> Result:
+    def perform(self, sandbox: Sandbox) -> TaskResult:
         finding = self.finding
-        outcome = _probe(sandbox, finding.target, finding.program, provoke=finding.signature.kind == "crash")
+        outcome = _probe(sandbox, finding.target, finding.case, provoke=finding.signature.kind == "crash")
         if outcome.failed and _backend(finding.target).fragile and finding.signature.kind != "backward-error":
             sandbox.retire()
-        return Result(outcome=outcome)
+        return TaskResult(outcome=outcome)
 
 
 @dataclass(frozen=True)
@@ -84,44 +84,43 @@ class Reduce:
     seconds: float
     recent: tuple[Program, ...] = ()
 
-    def perform(self, sandbox: Sandbox) -> Result:
+    def perform(self, sandbox: Sandbox) -> TaskResult:
         finding, target = self.finding, self.finding.target
         backend, kind = _backend(target), finding.signature.kind
         if kind in FATAL:
             found = self._pin_down(sandbox)
             if found is None:
-                ops = sorted({node.op for p in (finding.program, *self.recent) for node in p.nodes.values()})
-                return Result(incident=f"{target.backend}: {finding.reason}, near {', '.join(ops)}; it does not repeat")
+                ops = sorted({node.op for p in (finding.case, *self.recent) for node in p.nodes.values()})
+                return TaskResult(
+                    incident=f"{target.backend}: {finding.reason}, near {', '.join(ops)}; it does not repeat"
+                )
             finding = found
-        outcomes = {finding.program: finding.outcome}
+        outcomes = {finding.case: finding.outcome}
 
         def fails(program: Program) -> bool:
-            outcome = _probe(sandbox, target, program, thorough=False, provoke=kind == "crash")
-            if outcome.failed and outcome.approximate:
-                # Only the costly checks tell the bug from the error of the approximation itself.
-                outcome = _probe(sandbox, target, program)
+            outcome = _probe(sandbox, target, program, locate=False, provoke=kind == "crash")
             outcomes[program] = outcome
             return (outcome.kind, outcome.mode) == (kind, finding.signature.mode)
 
-        shrinker = Shrinker(finding.program, backend, fails)
+        shrinker = shrinker_for(
+            finding.case, backend, fails, min(self.seconds, sandbox.deadline - time.monotonic() - 1)
+        )
         try:
-            shrinker.run(
-                min(self.seconds, sandbox.deadline - time.monotonic() - 1), next(iter(finding.mismatches), None)
-            )
+            shrink(shrinker, backend, next(iter(finding.mismatches), None))
             if kind not in FATAL:
-                shrunk = self._confirmed(sandbox, [shrinker.best, finding.program])
+                shrunk = self._confirmed(sandbox, [shrinker.best, finding.case])
                 # A rule that raises for most shapes may be silently wrong for some, which is the worse news.
                 loud = kind in ("backward-error", "wrong-shape")
                 silent = [program for program, o in outcomes.items() if loud and o.kind == "wrong-gradient"][-1:]
-                widened = _widened(shrunk[0], fails) if shrunk else None
-                return Result(Haul(findings=self._confirmed(sandbox, silent)), shrunk=widened)
+                widened = _widened(shrunk[0], fails) if shrunk and kind != IMPRECISE else next(iter(shrunk), None)
+                return TaskResult(SliceResult(findings=self._confirmed(sandbox, silent)), shrunk=widened)
         except Stopped:
             if kind not in FATAL:
                 raise
-        return Result(shrunk=self._fatal(shrinker.best, outcomes[shrinker.best]))
+        return TaskResult(shrunk=self._fatal(shrinker.best, outcomes[shrinker.best]))
 
     def _confirmed(self, sandbox: Sandbox, programs: list[Program]) -> list[Finding]:
-        """The first of `programs` that fails under every confirmation, and in a new process if that can matter."""
+        """The first of `programs` that is still a finding, in a new process if that can matter."""
         target = self.finding.target
         for program in programs:
             if _backend(target).fragile:
@@ -129,7 +128,7 @@ class Reduce:
             outcome = _probe(sandbox, target, program)
             if outcome.kind in FATAL:
                 return [self._fatal(program, outcome)]
-            if outcome.failed:
+            if outcome.kind:
                 signature = self._signature(program, outcome)
                 try:
                     return [sandbox.call(target.backend, worker.document, target, program, outcome, signature)]
@@ -138,7 +137,7 @@ class Reduce:
         return []
 
     def _fatal(self, program: Program, outcome: Outcome) -> Finding:
-        return worker.record(Judge(self.finding.target), program, outcome, self._signature(program, outcome))
+        return worker.record(ProgramChecker(self.finding.target), program, outcome, self._signature(program, outcome))
 
     def _signature(self, program: Program, outcome: Outcome) -> Signature:
         candidates = _candidates(self.finding.target, program, outcome)
@@ -146,13 +145,13 @@ class Reduce:
 
     def _pin_down(self, sandbox: Sandbox) -> Finding | None:
         """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""
-        target, programs = self.finding.target, [self.finding.program, *self.recent]
+        target, programs = self.finding.target, [self.finding.case, *self.recent]
         suspects = {s.op for s in self.known if s.backend == target.backend}
         for program in programs:
             parts = list(isolated(program)) if len(program.nodes) > 1 else []
             parts.sort(key=lambda part: suspects.isdisjoint(node.op for node in part.nodes.values()))
             for part in (*parts, program):
-                outcome = _probe(sandbox, target, part, thorough=False, provoke=True)
+                outcome = _probe(sandbox, target, part, locate=False, provoke=True)
                 if outcome.kind == self.finding.signature.kind:
                     return self._fatal(part, outcome)
         return None
@@ -161,19 +160,19 @@ class Reduce:
 Task = Explore | Replay | Reduce
 
 
-def perform(task: Task, sandbox: Sandbox, seconds: float) -> Result:
+def perform(task: Task, sandbox: Sandbox, seconds: float) -> TaskResult:
     """Run `task`, and give up after `seconds`."""
     sandbox.deadline = time.monotonic() + seconds
     try:
         result = task.perform(sandbox)
     except Stopped:
-        return Result(stopped=True)
+        return TaskResult(stopped=True)
     return replace(result, memory=sandbox.memory())
 
 
 def _widened(finding: Finding, fails: Callable[[Program], bool]) -> Finding:
     try:
-        spare = needless(finding.program, _backend(finding.target), fails)
+        spare = needless(finding.case, _backend(finding.target), fails)
     except Stopped:
         return finding
     return replace(finding, signature=replace(finding.signature, traits=finding.signature.traits - spare))
@@ -187,14 +186,14 @@ def _candidates(target: Target, program: Program, outcome: Outcome) -> list[Sign
     return signatures(program, target.backend, _backend(target).dtypes[0], outcome)
 
 
-def _probe(sandbox: Sandbox, target: Target, program: Program, thorough: bool = True, provoke: bool = False) -> Outcome:
+def _probe(sandbox: Sandbox, target: Target, program: Program, locate: bool = True, provoke: bool = False) -> Outcome:
     """The verdict on one program, with a death of the worker as a failure."""
     fragile = _backend(target).fragile
     used = sandbox.calls > 0 and sandbox.backend == target.backend
     try:
-        return sandbox.call(target.backend, worker.judge, target, program, thorough, provoke and fragile)
+        return sandbox.call(target.backend, worker.judge, target, program, locate, provoke and fragile)
     except Died as death:
         if used and fragile and death.kind == "crash":
             # An earlier program may have corrupted that process; the next one is new.
-            return _probe(sandbox, target, program, thorough, provoke)
+            return _probe(sandbox, target, program, locate, provoke)
         return Outcome("fail", death.reason, death.kind, target.mode)

@@ -15,7 +15,7 @@ _EXIT_CODES = """exit codes:
   0  nothing new
   1  new or regressed findings
   2  bad usage or input
-  3  the run proves nothing: no program was decided, or injected noise got through"""
+  3  the run proves nothing: no program was decided, or the self-test failed"""
 _CORPUS = Path("corpus")
 # No abbreviations: a flag added later would break the commands that relied on one.
 _STYLE: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
@@ -89,6 +89,7 @@ def _add_run(commands: Any) -> None:
     add("--timeout", type=_duration, help="a call of the framework that takes longer has hung (default: the profile's)")
     add("--device", metavar="NAME", help="cpu (the default), cuda or cuda:N, for torch, JAX and TVM")
     add("--scheduler", metavar="ADDRESS", help="run on the workers of this dask.distributed scheduler")
+    add("--strict", action="store_true", help="a new or regressed imprecise op fails the run too")
     add("--corpus", type=Path, default=_CORPUS, metavar="DIR", help="where findings are kept (default: corpus)")
     for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("markdown", "Markdown"), ("html", "one HTML page")):
         add(f"--{name}", type=Path, metavar="FILE", help=f"write the summary as {what}")

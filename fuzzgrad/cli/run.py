@@ -21,8 +21,7 @@ from rich.text import Text
 from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.cli import complain
-from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.verdict import brief
+from fuzzgrad.errors import UsageError, brief
 from fuzzgrad.program.files import write_text
 from fuzzgrad.report import html, junit, markdown, text
 from fuzzgrad.report.summary import CurvePoint, Summary
@@ -84,6 +83,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         examples=arguments.examples,
         device=arguments.device,
         scheduler=arguments.scheduler,
+        strict=arguments.strict,
     )
 
 
@@ -102,7 +102,7 @@ def _progress(plan: Plan) -> Iterator[Callable[[Summary], None]]:
         tallies = summary.lanes.values()
         clock = f"{summary.seconds:.0f}{f'/{plan.seconds:.0f}' if plan.seconds else ''} s"
         counts = [f"{sum(t.verdicts[name] for t in tallies)} {name}" for name in ("pass", "fail", "inconclusive")]
-        programs, new = sum(t.programs for t in tallies), len(summary.standing("new", "regressed"))
+        programs, new = sum(t.programs for t in tallies), len(summary.failing)
         return f"{clock}  {programs} programs  {'  '.join(counts)}  {new} new findings"
 
     if sys.stderr.isatty():

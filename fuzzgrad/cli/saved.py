@@ -37,14 +37,16 @@ def replay(arguments: argparse.Namespace) -> int:
     if path in corpus.entries:
         load_backend(corpus.entries[path].signature.backend)
     counts: Counter[str] = Counter()
+    regressed = False
     for entry in replaying.replay(corpus.entries, arguments.timeout):
         counts[entry.standing] += 1
+        regressed |= entry.standing == "regressed" and not entry.imprecise
         if entry.path == path and entry.standing in ("still open", "regressed"):
             print(f"{entry.standing}: {text.describe(entry.finding, path)}\n{printable(entry.detail)}")
         else:
             print(text.entry_rows([entry]), flush=True)
     print(", ".join(f"{counts[name]} {name}" for name in STANDINGS if counts[name]) or "No entry was replayed.")
-    if counts["regressed"]:
+    if regressed:
         return 1
     return 2 if corpus.problems else 3 if counts["not run"] == counts.total() else 0
 

@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
+from fuzzgrad.corpus.finding import Evidence, Finding, Signature
 from fuzzgrad.errors import UsageError, unknown_name
-from fuzzgrad.judge.finding import Evidence, Finding, Signature
 from fuzzgrad.judge.outcome import KINDS
 from fuzzgrad.ops import reference
 from fuzzgrad.ops.registry import find_op
@@ -43,7 +43,7 @@ def dumps(finding: Finding) -> str:
         "reason": finding.reason,
         "device": finding.device,
         "agreement": finding.agreement,
-        "program": codec.encode_program(finding.program),
+        "program": codec.encode_program(finding.case),
         "mismatches": [_encode_mismatch(m) for m in finding.mismatches],
         "evidence": [
             {key: None if x is None else codec.encode_array(x) for key, x in vars(item).items()}

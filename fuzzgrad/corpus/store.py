@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzgrad.corpus import format
+from fuzzgrad.corpus import format, function_format
+from fuzzgrad.corpus.finding import Finding
 from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.finding import Finding
+from fuzzgrad.observe.case import Case
 from fuzzgrad.program.files import read_text, write_text
+from fuzzgrad.program.graph import Program
 
 MAX_BYTES = 8_000_000
+# A case of a function holds every parameter of a module.
+_MAX_CASE_BYTES = 10**9
 # `fuzzgrad.fuzz` keeps its own cases there, which only the function that they belong to can run.
-_FUNCTIONS = "functions"
+FUNCTIONS = "functions"
 
 
 @dataclass
@@ -26,10 +30,18 @@ class Corpus:
     problems: dict[Path, str] = field(default_factory=dict)
 
 
-def read(path: Path) -> Finding:
-    text = read_text(path, MAX_BYTES)
+def read(path: Path) -> Finding[Program]:
+    return _read(path, MAX_BYTES, format.loads)
+
+
+def read_function_case(path: Path, names: Sequence[str]) -> Finding[Case]:
+    return _read(path, _MAX_CASE_BYTES, lambda text: function_format.loads(text, names))
+
+
+def _read(path: Path, max_bytes: int, loads: Callable[[str], Finding]) -> Finding:
+    text = read_text(path, max_bytes)
     try:
-        return format.loads(text)
+        return loads(text)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -37,7 +49,7 @@ def read(path: Path) -> Finding:
 def load(path: Path) -> Corpus:
     """One file, or every `.json` file under a folder. One bad file does not stop the rest."""
     corpus = Corpus()
-    for file in _files(path) if path.is_dir() else [path]:
+    for file in files(path) if path.is_dir() else [path]:
         try:
             corpus.entries[file] = read(file)
         except UsageError as error:
@@ -47,10 +59,10 @@ def load(path: Path) -> Corpus:
     return corpus
 
 
-def _files(folder: Path) -> list[Path]:
+def files(folder: Path) -> list[Path]:
     found = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != _FUNCTIONS]
+        folders[:] = [name for name in folders if not name.startswith(".") and name != FUNCTIONS]
         found += [Path(parent, name) for name in names if name.lower().endswith(".json") and not name.startswith(".")]
     return sorted(found)
 
@@ -64,4 +76,4 @@ def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Pa
 
 
 def write(path: Path, finding: Finding) -> None:
-    write_text(path, format.dumps(finding))
+    write_text(path, function_format.dumps(finding) if isinstance(finding.case, Case) else format.dumps(finding))

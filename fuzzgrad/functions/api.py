@@ -15,10 +15,11 @@ import numpy as np
 
 from fuzzgrad.errors import FuzzgradError, GradientMismatch, Inconclusive, UsageError, unknown_name
 from fuzzgrad.functions import session
-from fuzzgrad.functions.cases import FORWARD, REVERSE, SECOND
-from fuzzgrad.functions.results import FunctionReport
-from fuzzgrad.functions.search import Budget, Search
-from fuzzgrad.functions.subject import Request, Subject
+from fuzzgrad.functions.call import Request, UserCall
+from fuzzgrad.functions.checker import FORWARD, REVERSE, SECOND
+from fuzzgrad.functions.search import Budget, FunctionSearch
+from fuzzgrad.judge.report import CheckReport, warn_if_imprecise
+from fuzzgrad.judge.trial import quietly
 from fuzzgrad.oracle import Verdict
 from fuzzgrad.strategies.profiles import load_profile, parse_duration
 
@@ -42,7 +43,7 @@ def check(
     order: int = 1,
     floor: float = 1e-6,
     seed: int | None = None,
-) -> FunctionReport:
+) -> CheckReport:
     """Check the gradient of `fn(*inputs, *args, **kwargs)` at that one point.
 
     Returns a report that says how small an error would have been caught, or raises `GradientMismatch` or
@@ -54,7 +55,7 @@ def check(
     __tracebackhide__ = True
     kwargs, domains = _by_name("kwargs", kwargs), _by_name("domains", domains)
     request = Request(fn, _positional(inputs, args), kwargs, wrt, jac, hess, bounds, domains, backend, reference)
-    return _run(request, _modes(modes, order, hess), floor, 0 if seed is None else seed, Search.check)
+    return _run(request, _modes(modes, order, hess), floor, 0 if seed is None else seed, FunctionSearch.check)
 
 
 def fuzz(
@@ -78,7 +79,7 @@ def fuzz(
     cases: int | None = None,
     time: float | str | None = None,
     corpus: str | os.PathLike[str] | Literal[False] | None = None,
-) -> FunctionReport:
+) -> CheckReport:
     """Check the gradient of `fn` at the example arguments, and at many other values, shapes and layouts.
 
     A `tensor` spec may stand in for any array. A failure is shrunk, saved under `corpus` to be tried first next time,
@@ -153,22 +154,21 @@ def _modes(modes: Any, order: Any, hess: Any) -> list[str]:
 
 
 def _run(
-    request: Request, modes: list[str], floor: float, seed: int, run: Callable[[Search], FunctionReport]
-) -> FunctionReport:
+    request: Request, modes: list[str], floor: float, seed: int, run: Callable[[FunctionSearch], CheckReport]
+) -> CheckReport:
     __tracebackhide__ = True
     if not (_is_number(floor) and 0 <= floor < 0.05):
         raise UsageError(f"floor is a share of the gradient's norm, from 0 to below 0.05; got {floor!r}")
     if not (_is_whole(seed) and seed >= 0):
         raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
     try:
-        subject = Subject(request, np.random.default_rng([seed, 1]))
-        search = Search(subject, modes, floor, seed)
-        double = any(leaf.example.dtype in (np.float64, np.complex128) for leaf in subject.leaves)
-        with subject.adapter.scope(), subject.adapter.precision(double):
+        call = UserCall(request, np.random.default_rng([seed, 1]))
+        search = FunctionSearch(call, modes, floor, seed)
+        with call.hooks.scope(), quietly():
             try:
                 report = run(search)
             finally:
-                subject.rewind()
+                call.rewind()
     except FuzzgradError as error:
         # Our own frames say nothing about the user's mistake.
         raise error.with_traceback(None) from error.__cause__
@@ -177,13 +177,14 @@ def _run(
         raise GradientMismatch(str(report), report) from search.cause
     if report.verdict is Verdict.INCONCLUSIVE:
         raise Inconclusive(str(report), report)
+    warn_if_imprecise(call.name, search.results.imprecise, floor, stacklevel=3)
     # A script may never look at the report, and this was asked for by name.
     for mode in (mode for mode in modes if mode in report.unchecked):
-        warnings.warn(f"{subject.name}: {mode} was not checked: {report.unchecked[mode]}", stacklevel=3)
+        warnings.warn(f"{call.name}: {mode} was not checked: {report.unchecked[mode]}", stacklevel=3)
     return report
 
 
-def _log(report: FunctionReport) -> None:
+def _log(report: CheckReport) -> None:
     if session.current.log is not None:
         summary = report.reason + (f" (not checked: {', '.join(report.unchecked)})" if report.unchecked else "")
         partial = report.verdict is Verdict.PASS and bool(report.unchecked)

@@ -13,12 +13,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from fuzzgrad.functions.arrays import finite_part, refit, rms
-from fuzzgrad.functions.cases import Case
-from fuzzgrad.functions.point import Refused
-from fuzzgrad.functions.space import Space, natural_domain
-from fuzzgrad.strategies.spec_domains import Domain, box, is_inexact, widen
-from fuzzgrad.strategies.spec_values import EDGES, MOST_ELEMENTS, STYLES, draw
+from fuzzgrad.arrays.domains import InputDomain, box
+from fuzzgrad.arrays.styles import EDGES, MOST_ELEMENTS, STYLES, draw
+from fuzzgrad.arrays.values import finite_part, refit, rms
+from fuzzgrad.functions.space import SearchSpace, natural_domain
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Refused
+from fuzzgrad.program.dtypes import is_inexact, widen
 from fuzzgrad.strategies.specs import Sizes
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ T = TypeVar("T")
 _REUSE = 3
 
 
-def _range_of(example: np.ndarray) -> Domain:
+def _range_of(example: np.ndarray) -> InputDomain:
     """From the least element to the greatest, or a little around them if they are one value."""
     finite = finite_part(example)
     low, high = finite.min(), finite.max()
@@ -36,25 +37,25 @@ def _range_of(example: np.ndarray) -> Domain:
     return box(low - abs(low) / 4, high + abs(high) / 4) if low else box(0, 0.25)
 
 
-class Generator:
-    def __init__(self, space: Space, finite: bool, rng: np.random.Generator) -> None:
+class CaseGenerator:
+    def __init__(self, space: SearchSpace, finite: bool, rng: np.random.Generator) -> None:
         """`finite` says whether the example's result is, and so whether a case with infinities is a stray."""
         self.space, self.finite, self.rng = space, finite, rng
-        subject, adapter = space.subject, space.subject.adapter
-        self.leaves = subject.leaves
-        self.varied = [i for i, leaf in enumerate(self.leaves) if leaf.live or leaf.spec]
-        self._floats = [i for i in self.varied if is_inexact(self.leaves[i].example.dtype)]
+        call, hooks = space.call, space.call.hooks
+        self.arguments = call.arguments
+        self.varied = [i for i, argument in enumerate(self.arguments) if argument.live or argument.spec]
+        self._floats = [i for i in self.varied if is_inexact(self.arguments[i].example.dtype)]
         self._limit = max(MOST_ELEMENTS, space.elements(space.base))
         self._sizes = self._all_sizes()
         self._styles = self._deck([*STYLES, "near"])
         self._targets = {style: self._all_targets() for style in [*STYLES, "near"]}
         # The call in between takes the elements in another order.
-        alike = not any(np.ndim(leaf.domain.low) or np.ndim(leaf.domain.high) for leaf in self.leaves)
+        alike = not any(np.ndim(argument.domain.low) or np.ndim(argument.domain.high) for argument in self.arguments)
         self._circumstances = self._deck(
             [("plain", "")] * 3
-            + [("layout", layout) for layout in adapter.layouts]
-            + [("cotangent_layout", layout) for layout in adapter.cotangent_layouts]
-            + [("context", context) for context in adapter.contexts if context != "interleaved" or alike]
+            + [("layout", layout) for layout in hooks.layouts]
+            + [("cotangent_layout", layout) for layout in hooks.cotangent_layouts]
+            + [("context", context) for context in hooks.contexts if context != "interleaved" or alike]
         )
         self._cotangent_styles = self._deck(["plain"] * 6 + ["ones", "zeros", "large", "small"])
         self._outputs = self._deck([None, None, *space.example.cotangents])
@@ -65,9 +66,9 @@ class Generator:
             yield from (cards[k] for k in self.rng.permutation(len(cards)))
 
     def _all_targets(self) -> Iterator[int | None]:
-        """The leaf that gets a style: first all of them (None), then one at a time."""
+        """The argument that gets a style: first all of them (None), then one at a time."""
         yield None
-        parameters = [i for i in self._floats if self.leaves[i].in_module]
+        parameters = [i for i in self._floats if self.arguments[i].in_module]
         arguments = [i for i in self._floats if i not in parameters]
         # However many parameters there are, the arguments keep their share of the turns.
         while True:
@@ -103,17 +104,17 @@ class Generator:
                 if self.space.elements(sizes) > self._limit:
                     sizes |= {name: (2,) for name in names if name not in plan}
                 if self.space.elements(sizes) <= self._limit:
-                    yield from [sizes] * (_REUSE if self.space.subject.adapter.compiles else 1)
+                    yield from [sizes] * (_REUSE if self.space.call.hooks.compiles else 1)
             yield base
             plans = []
 
     def _values(self, i: int, resized: np.ndarray, sizes: Sizes, style: str) -> np.ndarray:
-        leaf, rng = self.leaves[i], self.rng
-        if leaf.spec and not is_inexact(resized.dtype):
-            return leaf.spec.sample(rng, sizes)
-        example = finite_part(refit(leaf.example, resized.shape))
-        scale: float | np.ndarray = 1.0 if leaf.spec else rms(leaf.example) or 1.0
-        if self.space.subject.adapter.elements_have_units and not leaf.spec:
+        argument, rng = self.arguments[i], self.rng
+        if argument.spec and not is_inexact(resized.dtype):
+            return argument.spec.sample(rng, sizes)
+        example = finite_part(refit(argument.example, resized.shape))
+        scale: float | np.ndarray = 1.0 if argument.spec else rms(argument.example) or 1.0
+        if self.space.call.subject.has_units and not argument.spec:
             scale = np.where(example == 0, 1.0, np.abs(example))
         if style == "near":
             return self.space.place(i, example + 0.3 * draw(rng, resized.shape, resized.dtype, "normal", scale))
@@ -123,42 +124,42 @@ class Generator:
         """`case`, and then ever more like the example, for a function whose domain nobody has stated."""
         yield case
         for step in ("structure", "range"):
-            # The leaf that the case is about keeps its values longest.
+            # The argument that the case is about keeps its values longest.
             for group in ([i for i in self._floats if i != target], [] if target is None else [target]):
                 before = case
                 for i in group:
-                    example, x = self.leaves[i].example, case.arrays[i]
+                    example, x = self.arguments[i].example, case.arrays[i]
                     domain = natural_domain(example)
                     if step == "range" and x.dtype.kind != "c" and not (domain and domain.project) and example.size:
                         domain = _range_of(example)
                     if domain and domain.fits(x.shape) and not domain.contains(x) and np.isfinite(x).all():
-                        case = case.with_array(i, self.space.place(i, domain.conform(widen(x), x.dtype)))
+                        case = case.with_arrays({i: self.space.place(i, domain.conform(widen(x), x.dtype))})
                 if case is not before:
                     yield case
         near = list(case.arrays)
         for i in self._floats:
-            example = widen(refit(self.leaves[i].example, near[i].shape))
+            example = widen(refit(self.arguments[i].example, near[i].shape))
             near[i] = self.space.place(i, example * self.rng.uniform(0.95, 1.05, example.shape))
         yield replace(case, arrays=tuple(near))
 
     def _circumstance(self, case: Case) -> Case:
         field, value = next(self._circumstances)
         if field == "layout":
-            chosen = self.rng.random(len(self.leaves)) < 0.7
+            chosen = self.rng.random(len(self.arguments)) < 0.7
             # A parameter's layout is its module's business.
             layouts = [
-                value if pick and not leaf.in_module else old
-                for leaf, pick, old in zip(self.leaves, chosen, case.setup.layouts, strict=True)
+                value if pick and not argument.in_module else old
+                for argument, pick, old in zip(self.arguments, chosen, case.layouts, strict=True)
             ]
-            return case.with_setup(layouts=tuple(layouts))
-        return case if field == "plain" else case.with_setup(**{field: value})
+            return replace(case, layouts=tuple(layouts))
+        return case if field == "plain" else replace(case, **{field: value})  # type: ignore[arg-type]
 
     def _cotangents(self, case: Case) -> Case:
         style, only = next(self._cotangent_styles), next(self._outputs)
         cotangents = {}
         for name, c in case.cotangents.items():
             if only not in case.cotangents or name == only:
-                if case.setup.cotangent_layout == "broadcast" and c.size:
+                if case.cotangent_layout == "broadcast" and c.size:
                     c = np.full_like(c, c.flat[0])
                 elif style == "ones":
                     c = np.ones_like(c)
@@ -176,16 +177,16 @@ class Generator:
         about_shape = bool(space.base) and self._count % 5 not in (1, 3)
         if about_shape:
             sizes = next(self._sizes)
-        elif space.elements(space.base) > 1024 and not space.subject.adapter.compiles and self._count % 5 == 1:
+        elif space.elements(space.base) > 1024 and not space.call.hooks.compiles and self._count % 5 == 1:
             sizes = self._small()
         else:
             sizes = space.base
         style = next(self._styles) if not about_shape or self._count % 5 == 0 else "normal"
         target = next(self._targets[style])
-        case = replace(space.resize(space.example, sizes), cotangents={}).with_setup(seed=int(rng.integers(2**31)))
+        case = replace(space.resize(space.example, sizes), cotangents={}, seed=int(rng.integers(2**31)))
         for i in self.varied:
             own = style if target in (None, i) else str(rng.choice(["normal", "near"]))
-            case = case.with_array(i, self._values(i, case.arrays[i], sizes, own))
+            case = case.with_arrays({i: self._values(i, case.arrays[i], sizes, own)})
         case = self._circumstance(case)
         refusal = Refused("the result is not finite")
         for candidate in self._retreats(case, target):
@@ -194,7 +195,7 @@ class Generator:
             except Refused as error:
                 refusal = error
                 # Tracing sees no values, so the shape is at fault, and each try is slow.
-                if space.subject.adapter.compiles:
+                if space.call.hooks.compiles:
                     break
                 continue
             if finite or not self.finite:

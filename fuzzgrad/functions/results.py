@@ -1,19 +1,21 @@
-"""What `check` and `fuzz` hand back, and how it reads."""
+"""Add up the outcomes of a call of `check` or `fuzz`, and word its report."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from fuzzgrad.functions.cases import REVERSE, Case, Failure, Outcome, Passed
-from fuzzgrad.functions.subject import Subject
-from fuzzgrad.oracle import Report, Verdict
-from fuzzgrad.oracle.report import Name
-from fuzzgrad.strategies.spec_domains import is_inexact, widen
+from fuzzgrad.functions.call import UserCall
+from fuzzgrad.functions.checker import REVERSE, Judged
+from fuzzgrad.judge.outcome import IMPRECISE, Outcome
+from fuzzgrad.judge.report import CheckReport, percent
+from fuzzgrad.judge.trial import Trial
+from fuzzgrad.observe.case import Case
+from fuzzgrad.oracle import Name, Verdict
+from fuzzgrad.program.dtypes import is_inexact, widen
 
 # An input must be decided in this share of the cases, or the few that were say little about the function.
 _ENOUGH = 0.2
@@ -25,38 +27,6 @@ _CONTEXTS = {
     "twice": "used twice in one graph",
     "interleaved": "called again before the backward pass",
 }
-
-
-@dataclass(frozen=True, repr=False)
-class FunctionReport(Report):
-    """A `Report` on a function. `docs/functions.md` describes the fields."""
-
-    cases: int = 0
-    undecided: int = 0
-    unchecked: dict[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    seed: int = 0
-    kind: str | None = None
-    inputs: dict[str, np.ndarray] = field(default_factory=dict)
-    cotangents: dict[str, np.ndarray] = field(default_factory=dict)
-    passes_when: str | None = None
-    saved: Path | None = None
-    _rows: tuple[tuple[str, str], ...] = ()
-
-    def __str__(self) -> str:
-        rows = [*self._rows, *(("not checked", f"{name}: {why}") for name, why in self.unchecked.items())]
-        rows += [("note", note) for note in self.notes]
-        lines, last = [self.reason], None
-        for title, text in rows:
-            lines.append(f"  {'' if title == last else title:15}{text}")
-            last = title
-        return "\n".join(lines)
-
-    __repr__ = __str__
-
-
-def _share(value: float) -> str:
-    return f"{100 * value:.2g}%" if 0.995 > value >= 1e-4 else f"{value:.1e}"
 
 
 def _round_up(value: float) -> float:
@@ -75,58 +45,59 @@ def _show(name: str, x: np.ndarray, layout: str) -> str:
     return f"{text} = {' '.join(shown.split())}"
 
 
-class Tally:
-    """Adds up the outcomes of a call."""
+class Results:
+    """`imprecise` is the outcome that has lost the most digits so far, if any has."""
 
-    def __init__(self, subject: Subject, seed: int) -> None:
-        self.subject, self.seed = subject, seed
+    def __init__(self, call: UserCall, floor: float, seed: int) -> None:
+        self.call, self.floor, self.seed = call, floor, seed
         self.cases = self.undecided = 0
         self.unchecked: dict[str, str] = {}
         self.notes: list[str] = []
-        self._passes: dict[str, list[Passed]] = {}
+        self.imprecise: Outcome | None = None
+        self._passes: dict[str, list[tuple[Outcome, Trial]]] = {}
         self._tried: Counter[str] = Counter()
         self._reasons: dict[str, Counter[str]] = {}
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, judged: Judged) -> None:
         self.cases += 1
-        self.undecided += not (outcome.passed or outcome.failure)
-        self.unchecked = outcome.unchecked | self.unchecked
-        for (name, mode), ruling in outcome.rulings.items():
-            name = name if mode == REVERSE else f"{name} ({mode})"
+        self.undecided += not (judged.passed or judged.failure)
+        self.unchecked = judged.unchecked | self.unchecked
+        for outcome, trial in judged.inputs:
+            name = f"{outcome.input}" if outcome.mode == REVERSE else f"{outcome.input} ({outcome.mode})"
             self._tried[name] += 1
-            if not isinstance(ruling, Passed):
-                self._reasons.setdefault(name, Counter())[ruling.reason] += 1
-                continue
-            if len(passes := self._passes.setdefault(name, [])) < _KEPT:
-                passes.append(ruling)
-            if ruling.note:
-                self.notes.append(ruling.note)
+            if not (outcome.passed and trial):
+                self._reasons.setdefault(name, Counter())[outcome.reason] += 1
+            elif len(passes := self._passes.setdefault(name, [])) < _KEPT:
+                passes.append((outcome, trial))
+            if outcome.kind == IMPRECISE and (self.imprecise is None or outcome.loss > self.imprecise.loss):
+                self.imprecise = outcome
 
-    def _report(self, verdict: Verdict, reason: str, **fields: object) -> FunctionReport:
-        return FunctionReport(
+    def _report(self, verdict: Verdict, reason: str, **fields: object) -> CheckReport:
+        return CheckReport(
             verdict,
             reason=reason,
-            calls=self.subject.calls,
+            calls=self.call.calls,
             cases=self.cases,
             undecided=self.undecided,
-            unchecked=self.subject.unchecked | self.unchecked,
-            notes=tuple(dict.fromkeys([*self.subject.notes, *self.notes])),
+            unchecked=self.call.unchecked | self.unchecked,
+            notes=tuple(dict.fromkeys([*self.call.notes, *self.notes])),
             seed=self.seed,
             **fields,  # type: ignore[arg-type]
         )
 
     def _confirmed(self, name: str) -> tuple[float, float] | None:
         """The resolution and the scale of a typical case, once injected noise of that size has been caught there."""
-        passes = sorted(self._passes[name], key=lambda ruling: ruling.resolution)
-        for ruling in passes[len(passes) // 2 :: -1][:3]:
-            resolution = max(ruling.resolution, 1e-16)
+        passes = sorted(self._passes[name], key=lambda pair: pair[0].resolution)
+        for outcome, trial in passes[len(passes) // 2 :: -1][:3]:
+            # Well clear of the floor, so that an error of the stated size raises, and is not just imprecise.
+            resolution = max(outcome.resolution, 4 * self.floor)
             while (resolution := _round_up(resolution)) < 1:
-                if ruling.catches(resolution * ruling.scale):
-                    return resolution, ruling.scale
+                if trial.spoiled(outcome.input or "", resolution * outcome.scale, "element", quick=True).failed:
+                    return resolution, outcome.scale
                 resolution *= 3
         return None
 
-    def conclude(self, doubt: str | None = None) -> FunctionReport:
+    def conclude(self, doubt: str | None = None) -> CheckReport:
         """A pass, unless too little was decided, or there is another `doubt`."""
         resolutions: dict[Name, float] = {}
         scales: dict[Name, float] = {}
@@ -142,45 +113,51 @@ class Tally:
                 rows.append(("undecided", f"{name}: noise that was injected into its gradient went unnoticed"))
         if rows or doubt or not resolutions:
             why = doubt or ("too little could be decided" if rows else "nothing could be checked")
-            reason = f"{self.subject.name} is inconclusive: {why}"
+            reason = f"{self.call.name} is inconclusive: {why}"
             return self._report(Verdict.INCONCLUSIVE, reason, resolutions=resolutions, scales=scales, _rows=tuple(rows))
         worst = sorted(resolutions, key=resolutions.__getitem__, reverse=True)[:_SHOWN]
-        caught = ", ".join(f"{name} {_share(resolutions[name])}" for name in resolutions if name in worst)
+        caught = ", ".join(f"{name} {percent(resolutions[name])}" for name in resolutions if name in worst)
         if len(resolutions) > _SHOWN:
             caught += f", and less in {len(resolutions) - _SHOWN} more"
         count = f" {self.cases - self.undecided} cases, {self.undecided} undecided" if self.cases > 1 else ""
-        reason = f"{self.subject.name} passed{count}; would have caught errors above: {caught}"
-        return self._report(
-            Verdict.PASS, reason, resolution=resolutions[worst[0]], resolutions=resolutions, scales=scales
-        )
+        reason = f"{self.call.name} passed{count}; would have caught errors above: {caught}"
+        found: dict[str, object] = {"resolution": resolutions[worst[0]], "resolutions": resolutions, "scales": scales}
+        if self.imprecise:
+            self.notes.append(self.imprecise.reason)
+            found |= {"kind": IMPRECISE, "mismatches": self.imprecise.mismatches}
+        return self._report(Verdict.PASS, reason, **found)
 
     def failed(
-        self, case: Case, failure: Failure, title: str, passes_when: str | None = None, saved: Path | None = None
-    ) -> FunctionReport:
-        setup, leaves = case.setup, self.subject.leaves
+        self, case: Case, failure: Outcome, title: str, passes_when: str | None = None, saved: Path | None = None
+    ) -> CheckReport:
+        arguments = self.call.arguments
         # Of a module's many parameters, only the one at fault is worth the room.
-        crowded = len(leaves) > _SHOWN
-        shown = [i for i, leaf in enumerate(leaves) if not (crowded and leaf.in_module) or leaf.name == failure.input]
-        rows = [(title, _show(setup.names[i], case.arrays[i], setup.layouts[i])) for i in shown]
-        rows += [(title, _show(f"cotangent of {n}", c, setup.cotangent_layout)) for n, c in case.cotangents.items()]
-        if setup.context != "alone":
-            rows.append((title, _CONTEXTS[setup.context]))
-        complex_inputs = {name for name, x in zip(setup.names, case.arrays, strict=True) if x.dtype.kind == "c"}
+        crowded = len(arguments) > _SHOWN
+        shown = [
+            i
+            for i, argument in enumerate(arguments)
+            if not (crowded and argument.in_module) or argument.name == failure.input
+        ]
+        rows = [(title, _show(case.names[i], case.arrays[i], case.layouts[i])) for i in shown]
+        rows += [(title, _show(f"cotangent of {n}", c, case.cotangent_layout)) for n, c in case.cotangents.items()]
+        if case.context != "alone":
+            rows.append((title, _CONTEXTS[case.context]))
+        complex_inputs = {name for name, x in zip(case.names, case.arrays, strict=True) if x.dtype.kind == "c"}
         for mismatch in failure.mismatches[:3]:
             part = " (the last index is 0 for the real part, 1 for the imaginary)" * (mismatch.input in complex_inputs)
             rows.append(("worst element", f"{mismatch}{part}"))
         optional = (("pattern", failure.pattern), ("passes when", passes_when), ("saved", saved), ("seed", self.seed))
         rows += [(name, str(value)) for name, value in optional if value is not None]
         dtypes = "/".join(
-            dict.fromkeys(case.arrays[i].dtype.name for i in setup.live if is_inexact(case.arrays[i].dtype))
+            dict.fromkeys(case.arrays[i].dtype.name for i in case.live if is_inexact(case.arrays[i].dtype))
         )
         return self._report(
             Verdict.FAIL,
-            f"{self.subject.name} ({self.subject.adapter.name}, {failure.mode}, {dtypes}): {failure.reason}",
+            f"{self.call.name} ({self.call.hooks.backend.name}, {failure.mode}, {dtypes}): {failure.reason}",
             mismatches=failure.mismatches,
             pattern=failure.pattern,
             kind=failure.kind,
-            inputs=dict(zip(setup.names, case.arrays, strict=True)),
+            inputs=dict(zip(case.names, case.arrays, strict=True)),
             cotangents=case.cotangents,
             passes_when=passes_when,
             saved=saved,

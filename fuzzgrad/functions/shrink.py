@@ -1,26 +1,81 @@
-"""Make a failing case small, and find the one change that makes it pass."""
+"""What a smaller case of a function is, and the edits that lead to one."""
 
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fuzzgrad.functions.arrays import norm, refit, rms
-from fuzzgrad.functions.cases import Case, Failure, Outcome, Passed, plain_cotangents
-from fuzzgrad.functions.point import Refused
-from fuzzgrad.functions.space import Space
-from fuzzgrad.functions.trial import Judge
-from fuzzgrad.strategies.spec_domains import widen
+from fuzzgrad.arrays.values import refit
+from fuzzgrad.functions.checker import FunctionChecker
+from fuzzgrad.functions.space import SearchSpace
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Refused
+from fuzzgrad.program.dtypes import widen
+from fuzzgrad.shrink import Edits, Shrinker
 
 _CONTEXTS = {
     "fan-out": "no residual branch shares the cotangent",
     "twice": "the function is used only once in the graph",
     "interleaved": "the function is not called again before the backward pass",
 }
+# A fault that begins at a block's edge needs that size, and any other needs one of the first few.
+_SIZES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
+
+
+def shrink(
+    checker: FunctionChecker, space: SearchSpace, case: Case, failure: Outcome, seconds: float, keep_inputs: bool
+) -> tuple[Case, Outcome, bool]:
+    """The smallest case that fails alike, its failure, and whether that was reached within `seconds`."""
+
+    def fails(case: Case) -> bool:
+        try:
+            found = checker(case, locate=False, like=failure).failure
+        except Refused:
+            return False
+        return found is not None and (found.kind, found.input) == (failure.kind, failure.input)
+
+    def key(case: Case) -> int:
+        arrays = [(x.shape, x.tobytes()) for x in (*case.arrays, *case.cotangents.values())]
+        return hash((*arrays, *case.cotangents, case.layouts, case.cotangent_layout, case.context))
+
+    shrinker = Shrinker(case, fails, partial(_size, space), key, seconds)
+    inputs: list[Callable[[Case], Edits[Case]]] = [_circumstances, partial(_shapes, space), partial(_values, space)]
+    # Keeping one element of the cotangent makes the gradient one row of the Jacobian.
+    shrinker.run([] if keep_inputs else inputs)
+    best = shrinker.run([partial(_cotangents, halve=failure.kind == "wrong-gradient")])
+    located = checker(best, like=failure).failure if best is not case else None
+    return (best, located, not shrinker.out_of_time) if located else (case, failure, not shrinker.out_of_time)
+
+
+def plainer(case: Case) -> Iterator[tuple[str, Case]]:
+    """Each circumstance that should make no difference, taken away, and that change in words."""
+    if case.context != "alone":
+        yield _CONTEXTS[case.context], replace(case, context="alone")
+    if case.cotangent_layout != "contiguous":
+        yield "the cotangent is contiguous", replace(case, cotangent_layout="contiguous")
+    for i, name in enumerate(case.names):
+        if case.layouts[i] != "contiguous":
+            yield f"{name} is contiguous", case.with_layout(i, "contiguous")
+
+
+def _size(space: SearchSpace, case: Case) -> tuple[int, ...]:
+    """Circumstances and outputs, then elements, then the digits of the inputs, and last those of the cotangents."""
+
+    def rank(x: np.ndarray, forms: Iterator[np.ndarray]) -> int:
+        return next((k for k, form in enumerate(forms) if np.array_equal(form, x)), 9)
+
+    return (
+        len(list(plainer(case))) + len(case.cotangents),
+        sum(x.size + x.ndim for x in case.arrays),
+        sum(rank(case.arrays[i], _plain_values(space, case, i)) for i in case.live),
+        sum(int(np.count_nonzero(w)) for w in case.cotangents.values()),
+        sum(rank(w, _plain_cotangents(w)) for w in case.cotangents.values()),
+    )
 
 
 def _rounded(x: np.ndarray, digits: int) -> np.ndarray:
@@ -30,185 +85,43 @@ def _rounded(x: np.ndarray, digits: int) -> np.ndarray:
     return np.asarray(np.where(unit < 1, np.round(x / unit) / np.round(1 / unit), np.round(x / unit) * unit))
 
 
-class Shrinker:
-    """Holds the smallest case so far. Every step is judged afresh, so what it ends with is a proven failure too."""
+def _plain_values(space: SearchSpace, case: Case, i: int) -> Iterator[np.ndarray]:
+    x, call = case.arrays[i], space.call
+    yield space.place(i, refit(call.arguments[i].example, x.shape) if call.subject.has_units else np.ones(x.shape))
+    yield from (space.place(i, _rounded(x, digits)) for digits in (1, 2, 3))
 
-    def __init__(self, judge: Judge, space: Space, case: Case, failure: Failure) -> None:
-        self.judge, self.space, self.case, self.failure = judge, space, case, failure
-        self.rng = np.random.default_rng(case.setup.seed)
-        self.deadline = math.inf
 
-    def _outcome(self, case: Case, from_end: bool = False) -> tuple[Case, Outcome]:
-        if time.monotonic() < self.deadline:
-            try:
-                case, _ = self.space.complete(case, self.rng, from_end)
-                return case, self.judge.run(case, locate=False, like=self.failure)
-            except Refused:
-                pass
-        return case, Outcome()
+def _plain_cotangents(w: np.ndarray) -> Iterator[np.ndarray]:
+    return (np.asarray(form).astype(w.dtype) for form in (w != 0, 2 * (w != 0), _rounded(w, 1), _rounded(w, 2)))
 
-    def _take(self, case: Case, from_end: bool = False) -> bool:
-        case, outcome = self._outcome(case, from_end)
-        found = outcome.failure
-        if found and (found.kind, found.input) == (self.failure.kind, self.failure.input):
-            self.case = case
-            return True
-        return False
 
-    def shrink(self, seconds: float, *, keep_inputs: bool = False) -> bool:
-        """Whether it got to the end within `seconds`."""
-        self.deadline, original = time.monotonic() + seconds, self.case
-        if not keep_inputs:
-            self._circumstances()
-            sizes = None
-            while sizes != self.case.sizes:
-                sizes = self.case.sizes
-                for name in sorted(sizes, key=self._length, reverse=True):
-                    self._dimension(name)
-            self._values()
-            self._circumstances()
-        self._cotangents()
-        if self.case is not original:
-            located = self.judge.run(self.case, like=self.failure).failure
-            self.case, self.failure = (self.case, located) if located else (original, self.failure)
-        return time.monotonic() < self.deadline
+def _circumstances(case: Case) -> Edits[Case]:
+    cases = [other for _, other in plainer(case)]
+    cases += [replace(case, cotangents={name: w}) for name, w in case.cotangents.items()]
+    return [partial(replace, other) for other in cases]
 
-    def _length(self, name: str) -> int:
-        return math.prod(self.case.sizes[name])
 
-    def _plainer(self) -> Iterator[tuple[str, Case]]:
-        if (context := self.case.setup.context) != "alone":
-            yield _CONTEXTS[context], self.case.with_setup(context="alone")
-        if self.case.setup.cotangent_layout != "contiguous":
-            yield "the cotangent is contiguous", self.case.with_setup(cotangent_layout="contiguous")
-        for i, name in enumerate(self.case.setup.names):
-            if self.case.setup.layouts[i] != "contiguous":
-                yield f"{name} is contiguous", self.case.with_layout(i, "contiguous")
+def _shapes(space: SearchSpace, case: Case) -> Edits[Case]:
+    def resized(name: str, size: tuple[int, ...], from_end: bool) -> Case:
+        smaller = space.resize(case, {**case.sizes, name: size}, from_end)
+        return space.complete(smaller, np.random.default_rng(case.seed), from_end)[0]
 
-    def _circumstances(self) -> None:
-        while any(self._take(case) for _, case in self._plainer()):
-            pass
-        for name, c in self.case.cotangents.items():
-            if len(self.case.cotangents) > 1 and self._take(replace(self.case, cotangents={name: c})):
-                break
+    for name, now in sorted(case.sizes.items(), key=lambda item: -math.prod(item[1])):
+        # Dropping an axis keeps the leading elements in their order, which is often enough.
+        options = [now[k:] for k in range(len(now), 0, -1)] if name[0] == "*" else []
+        for k, n in enumerate(now):
+            options += [(*now[:k], m, *now[k + 1 :]) for m in sorted({*_SIZES, (n + 1) // 2, n - 1}) if 0 < m < n]
+        yield from (partial(resized, name, size, from_end) for size in options for from_end in (False, True))
 
-    def _cut(self, name: str, size: tuple[int, ...]) -> bool:
-        sizes = {**self.case.sizes, name: size}
-        return any(self._take(self.space.resize(self.case, sizes, end), end) for end in (False, True))
 
-    def _dimension(self, name: str) -> None:
-        start = self.case.sizes[name]
-        if name[0] == "*":
-            # Dropping an axis keeps the leading elements in their order, which is often enough.
-            any(self._cut(name, start[k:]) for k in range(len(start), 0, -1))
-        for k in range(len(self.case.sizes[name])):
-            now = self.case.sizes[name]
-            # A fault that begins at a block's edge needs that size, and any other needs one of the first few.
-            for size in sorted({1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, (now[k] + 1) // 2, now[k] - 1}):
-                if 0 < size < now[k] and self._cut(name, (*now[:k], size, *now[k + 1 :])):
-                    break
+def _values(space: SearchSpace, case: Case) -> Edits[Case]:
+    return (partial(case.with_arrays, {i: x}) for i in case.live for x in _plain_values(space, case, i))
 
-    def _values(self) -> None:
-        for i in self.case.setup.live:
-            x, example = self.case.arrays[i], self.space.subject.leaves[i].example
-            plainest = refit(example, x.shape) if self.space.subject.adapter.elements_have_units else np.ones(x.shape)
-            for values in (plainest, *(_rounded(x, digits) for digits in (1, 2, 3))):
-                plain = self.space.place(i, values)
-                if np.array_equal(plain, x) or self._take(self.case.with_array(i, plain)):
-                    break
 
-    def _take_cotangent(self, name: str, values: np.ndarray) -> bool:
-        old = self.case.cotangents[name]
-        new = np.asarray(values).astype(old.dtype)
-        if self.case.setup.cotangent_layout == "broadcast" and np.any(new != new.flat[0]):
-            return False
-        return np.array_equal(new, old) or self._take(
-            replace(self.case, cotangents={**self.case.cotangents, name: new})
-        )
-
-    def _cotangents(self) -> None:
-        """At best a single 1, which makes the gradient one row of the Jacobian."""
-        for name, c in self.case.cotangents.items():
-            kept = np.flatnonzero(c)
-            while len(kept) > 1 and self.failure.input and self.failure.kind == "wrong-gradient":
-                for half in np.array_split(kept, 2):
-                    if self._take_cotangent(name, np.where(np.isin(np.arange(c.size), half).reshape(c.shape), c, 0)):
-                        kept = half
-                        break
-                else:
-                    break
-            c = self.case.cotangents[name]
-            any(self._take_cotangent(name, v) for v in (c != 0, 2 * (c != 0), _rounded(c, 1), _rounded(c, 2)))
-
-    def explain(self, seconds: float) -> str | None:
-        """One change to the case after which the same check passes, sharply enough to have seen the same error."""
-        self.deadline = time.monotonic() + seconds
-        mismatches = self.failure.mismatches
-        gap = math.hypot(*(m.analytic - m.numeric for m in mismatches))
-        size = math.hypot(*(m.numeric for m in mismatches))
-        share = gap / size if size and math.isfinite(gap) else math.inf
-        for change, case in self._changes():
-            outcome = self._outcome(case)[1]
-            rulings = outcome.rulings.values()
-            if self.failure.kind in ("mutation", "wrong-shape", "backward-error"):
-                if rulings and not outcome.failure:
-                    return change
-            elif outcome.passed and all(isinstance(r, Passed) and r.resolution < share for r in rulings):
-                return change
-        return None
-
-    def _changes(self) -> Iterator[tuple[str, Case]]:
-        case = self.case
-        yield from self._plainer()
-        if len(case.cotangents) < len(self.space.example.cotangents):
-            every = self.space.complete(replace(case, cotangents={}), self.rng)[0].cotangents
-            for name in (name for name in every if name not in case.cotangents):
-                used = " and ".join(case.cotangents)
-                yield f"{name} is differentiated in place of {used}", replace(case, cotangents={name: every[name]})
-        for change, i, values in self._other_values():
-            if not np.array_equal(x := self.space.place(i, values), case.arrays[i]):
-                yield f"{case.setup.names[i]} {change}", case.with_array(i, x)
-        for name, size in case.sizes.items():
-            for other in dict.fromkeys(
-                [(*size[:-1], size[-1] + step) for step in (-1, 1) if size] + [self.space.base[name]]
-            ):
-                if other != size and all(other):
-                    shown = other if name[0] == "*" else other[0]
-                    yield f"{name} has size {shown}", self.space.resize(case, {**case.sizes, name: other})
-        if case.setup.cotangent_layout != "broadcast":
-            yield (
-                "the cotangent has other values",
-                replace(case, cotangents=plain_cotangents(case.cotangents, self.rng)),
-            )
-        yield (
-            "the cotangent is all ones",
-            replace(case, cotangents={n: np.ones_like(c) for n, c in case.cotangents.items()}),
-        )
-
-    def _other_values(self) -> Iterator[tuple[str, int, np.ndarray]]:
-        """The most telling changes come first."""
-        leaves = self.space.subject.leaves
-        # The input at fault is the likeliest cause.
-        live = sorted(self.case.setup.live, key=lambda i: leaves[i].name != self.failure.input)
-        arrays = {i: widen(self.case.arrays[i]) for i in live}
-        examples = {i: widen(refit(leaves[i].example, x.shape)) for i, x in arrays.items()}
-        for i, x in arrays.items():
-            yield (
-                "has no zeros",
-                i,
-                np.where(x == 0, (rms(x) or rms(examples[i]) or 1.0) * self.rng.uniform(0.5, 1, x.shape), x),
-            )
-        for i, x in arrays.items():
-            if x.dtype.kind != "c":
-                # Not the mirror image, or -1 would become a special value.
-                yield "has no negative elements", i, np.where(x < 0, -1.1 * x, x)
-        for i, x in examples.items():
-            if x.size and np.all(leaves[i].example == leaves[i].example.flat[0]):
-                yield f"is {x.flat[0]:g}, as in the example", i, x
-        for i, x in arrays.items():
-            if norm(x) and norm(examples[i]) and (power := round(math.log10(rms(examples[i]) / rms(x)))):
-                yield f"is {10 ** abs(power)} times {'larger' if power > 0 else 'smaller'}", i, x * 10.0**power
-        for i, x in arrays.items():
-            yield "has the example's values", i, examples[i]
-            yield "is 10 times smaller", i, x / 10
-            yield "is all ones", i, np.ones(x.shape)
+def _cotangents(case: Case, halve: bool) -> Edits[Case]:
+    for name, w in case.cotangents.items():
+        kept, places = np.flatnonzero(w), np.arange(w.size).reshape(w.shape)
+        halves = np.array_split(kept, 2) if halve and len(kept) > 1 else []
+        for new in (*(np.where(np.isin(places, half), w, 0).astype(w.dtype) for half in halves), *_plain_cotangents(w)):
+            if case.cotangent_layout != "broadcast" or np.all(new == new.flat[0]):
+                yield partial(replace, case, cotangents={**case.cotangents, name: new})

@@ -8,42 +8,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzgrad.functions.adapters.base import Setup
-from fuzzgrad.functions.arrays import norm, refit, rms
-from fuzzgrad.functions.cases import Case, plain_cotangents
-from fuzzgrad.functions.point import Refused, evaluate
-from fuzzgrad.functions.subject import Subject
-from fuzzgrad.strategies.spec_domains import Domain, is_inexact, parse_domain, widen
+from fuzzgrad.arrays.domains import InputDomain, parse_domain
+from fuzzgrad.arrays.values import norm, refit, rms
+from fuzzgrad.functions.call import UserCall
+from fuzzgrad.observe.case import Case, random_cotangents
+from fuzzgrad.observe.subject import Refused
+from fuzzgrad.program.dtypes import is_inexact, widen
 from fuzzgrad.strategies.specs import Axis, Sizes, shape_of
 
-# A leaf and one of its axes.
+# An argument and one of its axes.
 Place = tuple[int, int]
 
 
-def example_case(subject: Subject, seed: int) -> Case:
+def example_case(call: UserCall, seed: int) -> Case:
     """The call as the user gave it, as yet without cotangents."""
-    leaves = subject.leaves
-    layouts = tuple(subject.adapter.layout_of(leaf.like) for leaf in leaves)
-    setup = Setup(subject.live, tuple(leaf.name for leaf in leaves), layouts, seed)
-    return Case(tuple(leaf.example for leaf in leaves), {}, setup, dict(subject.spec_sizes))
+    arguments = call.arguments
+    layouts = tuple(call.hooks.layout_of(argument.original) for argument in arguments)
+    arrays, names, domains = (tuple(getattr(each, key) for each in arguments) for key in ("example", "name", "domain"))
+    return Case(arrays, {}, call.live, names, layouts, domains, seed, sizes=dict(call.spec_sizes))
 
 
-def natural_domain(x: np.ndarray) -> Domain | None:
+def natural_domain(x: np.ndarray) -> InputDomain | None:
     """The narrowest named domain that `x` happens to lie in."""
     names = ("positive_definite", "symmetric", "simplex", "positive") if x.ndim and x.shape[-1] > 1 else ("positive",)
     return next((d for d in map(parse_domain, names) if x.size and d.fits(x.shape) and d.contains(x)), None)
 
 
-def infer_symmetry(subject: Subject, case: Case, outputs: dict[str, np.ndarray]) -> None:
+def infer_symmetry(call: UserCall, case: Case, outputs: dict[str, np.ndarray]) -> None:
     """Keep a symmetric example symmetric if the function reads only one triangle, or refuses any other matrix.
 
     The gradient of such a function, Cholesky's for one, is defined along symmetric directions alone. Any other
     function is probed in every direction, or a missing transpose would hide.
     """
-    rng = np.random.default_rng(case.setup.seed)
-    for i in subject.live:
-        leaf, x = subject.leaves[i], case.arrays[i]
-        if leaf.spec or leaf.domain.bounded or leaf.domain.project or x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+    rng = np.random.default_rng(case.seed)
+    for i in call.live:
+        argument, x = call.arguments[i], case.arrays[i]
+        if (
+            argument.spec
+            or argument.domain.bounded
+            or argument.domain.project
+            or x.ndim < 2
+            or x.shape[-1] != x.shape[-2]
+        ):
             continue
         if (domain := natural_domain(x)) is None or domain.name not in ("symmetric", "positive_definite"):
             continue
@@ -51,34 +57,33 @@ def infer_symmetry(subject: Subject, case: Case, outputs: dict[str, np.ndarray])
         changes = []
         for half in (np.triu(noise, 1), np.tril(noise, -1)):
             try:
-                moved = evaluate(subject.program, case.with_array(i, (widen(x) + half).astype(x.dtype)))
+                moved = call.subject.evaluate(case.with_arrays({i: (widen(x) + half).astype(x.dtype)}))
                 changes.append(any(moved[name].tobytes() != y.tobytes() for name, y in outputs.items()))
             except (Refused, KeyError):
                 changes.append(False)
-        if changes.count(True) == 1 or (not any(changes) and _depends_on(subject, case, i, noise, outputs)):
-            leaf.domain = domain
-            subject.notes.append(f"{leaf.name} was kept {domain}, as the function takes it to be symmetric")
+        if changes.count(True) == 1 or (not any(changes) and _depends_on(call, case, i, noise, outputs)):
+            argument.domain = domain
+            call.notes.append(f"{argument.name} was kept {domain}, as the function takes it to be symmetric")
 
 
-def _depends_on(subject: Subject, case: Case, i: int, noise: np.ndarray, outputs: dict[str, np.ndarray]) -> bool:
+def _depends_on(call: UserCall, case: Case, i: int, noise: np.ndarray, outputs: dict[str, np.ndarray]) -> bool:
     """Whether a symmetric change off the diagonal is accepted, and changes the result."""
     x, upper = case.arrays[i], np.triu(noise, 1)
     try:
-        moved = evaluate(
-            subject.program, case.with_array(i, (widen(x) + upper + upper.swapaxes(-1, -2)).astype(x.dtype))
-        )
+        symmetric = (widen(x) + upper + upper.swapaxes(-1, -2)).astype(x.dtype)
+        moved = call.subject.evaluate(case.with_arrays({i: symmetric}))
         return any(norm(widen(moved[name]) - widen(y)) for name, y in outputs.items())
     except (Refused, KeyError, ValueError):
         return False
 
 
-class Space:
-    """`axes` names each axis of each leaf that may change, and `base` gives the example's sizes for those names."""
+class SearchSpace:
+    """`axes` names each axis of each argument that may change, and `base` gives the example's sizes for those names."""
 
-    def __init__(self, subject: Subject, example: Case, *, vary: bool = True) -> None:
-        self.subject = subject
+    def __init__(self, call: UserCall, example: Case, *, vary: bool = True) -> None:
+        self.call = call
         self.axes: list[tuple[Axis, ...]] = [
-            leaf.spec.axes if leaf.spec else leaf.example.shape for leaf in subject.leaves
+            argument.spec.axes if argument.spec else argument.example.shape for argument in call.arguments
         ]
         self.base = dict(example.sizes)
         self.example = example
@@ -91,33 +96,37 @@ class Space:
         self.example = replace(example, sizes=dict(self.base))
 
     def _size(self, places: Sequence[Place]) -> int:
-        return self.subject.leaves[places[0][0]].example.shape[places[0][1]]
+        return self.call.arguments[places[0][0]].example.shape[places[0][1]]
 
     def _ties(self) -> Iterator[list[Place]]:
         """Axes of equal size are taken to be one dimension."""
         groups: dict[int, list[Place]] = {}
-        leaves = self.subject.leaves
-        for i, leaf in enumerate(leaves):
+        arguments = self.call.arguments
+        for i, argument in enumerate(arguments):
             # Bounds for each element, and a pattern of infinities, belong to one shape.
-            rigid = np.ndim(leaf.domain.low) or np.ndim(leaf.domain.high) or not np.isfinite(leaf.example).all()
-            if not (leaf.spec or leaf.in_module or rigid or not leaf.example.size):
-                for axis, size in enumerate(leaf.example.shape):
+            rigid = (
+                np.ndim(argument.domain.low) or np.ndim(argument.domain.high) or not np.isfinite(argument.example).all()
+            )
+            if not (argument.spec or argument.in_module or rigid or not argument.example.size):
+                for axis, size in enumerate(argument.example.shape):
                     # A 1 is there to be broadcast, unless it is a batch of one.
-                    if size > 1 or (axis == 0 and leaf.example.ndim > 1 and (i == 0 or not leaf.live)):
+                    if size > 1 or (axis == 0 and argument.example.ndim > 1 and (i == 0 or not argument.live)):
                         groups.setdefault(size, []).append((i, axis))
         for size, places in groups.items():
-            if size > 2 and size in self.subject.fixed_integers:
-                self.subject.notes.append(f"axes of size {size} were not varied, as an integer argument has that value")
+            if size > 2 and size in self.call.fixed_integers:
+                self.call.notes.append(f"axes of size {size} were not varied, as an integer argument has that value")
             elif size > 1 or places[0] == (0, 0):
                 yield places
 
     def _meets_parameter(self, places: Sequence[Place]) -> bool:
-        return any(leaf.in_module and self._size(places) in leaf.example.shape for leaf in self.subject.leaves)
+        return any(
+            argument.in_module and self._size(places) in argument.example.shape for argument in self.call.arguments
+        )
 
     def _release(self, places: Sequence[Place]) -> bool:
         """Let a dimension vary if the function takes another size. Size 1 is no evidence: it broadcasts."""
         size, (first, axis), before = self._size(places), places[0], list(self.axes)
-        name = f"axis {axis} of {self.subject.leaves[first].name}"
+        name = f"axis {axis} of {self.call.arguments[first].name}"
         for i, k in places:
             self.axes[i] = (*self.axes[i][:k], name, *self.axes[i][k + 1 :])
         self.base[name] = (size,)
@@ -140,10 +149,12 @@ class Space:
         return max((math.prod(shape) for axes, shape in pairs if any(isinstance(a, str) for a in axes)), default=0)
 
     def place(self, i: int, values: np.ndarray) -> np.ndarray:
-        """`values` as leaf `i` may hold them: in its dtype and its domain, and with the example's infinities."""
-        leaf = self.subject.leaves[i]
-        x = leaf.domain.interior(leaf.domain.conform(values, leaf.example.dtype))
-        return x if np.isfinite(leaf.example).all() else np.where(np.isfinite(leaf.example), x, leaf.example)
+        """`values` as argument `i` may hold them: in its dtype and its domain, and with the example's infinities."""
+        argument = self.call.arguments[i]
+        x = argument.domain.interior(argument.domain.conform(values, argument.example.dtype))
+        return (
+            x if np.isfinite(argument.example).all() else np.where(np.isfinite(argument.example), x, argument.example)
+        )
 
     def resize(self, case: Case, sizes: Sizes, from_end: bool = False) -> Case:
         """The arrays of `case`, cut down or repeated. `complete` then does the same for the cotangents."""
@@ -157,11 +168,11 @@ class Space:
 
     def _integers(self, i: int, x: np.ndarray, sizes: Sizes) -> np.ndarray:
         """Integers may be indices, and not every kernel checks those: they stay within any axis that they fitted."""
-        leaf = self.subject.leaves[i]
-        example = leaf.example
-        if leaf.spec:
-            return x % sizes[leaf.spec.below][0] if leaf.spec.below else x
-        if x.dtype.kind == "b" or not x.size or leaf.in_module:
+        argument = self.call.arguments[i]
+        example = argument.example
+        if argument.spec:
+            return x % sizes[argument.spec.below][0] if argument.spec.below else x
+        if x.dtype.kind == "b" or not x.size or argument.in_module:
             return x
         if example.ndim == 1 and np.array_equal(np.sort(example), np.arange(len(example))) and len(example) > 2:
             x = np.argsort(np.argsort(x, kind="stable"), kind="stable").astype(x.dtype)  # still a permutation
@@ -177,29 +188,30 @@ class Space:
 
     def complete(self, case: Case, rng: np.random.Generator, from_end: bool = False) -> tuple[Case, bool]:
         """`case` with cotangents that fit its outputs, and whether those are finite. Raises `Refused`."""
-        program = self.subject.program
-        outputs = evaluate(program, case)
+        outputs = self.call.subject.evaluate(case)
         if not any(y.size for y in outputs.values()):
             raise Refused("the result is empty")
         cotangents = {
             name: refit(c, outputs[name].shape, from_end) for name, c in case.cotangents.items() if name in outputs
         }
         if not cotangents or not all(c.size for c in case.cotangents.values()):
-            cotangents = plain_cotangents(outputs, rng)
-        if program.adapter.derivative_sets_shapes and dict(case.sizes) != self.example.sizes:
+            cotangents = random_cotangents(outputs, rng)
+        # `p[0] * p[1]` takes a longer p without complaint, and its jac has two entries all the same.
+        if self.call.has_jac and dict(case.sizes) != self.example.sizes:
             try:
-                program.pull(case.arrays, list(cotangents.values()), case.setup)
+                self.call.subject.observe(replace(case, cotangents=cotangents))
             except Exception as error:
                 raise Refused("the derivative is written for another shape") from error
         return replace(case, cotangents=cotangents), all(np.isfinite(y).all() for y in outputs.values())
 
     def admits(self, case: Case) -> bool:
         """Whether a case from elsewhere is one that could have been drawn here."""
-        sizes, leaves = case.sizes, self.subject.leaves
+        sizes, arguments, hooks = case.sizes, self.call.arguments, self.call.hooks
         return (
-            set(sizes) == set(self.base)
+            case.context in ("alone", *hooks.contexts)
+            and set(sizes) == set(self.base)
             and all(name[0] == "*" or len(size) == 1 for name, size in sizes.items())
             and [x.shape for x in case.arrays] == self.shapes(sizes)
-            and all(x.dtype == leaf.example.dtype for x, leaf in zip(case.arrays, leaves, strict=True))
-            and all(leaf.domain.contains(x) for x, leaf in zip(case.arrays, leaves, strict=True))
+            and all(x.dtype == argument.example.dtype for x, argument in zip(case.arrays, arguments, strict=True))
+            and all(argument.domain.contains(x) for x, argument in zip(case.arrays, arguments, strict=True))
         )

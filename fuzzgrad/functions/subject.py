@@ -1,265 +1,216 @@
-"""A user's call, taken apart into named arrays and a function of them."""
+"""A user's function as something to put on trial, in reverse mode, in forward mode and at second order."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fuzzgrad.errors import Unsupported, UsageError, unknown_name
-from fuzzgrad.functions import adapters, trees
-from fuzzgrad.functions.adapters.base import Adapter, Program
-from fuzzgrad.functions.adapters.scipy import Scipy, first_argument, parse_bounds
-from fuzzgrad.functions.callables import argument_names, captured, identify, owner
-from fuzzgrad.strategies.spec_domains import Domain, is_inexact, parse_domain
-from fuzzgrad.strategies.specs import Spec, dimensions
+from fuzzgrad.arrays.layouts import lay_out
+from fuzzgrad.arrays.values import rms
+from fuzzgrad.backends import modes
+from fuzzgrad.backends.base import Run
+from fuzzgrad.backends.hooks import Call, Hooks
+from fuzzgrad.errors import Unsupported, brief
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Breach, FrameworkSubject, Observation, SecondOrder, Subject, changed
+from fuzzgrad.program.dtypes import widen
+
+# Frameworks that check a gradient's shape themselves, and `modes.jvp`, say so in these words.
+_WRONG_SHAPE = re.compile(r"invalid gradient at index|must produce an output with the same (shape|type)|a tangent has")
+# In forward mode, each element of an input up to this size gets a tangent of its own, and a failure can name it.
+# A larger input gets so many random tangents.
+_ONE_BY_ONE, _TANGENTS = 16, 4
 
 
-@dataclass(eq=False)
-class Leaf:
-    """One array among the arguments, or a parameter or buffer of a module."""
+class FunctionSubject(FrameworkSubject):
+    """`call` maps a tensor for each of the user's `originals` to the outputs by name."""
 
-    name: str
-    example: np.ndarray
-    # What the user passed: the framework's own array, a number or a spec.
-    like: Any
-    # The place among the flattened arguments, or None for what a module holds.
-    slot: int | None
-    live: bool = False
-    domain: Domain = field(default_factory=Domain)
+    def __init__(self, hooks: Hooks, call: Call, originals: Sequence[Any], *, raw: bool = True) -> None:
+        """A `raw` call is the user's own, which the hooks have yet to wrap."""
+        super().__init__(hooks.backend)
+        self.hooks, self._call, self.originals, self._raw = hooks, call, originals, raw
+        self.conjugates = hooks.conjugates
+        self._seed = 0
+        self._names: list[str] = []
+        self._detached: list[str] = []
+        self._derivatives: dict[Any, FunctionSubject] = {}
 
-    @property
-    def spec(self) -> Spec | None:
-        return self.like if isinstance(self.like, Spec) else None
+    def call(self, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
+        def seeded(tensors: list[Any]) -> dict[str, Any]:
+            self.hooks.reseed(self._seed)
+            return self._call(tensors)
 
-    @property
-    def in_module(self) -> bool:
-        return self.slot is None
+        return self.hooks.call(seeded, tensors, [i for i in live if i < len(tensors)]) if self._raw else seeded(tensors)
 
+    def prepare(self, case: Case, mode: str) -> Run:
+        count, used, context, live = len(self.originals), list(case.cotangents), case.context, case.live
+        order = [*live, *(i for i in range(len(case.arrays)) if i not in live)]
+        # A framework that compiles runs `f` only once, so its notes are kept with the run.
+        names: list[str] = []
+        detached: list[str] = []
 
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `check` and `fuzz` that describe the function."""
+        def f(*tensors: Any) -> tuple[Any, ...]:
+            given = [tensor for _, tensor in sorted(zip(order, tensors, strict=True), key=lambda pair: pair[0])]
+            own, extra = given[:count], given[count:]
+            outputs = self.call(own, () if mode == "jvp" else live)
+            names[:], detached[:] = outputs, [name for name in used if self.hooks.is_detached(outputs[name])]
+            if context == "interleaved":
+                with contextlib.suppress(Exception):
+                    self.call(extra, live)
+            elif context == "twice":
+                # Copies of all but the live arrays, as the first call may have updated running statistics.
+                second = self.call([own[i] if i in live else extra[i] for i in range(count)], live)
+                # 2y - y is y without rounding, and gives the two backward passes different cotangents.
+                outputs = {name: 2 * outputs[name] - second[name] for name in used}
+            elif context == "fan-out":
+                # Addition hands one buffer to both of its branches, which is where a residual network shares it.
+                outputs = {name: outputs[name] + branch for name, branch in zip(used, extra, strict=True)}
+            return tuple(outputs[name] for name in used or outputs)
 
-    fn: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    wrt: Any
-    jac: Any
-    hess: Any
-    bounds: Any
-    domains: Mapping[str, Any]
-    backend: str | None
-    reference: Callable[..., Any] | None
+        originals = [self.originals[i % count] for i in order]
+        run = self.backend.prepare(f, mode, self.hooks.driver([originals[: len(live)], originals[len(live) :]]))
 
-    def __post_init__(self) -> None:
-        __tracebackhide__ = True
-        if not callable(self.fn):
-            raise UsageError(f"the first argument is the function to check, got {type(self.fn).__name__}")
-        if self.reference is not None and (not callable(self.reference) or self.jac is not None):
-            raise UsageError("reference must be a function that the framework can differentiate, so not with jac=")
+        def noted(*groups: Any) -> Any:
+            result = run(*groups)
+            self._names, self._detached = names, detached
+            return result
 
+        return noted
 
-class Subject:
-    """`program` maps one NumPy array for each of `leaves` to the function's outputs and gradients."""
+    def arguments(self, case: Case) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        self._seed, originals = case.seed, [*self.originals, *[None] * len(case.arrays)]
+        arrays = list(map(self.hooks.lay_out, case.arrays, case.layouts, originals))
+        return arrays, [lay_out(w, case.cotangent_layout) for w in case.cotangents.values()]
 
-    def __init__(self, request: Request, rng: np.random.Generator) -> None:
-        fn, args = request.fn, request.args
-        if request.jac is not None:
-            args = (first_argument(args), *args[1:])
-        self.name, self.identity = identify(fn)
-        self.unchecked: dict[str, str] = {}
-        self.notes: list[str] = []
-        self.calls = 0
-        self._positions = argument_names(fn, len(args))
-        self._keywords = list(request.kwargs)
-        roots = list(zip([*self._positions, *self._keywords], [*args, *request.kwargs.values()], strict=True))
-        parts = [trees.flatten(value, name) for name, value in roots]
-        taken: set[str] = set()
-        flat = [(trees.unique(name, taken), value) for leaves, _ in parts for name, value in leaves]
-        self._rebuilds = [rebuild for _, rebuild in parts]
-        self._values = [value for _, value in flat]
-        self.adapter: Adapter = adapters.choose(fn, self._values, request.backend, request.jac, request.hess)
-        wanted = self._wanted(request.wrt)
+    def values(self, case: Case) -> dict[str, np.ndarray]:
+        outputs = [np.array(y) for y in self.run(case, "forward")[0]]
+        return dict(zip(self._names, outputs, strict=True))
 
-        specs = [value for value in self._values if isinstance(value, Spec)]
-        # Unequal sizes, so that the first case already tells the axes apart.
-        self.spec_sizes = {name: (3 + i % 4,) for i, name in enumerate(dimensions(specs))}
-        # As in SciPy, `jac` is the derivative in the first argument, and the others are data.
-        open_to_us = flat[: len(parts[0][0])] if isinstance(self.adapter, Scipy) else flat
-        self.leaves = self._arguments(flat, len(open_to_us), wanted, rng)
-        around = {**captured(fn), **dict(flat)}
-        modules = self._add_modules({"": owner(fn), **around}, taken)
-        self._lend = self.adapter.lender(modules, [leaf.like for leaf in self.leaves if leaf.in_module])
-        self._choose_live(wanted)
-        self._set_domains(request.bounds, request.domains)
-        self._list_skipped(flat, fn, wanted)
-
-        attributes = getattr(owner(fn), "__dict__", {})
-        nearby = [*around.values(), *attributes.values(), *captured(request.jac).values()]
-        self._rewinds = [rewind for value in nearby if (rewind := self.adapter.rewind(value))]
-        self.fixed_integers = {int(v) for v in self._values if isinstance(v, int | np.integer)}
-        self.program = self._bind(fn)
-        self.reference = None if request.reference is None else self._bind(request.reference)
-
-    @property
-    def live(self) -> tuple[int, ...]:
-        return tuple(i for i, leaf in enumerate(self.leaves) if leaf.live)
-
-    def rewind(self) -> None:
-        """Put the random generators that the function can reach back where the caller left them."""
-        for rewind in self._rewinds:
-            rewind()
-
-    def _wanted(self, wrt: Any) -> list[str] | None:
-        if wrt is None:
-            return None
-        items = list(wrt) if isinstance(wrt, list | tuple | set | range) else [wrt]
-        if not items:
-            raise UsageError("wrt is empty, so there would be nothing to check")
-        for item in items:
-            if isinstance(item, bool) or not isinstance(item, str | int):
-                raise UsageError(f"wrt takes names and positions, got {type(item).__name__}")
-            if isinstance(item, int) and not 0 <= item < len(self._positions):
-                raise UsageError(f"wrt={item} is not a position among {len(self._positions)} positional arguments")
-        return [item if isinstance(item, str) else self._positions[item] for item in items]
-
-    def _arguments(
-        self, flat: list[tuple[str, Any]], count: int, wanted: list[str] | None, rng: np.random.Generator
-    ) -> list[Leaf]:
-        adapter = self.adapter
-        native = any(isinstance(value, Spec) or adapter.owns(value) for _, value in flat[:count])
-        arrays = native or any(isinstance(value, np.ndarray) for _, value in flat[:count])
-        leaves = []
-        for slot, (name, value) in enumerate(flat):
-            named = any(_within(name, prefix) for prefix in wanted or ())
-            if slot >= count:
-                if isinstance(value, Spec):
-                    raise UsageError(f"with jac=, only the first argument can be a spec, and {name} is one")
-            elif isinstance(value, Spec):
-                leaves.append(Leaf(name, value.sample(rng, self.spec_sizes), value, slot, domain=value.domain))
-            elif (
-                adapter.owns(value)
-                or (isinstance(value, np.ndarray) and not native)
-                or (isinstance(value, float | complex) and (named or not arrays or isinstance(adapter, Scipy)))
-            ):
-                leaves += self._leaf(name, value, slot)
-        return leaves
-
-    def _leaf(self, name: str, value: Any, slot: int | None) -> list[Leaf]:
+    def observe_in(self, mode: str, case: Case, *more: Any) -> Observation:
         try:
-            example = self.adapter.to_numpy(value)
-        except Unsupported as error:
-            self.unchecked[name] = str(error)
-            return []
-        return [Leaf(name, example, value, slot)] if is_inexact(example.dtype) or example.dtype.kind in "iub" else []
+            return replace(super().observe_in(mode, case, *more), detached=list(self._detached))
+        except Exception as error:
+            if isinstance(error, Breach) or not _WRONG_SHAPE.search(str(error)):
+                raise
+            raise Breach("wrong-shape", f"differentiating raises {brief(error)}") from error
 
-    def _add_modules(self, around: dict[str, Any], taken: set[str]) -> list[Any]:
-        modules = self.adapter.modules(around)
-        seen: set[int] = set()
-        for prefix, module in modules.items():
-            for name, value in self.adapter.state(module):
-                if id(value) not in seen:
-                    seen.add(id(value))
-                    self.leaves += self._leaf(trees.unique(f"{prefix}.{name}".lstrip("."), taken), value, None)
-        return list(modules.values())
+    def may_overwrite(self, case: Case, name: str) -> bool:
+        """The forward pass may update what is not differentiated, such as running statistics."""
+        fixed = [name for i, name in enumerate(case.names) if i not in case.live]
+        return name == _COPY or (name in fixed and name in self.run(case, "forward")[1])
 
-    def _select(self, prefix: str, what: str) -> list[Leaf]:
-        floats = [leaf for leaf in self.leaves if is_inexact(leaf.example.dtype)]
-        if found := [leaf for leaf in floats if _within(leaf.name, prefix)]:
-            return found
-        if any(_within(name, prefix) for name in self.unchecked):
-            return []
-        if prefix in (*self._positions, *self._keywords, *(leaf.name for leaf in self.leaves)):
-            raise UsageError(f"{what} names {prefix}, which holds no floats that can be differentiated")
-        raise unknown_name(f"input in {what}", prefix, [leaf.name for leaf in floats])
-
-    def _choose_live(self, wanted: list[str] | None) -> None:
-        floats = [leaf for leaf in self.leaves if is_inexact(leaf.example.dtype)]
-        if wanted is not None:
-            chosen = [leaf for prefix in wanted for leaf in self._select(prefix, "wrt=")]
+    def observe(self, case: Case) -> Observation:
+        if self.hooks.one_input_a_pass and len(case.live) > 1:
+            parts = [self.observe(replace(case, live=(i,))) for i in case.live]
+            return Observation(
+                parts[0].outputs, [p.gradients[0] for p in parts], [p.again[0] for p in parts if p.again]
+            )
+        count, full = len(case.live), _in_context(case)
+        if self.hooks.retains_graph:
+            seen = self.observe_in("repeated", full)
         else:
-            marked = [leaf for leaf in floats if self.adapter.wants_gradient(leaf.like)]
-            # Whoever marks one argument has said which ones have gradients.
-            choosy = any(not leaf.in_module for leaf in marked)
-            chosen = [leaf for leaf in floats if leaf in marked or leaf.spec or not (choosy or leaf.in_module)]
-        for leaf in chosen:
-            leaf.live = True
-        if not chosen and not self.unchecked:
-            raise UsageError("there is nothing to differentiate: no argument or parameter is an array of floats")
+            seen = replace(self.observe_in("eager", full), again=self.observe_in("eager", full).gradients)
+        if case.context == "fan-out":
+            branches = [
+                w if g is None else g for w, g in zip(case.cotangents.values(), seen.gradients[count:], strict=True)
+            ]
+            for name in changed(list(case.cotangents), list(case.cotangents.values()), branches):
+                raise Breach("mutation", f"the backward pass overwrites the cotangent of {name}, which a branch shares")
+        return replace(seen, gradients=seen.gradients[:count], again=seen.again and seen.again[:count])
 
-    def _set_domains(self, bounds: Any, domains: Mapping[str, Any]) -> None:
-        given = [
-            (leaf, parse_domain(each)) for name, each in domains.items() for leaf in self._select(name, "domains=")
-        ]
-        if bounds is not None:
-            first = [leaf for leaf in self.leaves if leaf.slot == 0 and leaf.name in self._positions[:1]]
-            if not first or first[0].example.dtype.kind == "c" or not is_inexact(first[0].example.dtype):
-                raise UsageError("bounds= needs a first argument that is one array of real floats; see domains=")
-            given.append((first[0], parse_bounds(bounds, first[0].example.shape)))
-        for leaf, domain in given:
-            if not domain.fits(leaf.example.shape):
-                raise UsageError(f"{leaf.name} has shape {leaf.example.shape}, so it cannot be {domain}")
-            if leaf.domain.bounded or leaf.domain.name != "real":
-                raise UsageError(f"{leaf.name} is given two domains: {leaf.domain}, and {domain}")
-            if leaf.spec:
-                leaf.example = domain.conform(leaf.example, leaf.example.dtype)
-            elif not domain.contains(leaf.example):
-                raise UsageError(f"{leaf.name} is not {domain}")
-            leaf.domain = domain
+    def in_float64(self) -> Subject | None:
+        return self if "float64" in self.backend.dtypes else None
 
-    def _list_skipped(self, flat: list[tuple[str, Any]], fn: Any, wanted: list[str] | None) -> None:
-        if wanted is not None or isinstance(self.adapter, Scipy):
-            return
-        for leaf in self.leaves:
-            buffer = leaf.in_module and not self.adapter.is_parameter(leaf.like)
-            if not leaf.live and is_inexact(leaf.example.dtype) and not buffer:
-                self.unchecked[leaf.name] = "it does not require a gradient"
-        slots = {leaf.slot for leaf in self.leaves}
-        for slot, (name, value) in enumerate(flat):
-            if slot not in slots and isinstance(value, float) and self.adapter.differentiates_numbers:
-                self.unchecked[name] = "a Python number is held fixed unless wrt= names it"
-        for name, value in trees.flatten(owner(fn), "self")[0]:
-            if self.adapter.owns(value) and self.adapter.is_output(value):
-                self.unchecked[name] = "it is part of the callable; pass that as an argument"
-        for name, value in captured(fn).items():
-            if self.adapter.wants_gradient(value) and not any(value is leaf.like for leaf in self.leaves):
-                self.unchecked[name] = "it is captured by the function; pass it as an argument"
+    def forward_mode(self, case: Case, i: int) -> tuple[Subject, Case]:
+        """The gradient in one array, gathered from forward passes."""
+        if "jvp" not in self.backend.modes:
+            raise Unsupported(f"{self.backend.name} has no forward mode")
+        x, domain = case.arrays[i], case.domains[i]
+        case = replace(case, live=(i,), cotangent_layout="contiguous", context="alone")
+        # A driver with a `jvp` function of its own knows only how to take the elements one by one.
+        if (x.size <= _ONE_BY_ONE and x.dtype.kind != "c") or hasattr(self.backend.module, "jvp"):
+            return ForwardMode(self, i, None), case
+        rng, shape = np.random.default_rng([case.seed, i]), (_TANGENTS, *x.shape)
+        units = np.exp(2j * np.pi * rng.random(shape)) if x.dtype.kind == "c" else rng.choice([-1, 1], shape)
+        room = np.minimum(rms(x) or 1.0, np.minimum(widen(x).real - domain.low, domain.high - widen(x).real))
+        basis = np.where(np.isfinite(x), rng.uniform(0.5, 1, shape) * units * room, 0)
+        # Rounded now, so that the tangents are exactly the directions in which the values move.
+        basis = widen((basis if domain.project is None else domain.project(basis)).astype(x.dtype))
+        coordinates = [(case.names[i], np.ones(_TANGENTS, x.real.dtype))]
+        return ForwardMode(self, i, basis), replace(case, live=()).extended(coordinates, [0])
 
-    def _bind(self, fn: Callable[..., Any]) -> Program:
-        likes = [leaf.like for leaf in self.leaves]
-        if isinstance(self.adapter, Scipy):
-            return self.adapter.bind_parts([functools.partial(self._call, f) for f in self.adapter.parts(fn)], likes)
-        return self.adapter.bind(lambda arrays: self._outputs(self._call(fn, arrays)), likes)
+    def derivative(self, case: Case) -> tuple[Subject, Case]:
+        """The backward pass as a function, and its case, as yet without cotangents."""
+        plain = replace(case, cotangents={}, cotangent_layout="contiguous", context="alone")
+        second = [name for name, mode in self.backend.modes.items() if mode.order == 2]
+        if not second:
+            raise Unsupported(f"{self.backend.name} has no second derivatives")
+        if hasattr(self.backend.module, second[0]):
+            return SecondOrder(self, second[0], case.cotangents), plain
+        count, live, used = len(case.arrays), case.live, list(case.cotangents)
 
-    def _call(self, fn: Callable[..., Any], arrays: Sequence[Any]) -> Any:
-        self.calls += 1
-        self.rewind()
-        values, state = list(self._values), []
-        for leaf, array in zip(self.leaves, arrays, strict=True):
-            if leaf.slot is None:
-                state.append(array)
-            else:
-                values[leaf.slot] = array
-        supply, count = iter(values), len(self._positions)
-        roots = [rebuild(supply) for rebuild in self._rebuilds]
-        run = functools.partial(fn, *roots[:count], **dict(zip(self._keywords, roots[count:], strict=True)))
-        return self._lend(state, run)
+        def backward(tensors: list[Any]) -> dict[str, Any]:
+            self._seed = derived._seed
 
-    def _outputs(self, result: Any) -> dict[str, Any]:
-        if self.adapter.is_output(result):
-            return {"out": result}
-        outputs = {}
-        for name, value in trees.flatten(result, "out")[0]:
-            if self.adapter.is_output(value):
-                outputs[name] = value
-            elif not (value is None or isinstance(value, int | str) or hasattr(value, "dtype")):
-                self.unchecked[name] = f"a {type(value).__name__} is not an array or a known container"
-        return outputs
+            def f(*xs: Any) -> list[Any]:
+                moved = dict(zip(live, xs, strict=True))
+                outputs = self.call([moved.get(i, x) for i, x in enumerate(tensors[:count])], live)
+                return [outputs[name] for name in used]
+
+            step = modes.reverse_pass(self.backend.module, f, differentiable=True)
+            gradients = step([tensors[i] for i in live], [], self.hooks.track(tensors[count:]))[1]
+            self.hooks.require_differentiable(gradients)
+            return {f"gradient of {case.names[i]}": g for i, g in zip(live, gradients, strict=True)}
+
+        # Kept, because a new subject would be compiled anew.
+        new = FunctionSubject(self.hooks, backward, [*self.originals, *[None] * len(used)], raw=False)
+        derived = self._derivatives.setdefault((live, *used), new)
+        return derived, plain.extended([(f"cotangent of {n}", w) for n, w in case.cotangents.items()], range(len(used)))
 
 
-def _within(name: str, prefix: str) -> bool:
-    return name == prefix or name.startswith((f"{prefix}.", f"{prefix}["))
+_COPY = "a copy of an argument"
+
+
+def _in_context(case: Case) -> Case:
+    """With the further arrays that the context needs."""
+    if case.context == "fan-out":
+        return case.extended([(_COPY, np.zeros_like(w)) for w in case.cotangents.values()], range(len(case.cotangents)))
+    if case.context == "alone":
+        return case
+    return case.extended([(_COPY, np.flip(x) if i in case.live else x) for i, x in enumerate(case.arrays)], [])
+
+
+class ForwardMode(Subject):
+    """With a `basis`, the live array is an extra one: a coordinate along each tangent, which starts at 1."""
+
+    def __init__(self, inner: FunctionSubject, index: int, basis: np.ndarray | None) -> None:
+        self.inner, self.index, self.basis, self.conjugates = inner, index, basis, inner.conjugates
+
+    def _original(self, case: Case) -> Case:
+        if self.basis is None:
+            return case
+        x, domain = case.arrays[self.index], case.domains[self.index]
+        moved = np.asarray(widen(x) + np.tensordot(widen(case.arrays[-1]) - 1, self.basis, 1)).astype(x.dtype)
+        if domain.bounded and not domain.holds(moved).all():
+            raise ValueError("the step leaves the bounds")
+        fields: dict[str, Any] = {key: getattr(case, key)[:-1] for key in ("arrays", "names", "layouts", "domains")}
+        return replace(case, live=(self.index,), **fields).with_arrays({self.index: moved})
+
+    def values(self, case: Case) -> dict[str, np.ndarray]:
+        return self.inner.values(self._original(case))
+
+    def observe(self, case: Case) -> Observation:
+        cotangents = {name: w if self.conjugates else np.asarray(w.conj()) for name, w in case.cotangents.items()}
+        case = replace(self._original(case), cotangents=cotangents)
+        return replace(self.inner.observe_in("jvp", case, *[self.basis] * (self.basis is not None)), detached=())
+
+    def refuses(self, error: Exception) -> bool:
+        return self.inner.refuses(error)
+
+    def in_float64(self) -> Subject | None:
+        return self.inner.in_float64() and self

@@ -1,1 +1,1 @@
-"""A verdict for one program on one back end."""
+"""The one judge: a subject and a case go in, and an outcome comes out. `docs/architecture.md` has its rules."""

@@ -1,12 +1,14 @@
-"""What is asked of the judge, and what it answers."""
+"""What the judge answers."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from fuzzgrad.oracle import Mismatch
 
-VERDICTS = ("pass", "fail", "inconclusive", "unsupported")
+IMPRECISE = "imprecise"
 # Each kind of finding, and how a headline words it. Silent faults come first.
 KINDS = {
     "wrong-gradient": "has a wrong gradient",
@@ -19,8 +21,11 @@ KINDS = {
     "backward-error": "raises when differentiated",
     "crash": "crashes the process",
     "timeout": "hangs",
+    IMPRECISE: "has an imprecise gradient",
 }
 FATAL = ("crash", "timeout")
+# A pass that would let an error of half the gradient through says nothing.
+_COARSEST = 0.5
 
 
 def gravity(kind: str) -> int:
@@ -28,35 +33,61 @@ def gravity(kind: str) -> int:
 
 
 @dataclass(frozen=True)
-class Target:
-    """Where a program runs. `agreement` gives, by dtype, the (atol, rtol) within which compiled must match eager."""
-
-    backend: str
-    mode: str = "eager"
-    device: str | None = None
-    agreement: dict[str, tuple[float, float]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Outcome:
-    """One of `VERDICTS`. A fail has one of `KINDS`, and the `mode` at fault, which is eager if eager fails too.
+    """The verdict on one `input`, or on a whole case, whose `inputs` then hold theirs.
 
-    `rejected` says whether injected noise was caught, and is None if none was injected.
+    The verdict is pass, fail, inconclusive or unsupported. A fail has one of `KINDS`, and a pass may have the kind
+    `IMPRECISE`. An inconclusive verdict names its `doubt`.
     """
 
     verdict: str
     reason: str = ""
     kind: str = ""
     mode: str = ""
-    resolution: float | None = None
+    input: str | None = None
     mismatches: tuple[Mismatch, ...] = ()
+    pattern: str | None = None
+    doubt: str = ""
+    # Of a pass: an error of `resolution` times `scale` in Euclidean size would have been reported.
+    resolution: float = math.inf
+    scale: float = 0.0
+    # Of an imprecise gradient: its error, as a share of the terms that it is made of.
+    loss: float = 0.0
+    # Whether the forward values are slightly further from the reference than rounding explains.
     approximate: bool = False
-    rejected: bool | None = None
+    inputs: tuple[Outcome, ...] = ()
 
     @property
     def failed(self) -> bool:
         return self.verdict == "fail"
 
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
 
-def failure(kind: str, reason: str, mismatches: tuple[Mismatch, ...] = ()) -> Outcome:
-    return Outcome("fail", reason, kind, mismatches=mismatches)
+
+def failure(kind: str, reason: str, input: str | None = None) -> Outcome:
+    return Outcome("fail", reason, kind, input=input)
+
+
+def doubted(doubt: str, reason: str, input: str | None = None) -> Outcome:
+    return Outcome("inconclusive", reason, input=input, doubt=doubt)
+
+
+def passed(input: str, caught: float, scale: float) -> Outcome:
+    """A pass at which an error of size `caught` would have been reported, unless that is too coarse to be one."""
+    if not caught <= _COARSEST * scale:
+        return doubted("too coarse", f"rounding alone could change most of the gradient of {input}", input)
+    return Outcome("pass", input=input, resolution=caught / scale, scale=scale)
+
+
+def overall(inputs: Sequence[Outcome]) -> Outcome:
+    """The outcome of a case: its gravest failure, else an imprecise input, else a doubt, else the coarsest pass."""
+    if not inputs:
+        return doubted("empty", "there is no element to check")
+    if found := [each for each in inputs if each.kind]:
+        worst = max(found, key=lambda each: (gravity(each.kind), each.loss))
+    else:
+        worst = max(inputs, key=lambda each: each.resolution)
+    resolution = max(each.resolution for each in inputs if each.passed) if worst.passed else math.inf
+    return replace(worst, resolution=resolution, inputs=tuple(inputs))

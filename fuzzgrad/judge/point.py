@@ -1,208 +1,139 @@
-"""A program at its inputs, as the float64 reference sees it, with its measured sensitivity to rounding."""
+"""A function at one case, as the oracle needs it: real arrays in, one weighted sum out."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops import reference
-from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
-from fuzzgrad.program.graph import Program
+from fuzzgrad.arrays.values import as_real, flatten, from_real, rms
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Subject
+from fuzzgrad.oracle import Examination, Witness
+from fuzzgrad.program.dtypes import EPS, epsilon, is_inexact, largest, widen
 
-# The relative error allowed to one op. Library functions in float64 and float32 lose a few last digits.
-_LEVELS = {
-    "float64": 1e-14,
-    "float32": 2 * EPS["float32"],
-    "float16": EPS["float16"] / 2,
-    "bfloat16": EPS["bfloat16"] / 2,
-}
-_STEP = 1e-6
-# A step, its forward with the positions of its operands and its attributes, and its place among the outputs.
-_Call = tuple[int, Callable[..., Any], tuple[int, ...], Mapping[str, Any], slice | None]
+Gradients = Sequence[np.ndarray]
+Errors = Sequence[Any]
 
 
-def rms(x: np.ndarray) -> float:
-    flat = x.ravel()
-    return math.sqrt(flat.dot(flat) / x.size)
-
-
-def finite_part(x: np.ndarray) -> np.ndarray:
-    """`x` with zeros for NaN and infinity."""
-    return x if math.isfinite(rms(x)) else np.where(np.isfinite(x), x, 0)
-
-
-def flatten(arrays: Sequence[Any]) -> np.ndarray:
-    return np.concatenate([widen(np.asarray(a)) for a in arrays], axis=None)
+def op_error(eps: float) -> float:
+    """The relative error of one op. Library functions lose a few last digits, and 16-bit ones only round."""
+    return 1e-14 if eps == EPS["float64"] else 2 * eps if eps == EPS["float32"] else eps / 2
 
 
 class Point:
-    """The reference values of a program, and the function that the oracle differences."""
+    """The subject's own forward pass. Inputs are numbered by their place in `case.live`.
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.values = reference.evaluate(program.steps)
-        self.dtypes = reference.step_dtypes(program.steps, self.values)
-        self.inputs = [self.values[i] for i in program.variables]
-        self.names = [program.names[i] for i in program.variables]
-        self.weights = flatten([w.value for w in program.cotangents])
-        self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
-        self.outputs = flatten([self.values[i] for i in program.outputs])
-        ends = itertools.accumulate(self.values[i].size for i in program.outputs)
-        self._places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
-        self._plans: dict[tuple[int, ...], list[_Call]] = {}
+    Nothing is known of such a function's insides, so its rounding is guessed from the sizes of its numbers. A
+    `Reference` measures it.
+    """
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """All outputs as one vector. Only what depends on a changed input is computed again."""
-        values, outputs, changed = self.values.copy(), self.outputs.copy(), []
-        for i, x in zip(self.program.variables, arrays, strict=True):
-            if x is not values[i]:
-                values[i] = np.asarray(x)
-                changed.append(i)
-        for i, forward, args, attrs, place in self.plan(tuple(changed)):
-            y = values[i] = np.asarray(forward(*map(values.__getitem__, args), **attrs))
-            if place is not None:
-                outputs[place] = y.ravel()
-        return outputs
+    insides: Any = None
 
-    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
-        """Many points, op by op. A ufunc of one operand takes them all in one call."""
-        variables, count = list(self.program.variables), len(next(iter(stacks.values())))
-        moved = {variables[k]: stack for k, stack in stacks.items()}
-        outputs = np.empty((count, self.outputs.size))
-        outputs[:] = self.outputs
-        for i, forward, args, attrs, place in self.plan(tuple(moved)):
-            if len(args) == 1 and type(forward) is np.ufunc:
-                moved[i] = forward(moved[args[0]])
-            else:
-                columns = [_rows(moved[a]) if a in moved else [self.values[a]] * count for a in args]
-                moved[i] = np.array([forward(*operands, **attrs) for operands in zip(*columns, strict=True)])
-            if place is not None:
-                outputs[:, place] = moved[i].reshape(count, -1)
-        return outputs
+    def __init__(self, subject: Subject, case: Case, outputs: Mapping[str, np.ndarray] | None = None) -> None:
+        self.subject, self.case = subject, case
+        self.outputs = subject.evaluate(case) if outputs is None else outputs
+        self.inputs = [as_real(case.arrays[i]) for i in case.live]
+        self.names = [case.names[i] for i in case.live]
+        value = flatten([self.outputs[name] for name in case.cotangents])
+        weights = flatten([widen(w).conj() if subject.conjugates else widen(w) for w in case.cotangents.values()])
+        # An infinite output, such as a masked logit, has no slope. The rest of the result is still checked.
+        self.kept = slice(None) if (finite := np.isfinite(value)).all() else finite
+        self.value, self.weights = value[self.kept], weights[self.kept]
 
-    def plan(self, changed: tuple[int, ...]) -> list[_Call]:
-        """The calls that depend on these steps."""
-        if changed not in self._plans:
-            stale, nodes = self.program.downstream(changed), self.program.nodes.items()
-            self._plans[changed] = [
-                (i, catalogue()[n.op].forward, n.args, n.attrs, self._places.get(i)) for i, n in nodes if i in stale
-            ]
-        return self._plans[changed]
+    def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The outputs as one vector. An exception tells the oracle that a step has left the function's domain."""
+        triples = zip(self.case.live, inputs, self.inputs, strict=True)
+        moved = {i: from_real(new, self.case.arrays[i].dtype) for i, new, old in triples if new is not old}
+        outputs = self.subject.values(self.case.with_arrays(moved))
+        return flatten([outputs[name] for name in self.case.cotangents])[self.kept]
+
+    def projection(self, k: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The map onto the directions in which an input may move, if it may not move in all."""
+        project, dtype = self.case.domains[self.case.live[k]].project, self.case.arrays[self.case.live[k]].dtype
+        if project is None or dtype.kind != "c":
+            return project
+        return lambda direction: as_real(project(from_real(direction, np.dtype(complex))))
+
+    def bounds(self, k: int) -> tuple[Any, Any] | None:
+        domain = self.case.domains[self.case.live[k]]
+        return (domain.low, domain.high) if domain.bounded else None
+
+    def examine(
+        self, claims: Gradients, errors: Errors, only: Sequence[int], rng: np.random.Generator, smooth: bool = False
+    ) -> Examination:
+        """The oracle's answers on the claims for the inputs in `only`, each element of which may be off by `errors`."""
+        each = range(len(self.inputs))
+        return Examination(
+            self,
+            self.inputs,
+            claims,
+            names=self.names,
+            weights=self.weights,
+            seed=rng,
+            uncertainty=errors,
+            bounds=[self.bounds(k) for k in each],
+            project=[self.projection(k) for k in each],
+            only=only,
+            smooth=smooth,
+            insides=self.insides,
+        )
 
     @cached_property
-    def sizes(self) -> list[float]:
-        """For each input, the norm of the weighted outputs that it can move. Only their rounding can hide its slope."""
-        weighted = self.weights * self.outputs
-        squares = {i: weighted[place].dot(weighted[place]) for i, place in self._places.items()}
-        reached = {i: {i} for i in self._places}
-        for i, node in reversed(self.program.nodes.items()):
-            for a in node.args:
-                reached.setdefault(a, set()).update(reached.get(i, ()))
-        return [math.sqrt(sum(squares[k] for k in reached.get(i, ()))) for i in self.program.variables]
+    def _eps(self) -> float:
+        return max(epsilon(x.dtype) for x in (*self.case.arrays, *self.outputs.values()) if is_inexact(x.dtype))
 
-    def rounding(self, rng: np.random.Generator, samples: int, wary: bool = False) -> tuple[np.ndarray, list[float]]:
-        """The typical error that rounding leaves in each output element, and in an element of each gradient.
+    def eps(self, k: int) -> float:
+        """The precision of the coarsest dtype that the subject's gradient in an input passes through."""
+        return self._eps
 
-        The reference runs again with noise of each step's own precision added to its value and to its tangent. That
-        takes in conditioning and cancellation between ops, with no table of tolerances. `wary` also allows for large
-        terms that cancel inside a rule.
+    def gradient_error(self, k: int, claim: np.ndarray) -> Any:
+        """How far rounding may move each element of a right gradient."""
+        return self.eps(k) * (np.abs(claim) + self.element_sizes(k, claim))
+
+    def careful_error(self, k: int, claim: np.ndarray) -> Any:
+        """The same with a margin and at more cost, to confirm a mismatch. None if there is no better figure."""
+        return None
+
+    def terms(self, k: int) -> Any:
+        """The size of the terms that add up to each element of a gradient, as far as it is known. They may cancel."""
+        return 0.0
+
+    def element_sizes(self, k: int, gradient: np.ndarray, least: float = 0.0) -> Any:
+        """The size of a gradient's elements, taken to be at `least` this in all.
+
+        With units, the slope in a large parameter is small, and may not hide behind the others.
         """
-        # Noise at float64's level would drown in the reference's own rounding, so it is magnified.
-        gain = max(1.0, 1e-7 / _LEVELS[self.precision])
-        levels = [_LEVELS.get(dtype, 0.0) * gain for dtype in self.dtypes]
-        terms = {i: self._terms(i) if wary else 0.5 for i in self.program.nodes}
-        forward, backward = np.zeros(self.outputs.size), np.zeros(len(self.inputs))
-        for _ in range(samples):
-            noisy = _NoisyRun(self, levels, terms, rng)
-            forward += (flatten([noisy.values[i] for i in self.program.outputs]) - self.outputs) ** 2
-            for k, i in enumerate(self.program.variables):
-                step = _STEP * np.sign(_jitter(self.inputs[k], rng))
-                true = self([*self.inputs[:k], self.inputs[k] + step, *self.inputs[k + 1 :]]) - self.outputs
-                error = self.weights * (noisy.tangent(i, step) - true) / _STEP
-                backward[k] += error.dot(error) / step.size
-        return np.sqrt(forward / samples) / gain, (np.sqrt(backward / samples) / gain).tolist()
+        size = max(rms(gradient), least)
+        if self.subject.has_units and (products := rms(gradient * self.inputs[k])):
+            return size * np.minimum(1, products / rms(gradient) / np.abs(widen(self.inputs[k])))
+        return size
 
-    def may_overflow(self) -> bool:
-        """Whether an op would pass the dtype's range but for its small operands, as a product with a zero may.
+    def may_overflow(self, name: str) -> bool:
+        """Whether a right formula for this output, or for the gradient of this input, may leave the dtype's range."""
+        arrays = [*self.outputs.values(), *(self.case.arrays[i] for i in self.case.live)]
+        # Rules square their operands.
+        return any(x.size and not np.abs(widen(x)).max() < largest(x.dtype) ** 0.5 for x in arrays)
 
-        Taken in another order, its terms then do.
-        """
-        for node in self.program.nodes.values():
-            operands = [self.values[a] for a in node.args]
-            raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x)) if is_float(x) else x for x in operands]
-            with contextlib.suppress(Exception):  # That left the op's domain.
-                if LARGEST[self.precision] < np.abs(reference.apply_to(node, raised)).max() < math.inf:
-                    return True
+    def clears(self, k: int, claim: np.ndarray, witness: Witness) -> bool:
+        """Whether differences in more precision than the oracle's agree with the claim after all."""
         return False
 
-    def is_steep(self) -> bool:
-        """Whether a step of a millionth throws some operand so far that the next op's slope may pass for noise."""
-        moved = reference.nudged(self.program.steps)
-        inner = {a for node in self.program.nodes.values() for a in node.args if is_float(self.values[a])}
-        return any(np.abs(moved[a] - self.values[a]).max() > 100 for a in inner)
 
-    def _terms(self, i: int) -> float:
-        """How large the terms inside a rule may be, beside its slope.
+class Reference(Point):
+    """The same function at the same case, in float64 or better, with its measured sensitivity to rounding."""
 
-        That of a norm has the reciprocal of the distance to a pole, and that of logaddexp takes its own rounded result
-        from an operand of about the same size.
-        """
-        node = self.program.nodes[i]
-        operands, poles = [self.values[a] for a in node.args], catalogue()[node.op].poles
-        distances = 1.0 if poles is None else poles(*operands, **node.attrs)
-        clearance = max(0.01, float(np.min(np.abs(distances), initial=1.0)))
-        shared = min(np.abs(self.values[i]).max(), max(np.abs(x).max() for x in operands if is_float(x)))
-        return max(0.5 / clearance, float(shared) / 4)
+    # Whether the case was built clear of every kink and pole.
+    regular = False
+    # The reference's own gradients, if it can be differentiated.
+    gradients: Gradients | None = None
 
+    def output_tolerances(self) -> Iterator[Any]:
+        """How far rounding may move each element of `value`. Each later figure is measured with more care."""
+        raise NotImplementedError
 
-class _NoisyRun:
-    """One evaluation with noise. Each use of a value gets its own, so that nothing cancels exactly."""
-
-    def __init__(self, point: Point, levels: list[float], terms: dict[int, float], rng: np.random.Generator) -> None:
-        self.point, self.program, self.levels, self.terms, self.rng = point, point.program, levels, terms, rng
-        self.values = list(point.values)
-        self.operands: dict[int, list[Any]] = {}
-        for i, node in self.program.nodes.items():
-            self.operands[i] = [self._rounded(self.values[a], a) for a in node.args]
-            self.values[i] = reference.apply_to(node, self.operands[i])
-        self.results = list(self.values)
-        for i in self.program.outputs:
-            self.values[i] = self._rounded(self.values[i], i)
-
-    def _rounded(self, x: Any, step: int) -> Any:
-        return np.asarray(x * (1 + self.levels[step] * _jitter(x, self.rng))) if is_float(x) else x
-
-    def tangent(self, source: int, step: np.ndarray) -> np.ndarray:
-        """How far the outputs move when the variable `source` moves by `step`."""
-        tangents, outputs = {source: np.asarray(step)}, np.zeros(self.point.outputs.size)
-        for i, forward, args, attrs, place in self.point.plan((source,)):
-            moving = [tangents[a] for a in args if a in tangents]
-            if moving and is_float(self.results[i]):
-                pairs = zip(args, self.operands[i], strict=True)
-                moved = [np.asarray(x + self._rounded(tangents[a], a)) if a in tangents else x for a, x in pairs]
-                tangent = np.asarray(forward(*moved, **attrs)) - self.results[i]
-                # A rule such as 1 - tanh(x)**2 errs in proportion to what comes in, however little goes out.
-                incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in moving)
-                size = np.abs(tangent) + incoming * self.terms[i]
-                tangents[i] = np.asarray(tangent + self.levels[i] * _jitter(tangent, self.rng) * size)
-                if place is not None:
-                    outputs[place] = tangents[i].ravel()
-        return outputs
-
-
-def _rows(stack: np.ndarray) -> Iterable[np.ndarray]:
-    """Iterating over a vector would give scalars, where ops take 0-d arrays."""
-    return stack if stack.ndim > 1 else map(np.asarray, stack)
-
-
-def _jitter(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Noise of about unit size that is never near zero, so that a few samples suffice."""
-    unit = rng.uniform(-0.75, 0.75, np.shape(like))
-    return unit + np.copysign(0.5, unit)
+    def approximation(self) -> Any:
+        """How far each element of `value` may be off in a forward pass that is approximate, but not wrong."""
+        return 0.0

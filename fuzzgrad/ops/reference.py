@@ -10,7 +10,7 @@ import numpy as np
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.codec import MAX_ELEMENTS
 from fuzzgrad.program.dtypes import EPS, NAMES, is_float, widen
-from fuzzgrad.program.graph import Leaf, Node, Program, Step
+from fuzzgrad.program.graph import Leaf, Node, Program, Step, interpret
 
 # The largest magnitude that a value may have: rules square their operands, which must not overflow.
 LIMITS = {"float64": 1e6, "float32": 1e4, "float16": 120.0, "bfloat16": 1e3}
@@ -26,16 +26,17 @@ def apply_to(node: Node, operands: Sequence[Any]) -> np.ndarray:
 
 def evaluate(steps: Sequence[Step], leaves: Mapping[int, np.ndarray] | None = None) -> list[Any]:
     """The value of every step, with `leaves` in place of those steps' own values."""
-    values: list[Any] = []
+    values = [widen(step.value) if isinstance(step, Leaf) else None for step in steps]
+    for i, x in (leaves or {}).items():
+        values[i] = x
     with np.errstate(all="ignore"):
-        for i, step in enumerate(steps):
-            if isinstance(step, Leaf):
-                values.append(leaves[i] if leaves and i in leaves else widen(step.value))
-            else:
-                values.append(apply(step, values))
-                if values[-1].size > MAX_ELEMENTS:
-                    raise ValueError(f"{step.op} makes more than {MAX_ELEMENTS:,} elements")
-    return values
+        return interpret([(i, step) for i, step in enumerate(steps) if isinstance(step, Node)], values, _limited)
+
+
+def _limited(position: int, node: Node, operands: Sequence[Any]) -> np.ndarray:
+    if (value := apply_to(node, operands)).size > MAX_ELEMENTS:
+        raise ValueError(f"{node.op} makes more than {MAX_ELEMENTS:,} elements")
+    return value
 
 
 def result_dtype(node: Node, dtypes: Sequence[str], value: np.ndarray) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +21,7 @@ EPS = {name: float(ml_dtypes.finfo(dtype).eps) for name, dtype in FLOATS.items()
 LARGEST = {name: float(ml_dtypes.finfo(dtype).max) for name, dtype in FLOATS.items()}
 # `dtype.name` builds its string anew each time, which shows in a profile.
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_NUMPY = (np.ndarray, np.generic)
 
 
 def is_float(value: Any) -> bool:
@@ -27,9 +29,25 @@ def is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "iub"
 
 
+def is_inexact(dtype: np.dtype) -> bool:
+    """Whether `dtype` holds real or complex floats."""
+    return dtype.kind in "fc" or dtype == FLOATS["bfloat16"]
+
+
+@cache
+def epsilon(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+@cache
+def largest(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
+
+
 def widen(value: Any) -> Any:
-    """A float array as float64; anything else as it is."""
-    return value.astype(np.float64, copy=False) if is_float(value) else value
+    """Floats as float64 and complex numbers as complex128, without a copy if they are. Anything else as it is."""
+    kind = value.dtype.kind if isinstance(value, _NUMPY) else "i"
+    return value if kind in "iub" else value.astype(np.complex128 if kind == "c" else np.float64, copy=False)
 
 
 def rounded(value: Any, dtype: str) -> np.ndarray:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fuzzgrad.program.dtypes import NAMES
 from fuzzgrad.program.source import describe, literal
 
+T = TypeVar("T")
 LAYOUTS = ("c", "fortran", "strided")
 
 
@@ -52,6 +53,16 @@ class Node:
 
 
 Step = Leaf | Node
+
+
+def interpret(nodes: Iterable[tuple[int, Node]], values: list[T], apply: Callable[[int, Node, list[T]], T]) -> list[T]:
+    """Run `nodes` in order. `values` has a place for each step, and `apply(i, node, operands)` fills place `i`.
+
+    The values may be NumPy arrays, a framework's tensors, or anything else that flows along the program's edges.
+    """
+    for i, node in nodes:
+        values[i] = apply(i, node, [values[a] for a in node.args])
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,16 +113,20 @@ class Program:
                 reached.add(i)
         return reached
 
+    def upstream(self, results: Iterable[int]) -> set[int]:
+        """`results`, and every step that one of them depends on."""
+        needed = set(results)
+        for i, node in reversed(self.nodes.items()):
+            if i in needed:
+                needed.update(node.args)
+        return needed
+
     def with_steps(self, changes: Mapping[int, Step]) -> Program:
         return replace(self, steps=tuple(changes.get(i, step) for i, step in enumerate(self.steps)))
 
     def pruned(self) -> Program:
         """The same program without the steps that no output needs."""
-        needed = set(self.outputs)
-        for i, node in reversed(self.nodes.items()):
-            if i in needed:
-                needed.update(node.args)
-        moved = {old: new for new, old in enumerate(sorted(needed))}
+        moved = {old: new for new, old in enumerate(sorted(self.upstream(self.outputs)))}
         steps = (self.steps[old] for old in moved)
         return Program(
             tuple(replace(s, args=tuple(moved[a] for a in s.args)) if isinstance(s, Node) else s for s in steps),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuzzgrad.judge.finding import Evidence, Finding
+from fuzzgrad.corpus.finding import Evidence, Finding
 from fuzzgrad.oracle import Mismatch
 
 _MOST_ROWS = 16
@@ -38,7 +38,7 @@ class Comparison:
 
 def comparisons(finding: Finding) -> list[Comparison]:
     """The variables about which anything is known, those with wrong elements first."""
-    program, found = finding.program, []
+    program, found = finding.case, []
     evidence = finding.evidence or [Evidence(None, None)] * len(program.variables)
     for (i, leaf), item in zip(program.variables.items(), evidence, strict=True):
         proven = [m for m in finding.mismatches if m.input == program.names[i]]

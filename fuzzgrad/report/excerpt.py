@@ -40,11 +40,19 @@ def _binds(statement: ast.stmt) -> set[str]:
     return set()
 
 
-def excerpt(module: str, wanted: Iterable[str], device: str | None) -> tuple[list[str], list[str]]:
-    """The statements, and then the definitions, that `wanted` depends on. What binds no name stays too."""
+def _parsed(module: str) -> ast.Module:
     spec = importlib.util.find_spec(module)
     assert spec is not None and spec.origin is not None
-    tree = _Plain().visit(ast.parse(Path(spec.origin).read_text(encoding="utf-8")))
+    return _Plain().visit(ast.parse(Path(spec.origin).read_text(encoding="utf-8")))
+
+
+def defined(module: str) -> set[str]:
+    return set().union(*map(_binds, _parsed(module).body))
+
+
+def excerpt(module: str, wanted: Iterable[str], device: str | None) -> tuple[list[str], list[str]]:
+    """The statements, and then the definitions, that `wanted` depends on. What binds no name stays too."""
+    tree = _parsed(module)
     body = tree.body[1:] if ast.get_docstring(tree) else tree.body
     names, kept = set(wanted), []
     while new := [s for s in body if s not in kept and (not _binds(s) or _binds(s) & names)]:
@@ -55,7 +63,7 @@ def excerpt(module: str, wanted: Iterable[str], device: str | None) -> tuple[lis
     for statement in (s for s in body if s in kept):
         if isinstance(statement, ast.Import | ast.ImportFrom):
             statement.names = [alias for alias in statement.names if _alias(alias) in names]
-        if device and _binds(statement) == {"DEVICE"}:
+        if device and isinstance(statement, ast.Assign) and _binds(statement) == {"DEVICE"}:
             statement.value = ast.Constant(device)
         # Whatever follows a definition may use it, so the order is kept from there on.
         late = definitions or isinstance(statement, ast.FunctionDef | ast.ClassDef)

@@ -12,8 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 import fuzzgrad
-from fuzzgrad.errors import printable
-from fuzzgrad.judge.verdict import brief
+from fuzzgrad.errors import brief, printable
 from fuzzgrad.report import charts, drawing, elements, text
 from fuzzgrad.report.script import script
 from fuzzgrad.report.summary import CurvePoint, Entry, Summary
@@ -29,6 +28,7 @@ class Card:
     number: int
     entry: Entry
     faults: list[str]
+    group: str
     listing: Sequence[str] = ()
     drawing: drawing.Drawing | None = None
     comparisons: Sequence[elements.Comparison] = ()
@@ -46,15 +46,15 @@ class Cell(NamedTuple):
 
 def render(summary: Summary, curve: Sequence[CurvePoint] = ()) -> str:
     """`curve` is the self-test's, which a layer above this one measures."""
-    entries = summary.standing("new", "regressed", "now fixed", "still open")
-    entries += [entry for entry in summary.standing("not run") if entry.detail]
+    entries = summary.faults("new", "regressed", "now fixed", "still open")
+    entries += [*(entry for entry in summary.standing("not run") if entry.detail), *summary.imprecise]
     rows = list(_coverage(summary, entries).items())
     return _template().render(
         summary=summary,
         total=summary.total,
         version=fuzzgrad.__version__,
         cards=[_card(number, entry) for number, entry in enumerate(entries)],
-        unfolded=min(len(summary.standing("new", "regressed")), _MOST_UNFOLDED),
+        unfolded=min(len(summary.faults("new", "regressed")), _MOST_UNFOLDED),
         lanes=text.lane_rows(summary),
         remarks=[line for line in text.remarks(summary) if not line.startswith("incident: ")],
         coverage=[rows[k : k + _MAP_ROWS] for k in range(0, len(rows), _MAP_ROWS)],
@@ -83,8 +83,8 @@ def _template() -> jinja2.Template:
 def _card(number: int, entry: Entry) -> Card:
     finding, faults = entry.finding, []
     makers: dict[str, Callable[[], Any]] = {
-        "listing": finding.program.listing,
-        "drawing": lambda: drawing.draw(finding.program, finding.signature.op),
+        "listing": finding.case.listing,
+        "drawing": lambda: drawing.draw(finding.case, finding.signature.op),
         "comparisons": lambda: elements.comparisons(finding),
         "script": lambda: script(finding).splitlines(),
     }
@@ -95,7 +95,8 @@ def _card(number: int, entry: Entry) -> Card:
         except Exception as error:
             # A file or a plug-in's table may be at fault, and the night's page must not be lost.
             faults.append(f"The {name} could not be made: {brief(error)}")
-    return Card(number, entry, faults, **parts)
+    group = text.IMPRECISE_HEADING if entry.imprecise and entry.standing != "not run" else entry.standing
+    return Card(number, entry, faults, group, **parts)
 
 
 def _coverage(summary: Summary, entries: list[Entry]) -> dict[str, list[Cell]]:
@@ -105,7 +106,7 @@ def _coverage(summary: Summary, entries: list[Entry]) -> dict[str, list[Cell]]:
         counts[lane.backend].update(tally.covered)
     cards: dict[tuple[str, str], int] = {}
     for number, entry in enumerate(entries):
-        if entry.standing in ("new", "regressed", "still open"):
+        if entry.standing in ("new", "regressed", "still open") and not entry.imprecise:
             cards.setdefault((entry.finding.signature.backend, entry.finding.signature.op), number)
     available = {backend: set(ops) for backend, ops in summary.available.items()}
 

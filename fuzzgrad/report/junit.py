@@ -8,8 +8,6 @@ from fuzzgrad.errors import printable
 from fuzzgrad.report.summary import STANDINGS, Entry, Lane, Summary, Tally
 from fuzzgrad.report.text import describe, headline, remarks
 
-_RESULTS = {"new": "failure", "regressed": "failure", "still open": "skipped", "not run": "skipped"}
-
 
 def render(summary: Summary) -> str:
     """A suite for each back end, with a case for each lane and each entry, and a suite for the run itself."""
@@ -21,7 +19,7 @@ def render(summary: Summary) -> str:
                 _lane(suite, lane, tally)
         for entry in summary.standing(*STANDINGS):
             if entry.finding.signature.backend == backend:
-                _entry(suite, entry)
+                _entry(suite, entry, entry in summary.failing)
     _run(SubElement(root, "testsuite", name="fuzzgrad.run"), summary)
     for parent in (root, *root):
         for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -42,11 +40,12 @@ def _lane(suite: Element, lane: Lane, tally: Tally) -> None:
     SubElement(case, "system-out").text = counts or "no programs"
 
 
-def _entry(suite: Element, entry: Entry) -> None:
+def _entry(suite: Element, entry: Entry, failing: bool) -> None:
     # The name holds no version or standing, so that a CI server can follow one bug from night to night.
     signature = entry.finding.signature
     case = _case(suite, f"{signature.op} {signature.kind} {signature.mode} [{entry.path.stem}]")
-    if tag := _RESULTS.get(entry.standing):
+    if entry.standing not in ("now fixed", "fixed"):
+        tag = "failure" if failing else "skipped"
         result = SubElement(case, tag, message=f"{entry.standing}: {headline(entry.finding)}")
         if tag == "failure":
             result.set("type", signature.kind)
@@ -59,7 +58,7 @@ def _run(suite: Element, summary: Summary) -> None:
     total = summary.total
     checks = {
         "programs were decided": [] if total.decided else ["no program was decided"],
-        "corrupted gradients were rejected": [summary.conclusion] if total.rejected < total.injected else [],
+        "corrupted gradients were rejected": [summary.conclusion] if total.self_test_failed else [],
         "every file and back end could be used": summary.problems,
     }
     for name, faults in checks.items():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fuzzgrad.errors import printable
 from fuzzgrad.report.summary import Entry, Summary
-from fuzzgrad.report.text import describe, headline, lane_rows, remarks, web_link
+from fuzzgrad.report.text import IMPRECISE_HEADING, describe, headline, lane_rows, remarks, web_link
 
 # GitHub drops a job's summary that is larger than 1 MiB.
 _MOST_IN_FULL = 20
@@ -22,19 +22,24 @@ def render(summary: Summary) -> str:
         f"## fuzzgrad: {summary.conclusion}",
         f"{total.programs} programs in {summary.seconds:.0f} s{', interrupted' * summary.interrupted}"
         f" (profile {_escape(summary.profile)}, seed {summary.seed})."
-        f" Self-test: {total.rejected} of {total.injected} corrupted gradients were rejected.",
+        f" {summary.self_test}",
     ]
-    if entries := summary.standing("new", "regressed", "now fixed", "still open"):
-        parts.append(_table([["status", "finding", "file", "upstream"], *map(_row, entries[:_MOST_ROWS])]))
-        parts += _left_out(entries, "entries")
-    for entry in summary.standing("new", "regressed")[:_MOST_IN_FULL]:
+    parts += _entries(summary.faults("new", "regressed", "now fixed", "still open"))
+    for entry in summary.faults("new", "regressed")[:_MOST_IN_FULL]:
         parts += [f"### {_escape(headline(entry.finding))}", _block(describe(entry.finding, entry.path))]
+    if summary.imprecise:
+        parts += [f"### {IMPRECISE_HEADING}", *_entries(summary.imprecise)]
     lanes = [[_escape(cell) for cell in row] for row in lane_rows(summary)]
     parts += ["### Lanes", _table(lanes, numeric=range(3, len(lanes[0])))]
     if notes := remarks(summary):
         parts += ["### Remarks", "\n".join(f"- {_escape(note)}" for note in notes[:_MOST_ROWS])]
         parts += _left_out(notes, "remarks")
     return "\n\n".join(parts) + "\n"
+
+
+def _entries(entries: Sequence[Entry]) -> list[str]:
+    rows = [["status", "finding", "file", "upstream"], *map(_row, entries[:_MOST_ROWS])]
+    return [_table(rows), *_left_out(entries, "entries")] if entries else []
 
 
 def _cut(line: str) -> str:

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 
 import numpy as np
 
+from fuzzgrad.backends import modes
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.corpus.finding import Evidence, Finding
 from fuzzgrad.errors import Unsupported, UsageError, printable, unknown_name
-from fuzzgrad.judge.finding import Evidence, Finding
+from fuzzgrad.generated.reference import ProgramReference
+from fuzzgrad.generated.subject import directions
 from fuzzgrad.judge.outcome import FATAL, KINDS
-from fuzzgrad.judge.point import Point
-from fuzzgrad.judge.verdict import directions
 from fuzzgrad.program.dtypes import EPS
 from fuzzgrad.program.graph import Leaf
 from fuzzgrad.program.source import array_literal, literal
-from fuzzgrad.report.excerpt import excerpt, used_names
+from fuzzgrad.report.excerpt import defined, excerpt, used_names
 from fuzzgrad.report.text import headline
 
 _COMPARE = """\
 def compare(name, got, right, tolerance):
-    got = np.asarray(got).astype(float)
+    got = 0 * right if got is None else np.asarray(got).astype(float)
     print(f"{name}:\\n  got      {got.tolist()}\\n  expected {right.tolist()}")
     if got.shape != right.shape:
         bug(f"{name} has shape {got.shape}, not {right.shape}")
@@ -44,7 +46,7 @@ except Exception as error:
 _AGAINST_EAGER = """\
 eager_outputs, eager_gradients = eager(f)({arguments})
 for got, right in zip([*outputs, *gradients], [*eager_outputs, *eager_gradients]):
-    right = np.asarray(right).astype(float)
+    right = np.asarray(0 if right is None else right).astype(float)
     compare("{mode} against eager", got, right, {atol} + {rtol} * abs(right))"""
 
 
@@ -53,11 +55,10 @@ def script(finding: Finding) -> str:
     backend, mode = find_backend(finding.signature.backend), finding.signature.mode
     if mode not in backend.modes:
         raise unknown_name(f"mode of {backend.name}", mode, backend.modes)
-    point = Point(finding.program)
+    point = ProgramReference(finding.case, np.random.default_rng(0))
     function = _function(backend, point)
     body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
-    wanted = used_names(ast.parse(f"{function}\n{body}")) & {"eager", mode, *used_names(ast.parse(function))}
-    statements, definitions = excerpt(backend.driver, wanted, finding.device)
+    statements, definitions = _quoted(backend, finding, used_names(ast.parse(function)), body)
     imports = ["import sys", "import traceback", "import ml_dtypes" * ("ml_dtypes." in body + function)]
     imports += [*statements, "import numpy as np"]
     header = [headline(finding), printable(finding.reason), "Found by fuzzgrad. Exits 1 while the bug is there."]
@@ -66,7 +67,24 @@ def script(finding: Finding) -> str:
     return "\n\n\n".join([top, function, *definitions, _COMPARE, body]) + "\n"
 
 
-def _function(backend: Backend, point: Point) -> str:
+def _quoted(backend: Backend, finding: Finding, names: set[str], body: str) -> tuple[list[str], list[str]]:
+    """The statements and the definitions that give `eager` and the finding's mode, and the table's `names`."""
+    wanted = used_names(ast.parse(body)) & {"eager", finding.signature.mode}
+    composed = wanted - defined(backend.driver)
+    functions = {mode: "compiled" if backend.modes[mode].compiled else mode for mode in sorted(composed)}
+    imports, generic = excerpt(modes.__name__, functions.values(), None) if composed else ([], [])
+    primitives = set(re.findall(r"driver(?:\.|, ')(\w+)", "\n".join(generic)))
+    statements, definitions = excerpt(backend.driver, names | wanted | primitives, finding.device)
+    bindings = ["driver = types.SimpleNamespace(**globals())"] + [
+        f"{mode} = functools.partial({name}, driver{f', mode={mode!r}' * (name != mode)})"
+        for mode, name in functions.items()
+    ]
+    if not composed:
+        return statements, definitions
+    return ["import functools", "import types", *imports, *statements], [*definitions, *generic, "\n".join(bindings)]
+
+
+def _function(backend: Backend, point: ProgramReference) -> str:
     program, lines = point.program, []
     for i, node in program.nodes.items():
         names = [program.names.get(a, "") for a in node.args]
@@ -83,7 +101,7 @@ def _function(backend: Backend, point: Point) -> str:
 
 
 def _data(backend: Backend, finding: Finding) -> str:
-    program = finding.program
+    program = finding.case
     groups = {
         "variables": list(program.variables.values()),
         "constants": list(program.constants.values()),
@@ -97,8 +115,8 @@ def _data(backend: Backend, finding: Finding) -> str:
     return "\n".join(lines)
 
 
-def _checks(backend: Backend, finding: Finding, point: Point) -> str:
-    program, kind, mode = finding.program, finding.signature.kind, finding.signature.mode
+def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
+    program, kind, mode = finding.case, finding.signature.kind, finding.signature.mode
     second = backend.modes[mode].order == 2
     arguments = "variables, constants, cotangents" + ", directions" * second
     before = ["copies = [x.copy() for x in variables + constants + cotangents]"] * (kind == "mutation")
@@ -114,24 +132,26 @@ def _checks(backend: Backend, finding: Finding, point: Point) -> str:
         for k, i in enumerate(program.outputs):
             right = point.values[i]
             tolerance = max(1e-6, 16 * EPS[point.precision]) * max(1.0, np.abs(right).max())
-            lines.append(f'compare("{program.names[i]}", outputs[{k}], {_rounded(right)}, {tolerance:.1e})')
+            lines.append(f'compare("{program.names[i]}", outputs[{k}], {_rounded(right, tolerance)}, {tolerance:.1e})')
     what = "Hessian-vector product for" if second else "gradient of"
     source = "its own gradient" if second else "the same function in NumPy, in float64"
     lines.append(f"# The expected values are central differences of {source}.")
     for k, (name, evidence) in enumerate(zip(point.names, finding.evidence, strict=False)):
         if evidence.numeric is not None and kind != "forward-mismatch":
             tolerance = _tolerance(evidence, point.precision, any(m.input == name for m in finding.mismatches))
-            lines.append(f'compare("the {what} {name}", gradients[{k}], {_rounded(evidence.numeric)}, {tolerance:.1e})')
+            lines.append(
+                f'compare("the {what} {name}", gradients[{k}], {_rounded(evidence.numeric, tolerance)}, {tolerance:.1e})'
+            )
     if kind in (*FATAL, "nondeterministic"):
         lines = [f"for attempt in range(5):  # It {KINDS[kind]}, though perhaps not at once.", *lines]
         return "\n".join(lines).replace("\n", "\n    ")
     return "\n".join([*before, *lines])
 
 
-def _rounded(array: np.ndarray) -> str:
+def _rounded(array: np.ndarray, tolerance: float) -> str:
     """Without the last digits, which are the noise of differencing."""
-    top = float(np.abs(np.nan_to_num(array)).max())
-    return array_literal(np.asarray(np.round(array, 9 - math.floor(math.log10(max(top, 1e-3)))) + 0.0))
+    unit = min(1e-9 * max(float(np.abs(np.nan_to_num(array)).max()), 1e-3), tolerance / 100)
+    return array_literal(np.asarray(np.round(array, -math.floor(math.log10(unit))) + 0.0))
 
 
 def _tolerance(evidence: Evidence, precision: str, wrong: bool) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,12 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import fuzzgrad
-from fuzzgrad.judge.finding import Finding
-from fuzzgrad.judge.outcome import KINDS
+from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.judge.outcome import IMPRECISE, KINDS
 
 # How an entry stands after a run or a replay. Only the first two fail it.
 STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", "not run")
 _KEPT = 2000
+# The share of the self-test's errors that must be reported. A run fails if it falls short by more than chance allows,
+# which is taken to be this many standard deviations.
+_REPORTED, _CHANCE = 0.9, 6
 
 
 class Lane(NamedTuple):
@@ -31,7 +35,8 @@ class Tally:
     """Counts for one lane. A program counts once, however many `points` it was judged at.
 
     `covered` counts, by op, the decided programs in which a gradient flowed through it. `reasons` counts why
-    programs were left undecided, by "verdict: reason".
+    programs were left undecided, by "verdict: reason". Of the errors that the self-test `injected`, those that were
+    `rejected` were reported, and those that `escaped` passed even when they were made far larger.
     """
 
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -41,8 +46,10 @@ class Tally:
     ops: int = 0
     points: int = 0
     approximate: int = 0
+    imprecise: int = 0
     injected: int = 0
     rejected: int = 0
+    escaped: int = 0
     seconds: float = 0.0
 
     @property
@@ -57,6 +64,11 @@ class Tally:
     def resolution(self) -> float | None:
         """The median, over the latest passes, of the smallest error caught as a share of the gradient's norm."""
         return statistics.median(self.resolutions) if self.resolutions else None
+
+    @property
+    def self_test_failed(self) -> bool:
+        expected = _REPORTED * self.injected
+        return self.escaped > 0 or self.rejected < expected - _CHANCE * math.sqrt(expected * (1 - _REPORTED))
 
     def add(self, other: Tally) -> None:
         for name, value in vars(other).items():
@@ -73,9 +85,10 @@ class Tally:
             "unsupported": self.verdicts["unsupported"],
             "points": self.points,
             "approximate": self.approximate,
+            "imprecise": self.imprecise,
             "mean_ops": self.ops / self.programs if self.programs else 0.0,
             "resolution": self.resolution,
-            "selftest": {"injected": self.injected, "rejected": self.rejected},
+            "selftest": {"injected": self.injected, "rejected": self.rejected, "escaped": self.escaped},
         }
 
 
@@ -88,6 +101,11 @@ class Entry:
     standing: str
     detail: str = ""
 
+    @property
+    def imprecise(self) -> bool:
+        """Whether it is only that. An op that was imprecise and now fails has the new kind in its `detail`."""
+        return self.finding.signature.kind == IMPRECISE and not self.detail.startswith("now ")
+
     def as_json(self) -> dict[str, Any]:
         signature = self.finding.signature
         return {
@@ -95,7 +113,7 @@ class Entry:
             "op": signature.op,
             "kind": signature.kind,
             "mode": signature.mode,
-            "dtype": self.finding.program.dtype,
+            "dtype": self.finding.case.dtype,
             "traits": sorted(signature.traits),
             "status": self.standing,
             "path": str(self.path),
@@ -138,6 +156,7 @@ class Summary:
     memory: list[tuple[float, float]] = field(default_factory=list)
     seconds: float = 0.0
     interrupted: bool = False
+    strict: bool = False
 
     @property
     def total(self) -> Tally:
@@ -155,18 +174,36 @@ class Summary:
 
         return sorted((entry for entry in self.entries if entry.standing in standings), key=order)
 
+    def faults(self, *standings: str) -> list[Entry]:
+        """As `standing`, without the imprecise ops, which reports list apart."""
+        return [entry for entry in self.standing(*standings) if not entry.imprecise]
+
+    @property
+    def imprecise(self) -> list[Entry]:
+        return [entry for entry in self.standing("new", "regressed", "now fixed", "still open") if entry.imprecise]
+
+    @property
+    def failing(self) -> list[Entry]:
+        """The entries that fail the run."""
+        return (self.standing if self.strict else self.faults)("new", "regressed")
+
+    @property
+    def self_test(self) -> str:
+        total = self.total
+        return f"Self-test: {total.rejected} of {total.injected} errors of three times the resolution were reported."
+
     @property
     def exit_code(self) -> int:
         total = self.total
-        if not total.decided or total.rejected < total.injected:
+        if not total.decided or total.self_test_failed:
             return 3
-        return 1 if self.standing("new", "regressed") else 2 if self.problems else 0
+        return 1 if self.failing else 2 if self.problems else 0
 
     @property
     def conclusion(self) -> str:
         """The last line of every report."""
-        total, failing = self.total, len(self.standing("new", "regressed"))
-        if total.rejected < total.injected:
+        total, failing = self.total, len(self.failing)
+        if total.self_test_failed:
             return f"This run proves nothing: {total.injected - total.rejected} corrupted gradients got through."
         if not total.decided:
             return "This run proves nothing: no program was decided."
@@ -174,6 +211,8 @@ class Summary:
             return f"{failing} new or regressed finding{'s' * (failing > 1)}."
         if self.problems:
             return "Nothing new, but a file, a back end or the cluster could not be used."
+        if count := len(self.standing("new", "regressed")):
+            return f"No new failure; {count} op{'s are' if count > 1 else ' is'} newly found imprecise."
         return "Nothing new."
 
     def as_json(self) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from fuzzgrad.corpus.finding import Finding
 from fuzzgrad.errors import printable
-from fuzzgrad.judge.finding import Finding
 from fuzzgrad.judge.outcome import KINDS
 from fuzzgrad.report.summary import Entry, Summary
+
+IMPRECISE_HEADING = "Imprecise ops, whose rules are right but lose digits"
 
 
 def command(verb: str, path: Path) -> str:
@@ -28,12 +30,12 @@ def web_link(address: str) -> str | None:
 
 def headline(finding: Finding) -> str:
     s = finding.signature
-    return printable(f"{s.op} {KINDS[s.kind]} on {s.backend} {finding.version} ({s.mode}, {finding.program.dtype})")
+    return printable(f"{s.op} {KINDS[s.kind]} on {s.backend} {finding.version} ({s.mode}, {finding.case.dtype})")
 
 
 def describe(finding: Finding, path: Path) -> str:
     """What, where, how sure, and what next."""
-    body = [*finding.program.listing(), ""]
+    body = [*finding.case.listing(), ""]
     if finding.mismatches:
         body += [f"d/d{finding.mismatches[0]}", ""]
     lines = [headline(finding), "", *(f"    {printable(line)}".rstrip() for line in body)]
@@ -80,7 +82,7 @@ def remarks(summary: Summary) -> list[str]:
     notes = [*summary.notes, *(f"{lane} decided nothing" for lane, tally in summary.lanes.items() if not tally.decided)]
     notes += [f"{count} x {reason}" for reason, count in total.reasons.most_common(3) if count > total.programs / 100]
     if total.approximate:
-        notes.append(f"{total.approximate} programs had an approximate forward, which widened their error bars")
+        notes.append(f"{total.approximate} programs had forward values slightly beyond rounding")
     return [
         *(f"note: {text}" for text in notes),
         *(f"incident: {text}" for text in summary.incidents),
@@ -90,19 +92,21 @@ def remarks(summary: Summary) -> list[str]:
 
 def render(summary: Summary) -> str:
     total, parts = summary.total, []
-    for entry in summary.standing("new", "regressed"):
+    for entry in summary.faults("new", "regressed"):
         detail = f"\n{printable(entry.detail)}" if entry.detail else ""
         parts.append(f"{entry.standing.upper()}: {describe(entry.finding, entry.path)}{detail}")
-    if known := summary.standing("still open", "now fixed"):
+    if known := summary.faults("still open", "now fixed"):
         parts.append(entry_rows(known))
+    if summary.imprecise:
+        parts.append(f"{IMPRECISE_HEADING}:\n{entry_rows(summary.imprecise)}")
     if fixed := summary.standing("now fixed"):
         parts.append(f"Mark an entry as fixed with: {command('corpus fix', fixed[0].path)}")
     parts.append(table(lane_rows(summary), numeric=range(3, 10)))
     closing = [
         f"{total.programs} programs of {total.counts()['mean_ops']:.1f} ops on average, in {summary.seconds:.0f} s"
         f"{', interrupted' * summary.interrupted} (profile {summary.profile}, seed {summary.seed}).",
-        "Resolution is the median size of error that a pass would have caught, as a share of the gradient's norm.",
-        f"Self-test: {total.rejected} of {total.injected} corrupted gradients were rejected.",
+        "Resolution is the median size of error that a pass would have reported, as a share of the gradient's norm.",
+        summary.self_test,
         *remarks(summary),
         summary.conclusion,
     ]

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.autodiff.tape import Tensor
-from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.backends.tables import OpTable
 from fuzzgrad.campaign.explore import Job, explore
-from fuzzgrad.judge.outcome import Target
 from fuzzgrad.strategies.profiles import Profile
 
 # From the right cotangents of the operands, and the operands, to wrong cotangents.
@@ -86,5 +85,5 @@ def hunt(fault: str, op: str, seed: int) -> Blamed:
     """Fuzz compositions of `op` and a few sound ops until something is found."""
     backend = corrupted(op, FAULTS[fault])
     ops = (op, *random.Random(f"{seed} {op}").sample(list(backend.spellings), _BYSTANDERS))
-    haul = explore(Job(Target("numpy"), "float64", ops, Profile(), seed, _PROGRAMS, float("inf")), backend)
-    return Blamed(fault, op, frozenset(finding.signature.op for finding in haul.findings), haul.tally.programs)
+    found = explore(Job(Target("numpy"), "float64", ops, Profile(), seed, _PROGRAMS, float("inf")), backend)
+    return Blamed(fault, op, frozenset(finding.signature.op for finding in found.findings), found.tally.programs)

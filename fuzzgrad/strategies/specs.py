@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuzzgrad.arrays.domains import MATRICES, InputDomain, parse_domain
+from fuzzgrad.arrays.layouts import lay_out
+from fuzzgrad.arrays.styles import EDGES, LAYOUTS, MOST_ELEMENTS, STYLES, Shape, draw
 from fuzzgrad.errors import UsageError, unknown_name
-from fuzzgrad.strategies.spec_domains import MATRICES, Domain, is_inexact, parse_domain
-from fuzzgrad.strategies.spec_values import EDGES, LAYOUTS, MOST_ELEMENTS, STYLES, Shape, draw, lay_out
+from fuzzgrad.program.dtypes import is_inexact
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -34,7 +36,7 @@ class Spec:
 
     axes: tuple[Axis, ...]
     dtype: np.dtype
-    domain: Domain
+    domain: InputDomain
     below: str | None
 
     def sample(self, rng: np.random.Generator, sizes: Sizes, style: str = "normal") -> np.ndarray:

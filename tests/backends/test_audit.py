@@ -6,11 +6,11 @@ import functools
 import numpy as np
 import pytest
 import scipy.special
-from cells import single_op_programs
+from cells import observed, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.ops.registry import catalogue
 
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("ignore:Output seems independent")]
@@ -44,7 +44,7 @@ def autograd_rules():
             for program in single_op_programs(backend, op, "float64", 8, max_size=12):
                 # Second order runs the first too, and reaches the rules of the primitives that only rules call.
                 with contextlib.suppress(Exception):
-                    Judge(Target("autograd")).run(program, "second_order")
+                    observed(ProgramChecker(Target("autograd")), program, "second_order")
     return set(core.primitive_vjps), ran
 
 

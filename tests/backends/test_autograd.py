@@ -4,15 +4,15 @@ import json
 
 import numpy as np
 import pytest
-from cells import X, floats, judge_with, one_call, single_op_programs
+from cells import X, floats, judge_with, observed, one_call, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Reduce
-from fuzzgrad.judge.finding import signatures
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.corpus.finding import signatures
+from fuzzgrad.generated.checker import ProgramChecker
 
 extend = pytest.importorskip("autograd.extend")
 anp = pytest.importorskip("autograd.numpy")
@@ -31,7 +31,7 @@ def sine_with(slope):
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_passes_a_right_program(mode):
-    assert Judge(Target("autograd", mode))(one_call("logaddexp", X, X[0] / 2)).verdict == "pass"
+    assert ProgramChecker(Target("autograd", mode))(one_call("logaddexp", X, X[0] / 2)).verdict == "pass"
 
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
@@ -52,10 +52,10 @@ def test_only_second_order_catches_a_rule_whose_own_rule_is_wrong():
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
 def test_each_dtype_is_computed_as_asked(dtype):
-    judge, case = Judge(Target("autograd")), one_call("tanh", X.astype(dtype))
+    judge, case = ProgramChecker(Target("autograd")), one_call("tanh", X.astype(dtype))
 
     assert judge(case).verdict == "pass"
-    assert judge.run(case, "eager").outputs[0].dtype == dtype
+    assert observed(judge, case, "eager").outputs[0].dtype == dtype
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_each_dtype_is_computed_as_asked(dtype):
     ids=["not implemented", "asserted", "unknown keyword", "leading axes", "no rule for an argument"],
 )
 def test_a_refusal_is_unsupported(case):
-    assert Judge(Target("autograd"))(case).verdict == "unsupported"
+    assert ProgramChecker(Target("autograd"))(case).verdict == "unsupported"
 
 
 def test_an_accidental_exception_in_a_rule_is_a_finding():
@@ -81,13 +81,13 @@ def test_an_accidental_exception_in_a_rule_is_a_finding():
 
 @pytest.mark.parametrize("op", ["cholesky", "eigh", "eig", "svdvals", "pinv", "slogdet", "conv1d"])
 def test_ops_whose_conventions_differ_between_libraries_raise_no_false_alarm(op):
-    outcomes = [Judge(Target("autograd"))(case) for case in single_op_programs(BACKEND, op, "float64", 6)]
+    outcomes = [ProgramChecker(Target("autograd"))(case) for case in single_op_programs(BACKEND, op, "float64", 6)]
 
     assert {outcome.verdict for outcome in outcomes} - {"unsupported"} == {"pass"}
 
 
 def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong():
-    case, judge = one_call("transpose", floats(2, 3, 4), axes=(-1, 0, 1)), Judge(Target("autograd"))
+    case, judge = one_call("transpose", floats(2, 3, 4), axes=(-1, 0, 1)), ProgramChecker(Target("autograd"))
     outcome = judge(case)
     loud = worker.record(judge, case, outcome, *signatures(case, "autograd", "float64", outcome))
 
@@ -95,7 +95,7 @@ def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong(
         result = Reduce(loud, (), 60).perform(sandbox)
 
     assert result.shrunk.signature.kind == "backward-error"
-    assert [finding.signature.kind for finding in result.haul.findings] == ["wrong-gradient"]
+    assert [finding.signature.kind for finding in result.found.findings] == ["wrong-gradient"]
 
 
 def test_a_slip_that_raises_for_some_shapes_and_is_silent_for_others_is_one_entry(fuzzgrad_cli, tmp_path):

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from cells import single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.finding import signatures
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.corpus.finding import signatures
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.files import shipped
 
@@ -43,7 +43,7 @@ def test_the_forward_matches_the_reference(name, op):
     programs = next(filter(None, (single_op_programs(backend, op, d, 12, max_size=12) for d in backend.dtypes)), [])
 
     for program in programs:
-        outcome = Judge(Target(name)).forward(program)
+        outcome = ProgramChecker(Target(name)).forward(program)
         if outcome.failed:
             candidates = signatures(program, name, backend.dtypes[0], replace(outcome, mode="eager"))
             assert any(s.covers(c) for s in KNOWN for c in candidates), f"{outcome.reason}\n{program}"

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from cells import observed
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.strategies.builder import Space, build
@@ -41,7 +42,7 @@ def target(name, mode, agreement=PROFILE.agreement):
     return Target(name, mode, agreement=agreement)
 
 
-class Skewed(Judge):
+class Skewed(ProgramChecker):
     """Scales one of y, dx, dw and db, in the compiled mode only."""
 
     def __init__(self, target, position, factor):
@@ -77,7 +78,7 @@ def test_the_profile_draws_every_setting_with_values_under_a_tenth():
 @pytest.mark.parametrize("dtype", PROFILE.dtypes)
 @pytest.mark.parametrize(("name", "mode"), [*QUICK, ("torch", "inductor")])
 def test_compiled_agrees_with_eager(name, mode, dtype):
-    outcome = Judge(target(name, mode))(convolutions(SETTINGS, dtype))
+    outcome = ProgramChecker(target(name, mode))(convolutions(SETTINGS, dtype))
 
     assert outcome.verdict == "pass", outcome.reason
     assert outcome.mode == mode
@@ -88,12 +89,12 @@ def test_compiled_agrees_with_eager(name, mode, dtype):
 def test_float16_accumulates_in_float32(name, mode):
     # Each element is a sum of some 300 terms. Summed in float16, the worst would be well beyond the tolerance.
     program = convolutions([(1, 1, 1, True)], "float16", channels=32, side=12)
-    judge = Judge(target(name, mode))
+    judge = ProgramChecker(target(name, mode))
     wide = program.with_steps({i: Leaf(x.value.astype(float), True) for i, x in program.variables.items()})
     wide = Program(wide.steps, wide.outputs, tuple(Leaf(w.value.astype(float)) for w in program.cotangents))
-    exact = Judge(Target("numpy")).run(wide, "eager")
+    exact = observed(ProgramChecker(Target("numpy")), wide, "eager")
 
-    for result in (judge.run(program, "eager"), judge.run(program, mode)):
+    for result in (observed(judge, program, "eager"), observed(judge, program, mode)):
         assert result.outputs[0].dtype == np.float16
         pairs = zip([*result.outputs, *result.gradients], [*exact.outputs, *exact.gradients], strict=True)
         for label, (got, right) in zip(("y", "dx", "dw", "db"), pairs, strict=True):

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from cells import X, floats, judge_with, one_call, single_op_programs
+from cells import X, floats, judge_with, observed, one_call, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.jax import tuning
 from fuzzgrad.backends.registry import find_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.dtypes import FLOATS
 
 jax = pytest.importorskip("jax")
@@ -27,7 +27,7 @@ def with_slope(function, slope):
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
 def test_each_mode_passes_a_right_program(mode):
-    assert Judge(Target("jax", mode))(one_call("multiply", X, X[0] / 2)).verdict == "pass"
+    assert ProgramChecker(Target("jax", mode))(one_call("multiply", X, X[0] / 2)).verdict == "pass"
 
 
 @pytest.mark.parametrize("mode", BACKEND.modes)
@@ -55,7 +55,7 @@ def test_jit_compiles_once_for_many_inputs():
     traced = []
     judge = judge_with(BACKEND, "jit", sin=lambda x: traced.append(x) or jnp.sin(x))
 
-    results = [judge.run(one_call("sin", X * k), "jit") for k in (1, 2, 3)]
+    results = [observed(judge, one_call("sin", X * k), "jit") for k in (1, 2, 3)]
 
     assert len(traced) == 1
     np.testing.assert_allclose([result.outputs[0] for result in results], [np.sin(X * k) for k in (1, 2, 3)])
@@ -72,24 +72,24 @@ def test_vmap_catches_a_batch_whose_members_are_mixed_up():
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
 def test_each_dtype_is_computed_as_asked(dtype):
-    judge, case = Judge(Target("jax", "jit")), one_call("sin", X.astype(FLOATS[dtype]))
+    judge, case = ProgramChecker(Target("jax", "jit")), one_call("sin", X.astype(FLOATS[dtype]))
 
     assert judge(case).verdict == "pass"
-    assert judge.run(case, "jit").outputs[0].dtype == FLOATS[dtype]
+    assert observed(judge, case, "jit").outputs[0].dtype == FLOATS[dtype]
 
 
 def test_float64_is_not_left_switched_on():
     before = jnp.ones(1).dtype
 
-    Judge(Target("jax"))(one_call("sin", X))
+    ProgramChecker(Target("jax"))(one_call("sin", X))
 
     assert jnp.ones(1).dtype == before
 
 
 def test_the_device_reaches_jax():
     with pytest.raises(RuntimeError, match="abacus"):
-        Judge(Target("jax", device="abacus")).run(one_call("sin", X), "eager")
-    assert Judge(Target("jax", device="cpu:0"))(one_call("sin", X)).verdict == "pass"
+        observed(ProgramChecker(Target("jax", device="abacus")), one_call("sin", X), "eager")
+    assert ProgramChecker(Target("jax", device="cpu:0"))(one_call("sin", X)).verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_the_device_reaches_jax():
     ids=["not implemented", "no rule for an argument"],
 )
 def test_a_refusal_is_unsupported(case):
-    assert Judge(Target("jax"))(case).verdict == "unsupported"
+    assert ProgramChecker(Target("jax"))(case).verdict == "unsupported"
 
 
 def test_compiled_kernels_are_dropped_from_time_to_time(monkeypatch):
@@ -124,4 +124,4 @@ def test_generation_reaches_exactly_singular_matrices_of_many_sizes():
 def test_a_precision_that_the_compiler_declines_is_unsupported():
     case = one_call("scaled_dot_product_attention", *[floats(2, 2, 4, dtype="float16")] * 3)
 
-    assert Judge(Target("jax", "jit"))(case).verdict == "unsupported"
+    assert ProgramChecker(Target("jax", "jit"))(case).verdict == "unsupported"

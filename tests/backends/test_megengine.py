@@ -6,11 +6,11 @@ import sys
 import cells
 import numpy as np
 import pytest
-from cells import judge_with, one_call, program, single_op_programs
+from cells import judge_with, observed, one_call, program, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Node
 
@@ -37,7 +37,7 @@ def test_each_mode_passes_a_right_program(mode, dtype):
     x = X.astype(FLOATS[dtype])
     case = program(x, x[0] / 2, Node("multiply", (0, 1)), Node("tanh", (2,)))
 
-    assert Judge(Target("megengine", mode))(case).verdict == "pass"
+    assert ProgramChecker(Target("megengine", mode))(case).verdict == "pass"
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -58,14 +58,14 @@ def test_each_mode_catches_a_rule_that_is_one_percent_off(mode):
     ],
 )
 def test_the_quirks_of_the_grad_manager_raise_no_false_alarm(case, mode):
-    assert Judge(Target("megengine", mode))(case).verdict == "pass"
+    assert ProgramChecker(Target("megengine", mode))(case).verdict == "pass"
 
 
 def test_trace_records_once_and_then_replays():
     calls = []
     judge = judge_with(BACKEND, "trace", square=lambda x: calls.append(replaying()) or x * x)
 
-    results = [judge.run(one_call("square", X + k), "trace") for k in range(3)]
+    results = [observed(judge, one_call("square", X + k), "trace") for k in range(3)]
 
     assert calls == [False, True, True, True]
     for k, result in enumerate(results):
@@ -75,7 +75,7 @@ def test_trace_records_once_and_then_replays():
 def test_a_trace_that_is_not_replayed_is_unsupported(monkeypatch):
     monkeypatch.setattr(mge.jit.trace, "__call__", lambda self, *args: self.__wrapped__(*args))
 
-    outcome = Judge(Target("megengine", "trace"))(one_call("square", X))
+    outcome = ProgramChecker(Target("megengine", "trace"))(one_call("square", X))
 
     assert outcome.verdict == "unsupported"
     assert "ran eagerly" in outcome.reason
@@ -88,11 +88,11 @@ def test_an_error_names_its_cause_and_spares_the_next_program():
 
     assert outcome.verdict == "unsupported"
     assert "AsyncError" not in outcome.reason
-    assert Judge(Target("megengine"))(one_call("square", X)).verdict == "pass"
+    assert ProgramChecker(Target("megengine"))(one_call("square", X)).verdict == "pass"
 
 
 def test_float64_is_never_quietly_float32():
-    outcome = Judge(Target("megengine"))(one_call("square", X.astype(float)))
+    outcome = ProgramChecker(Target("megengine"))(one_call("square", X.astype(float)))
 
     assert (outcome.verdict, outcome.reason) == ("unsupported", "it returned float32 where float64 was asked for")
 
@@ -101,7 +101,7 @@ def test_float64_is_never_quietly_float32():
 def test_layers_pass_when_traced(op):
     cases = single_op_programs(BACKEND, op, "float32", 2)
 
-    assert {Judge(Target("megengine", "trace"))(case).verdict for case in cases} == {"pass"}
+    assert {ProgramChecker(Target("megengine", "trace"))(case).verdict for case in cases} == {"pass"}
 
 
 def test_xla_trace_is_listed_as_unavailable():

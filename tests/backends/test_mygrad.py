@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from cells import X, judge_with, one_call, program, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Leaf, Node, Program
 
@@ -17,7 +17,7 @@ BACKEND = find_backend("mygrad")
 
 
 def judge(case):
-    return Judge(Target("mygrad"))(case)
+    return ProgramChecker(Target("mygrad"))(case)
 
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
@@ -89,4 +89,4 @@ def test_a_rule_that_cancels_in_float16_is_imprecise_and_not_wrong():
     for value in np.linspace(0.015, 0.06, 30):
         x, w = Leaf(np.array(value, np.float16), variable=True), Leaf(np.array(1.5, np.float16))
 
-        assert not Judge(Target("mygrad"))(Program((x, Node("sinc", (0,))), (1,), (w,))).failed
+        assert not ProgramChecker(Target("mygrad"))(Program((x, Node("sinc", (0,))), (1,), (w,))).failed

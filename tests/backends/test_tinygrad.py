@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from cells import X, judge_with, one_call, program, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Node
 
@@ -25,12 +25,12 @@ BACKEND = find_backend("tinygrad")
 def test_each_mode_passes_a_right_program(mode):
     case = program(X, X[0] / 2, Node("multiply", (0, 1)), Node("exp", (2,)), outputs=(2, 3))
 
-    assert Judge(Target("tinygrad", mode))(case).verdict == "pass"
+    assert ProgramChecker(Target("tinygrad", mode))(case).verdict == "pass"
 
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes[1:])
 def test_each_dtype_passes_a_right_program(dtype):
-    assert Judge(Target("tinygrad"))(one_call("square", X.astype(FLOATS[dtype]))).verdict == "pass"
+    assert ProgramChecker(Target("tinygrad"))(one_call("square", X.astype(FLOATS[dtype]))).verdict == "pass"
 
 
 def test_a_rule_that_is_one_percent_off_fails():
@@ -64,18 +64,21 @@ def test_replays_follow_new_values_and_leave_earlier_results_alone(op):
 
 
 def test_equal_scalars_stay_separate_variables():
-    assert Judge(Target("tinygrad"))(program(np.array(1.5), np.array(1.5), Node("subtract", (0, 1)))).verdict == "pass"
+    assert (
+        ProgramChecker(Target("tinygrad"))(program(np.array(1.5), np.array(1.5), Node("subtract", (0, 1)))).verdict
+        == "pass"
+    )
 
 
 @pytest.mark.parametrize("op", ["setitem", "group_norm"])
 def test_writes_and_layer_classes_pass(op):
     (case,) = single_op_programs(BACKEND, op, "float64", 1)
 
-    assert Judge(Target("tinygrad"))(case).verdict == "pass"
+    assert ProgramChecker(Target("tinygrad"))(case).verdict == "pass"
 
 
 def test_a_mask_in_an_index_is_unsupported():
-    outcome = Judge(Target("tinygrad"))(program(X, Node("getitem", (0,), {"key": (np.array([True, False]),)})))
+    outcome = ProgramChecker(Target("tinygrad"))(program(X, Node("getitem", (0,), {"key": (np.array([True, False]),)})))
 
     assert (outcome.verdict, outcome.reason) == ("unsupported", "no masks in an index")
 

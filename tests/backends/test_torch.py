@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import X, one_call, program, single_op_programs
+from cells import X, observed, one_call, program, single_op_programs
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.torch import BACKEND, table
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.ops.reference import is_regular
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Leaf, Node, Program
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.framework
 
 
 def judge(case, mode="eager", backend=BACKEND):
-    return Judge(Target("torch", mode), backend)(case)
+    return ProgramChecker(Target("torch", mode), backend)(case)
 
 
 def with_sine(function):
@@ -63,9 +63,9 @@ def test_each_mode_passes_right_programs(mode):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_each_dtype_is_used_and_passes(dtype):
     (case,) = single_op_programs(BACKEND, "conv2d", dtype, 1)
-    checker = Judge(Target("torch"))
+    checker = ProgramChecker(Target("torch"))
 
-    assert checker.run(case, "eager").outputs[0].dtype == FLOATS[dtype]
+    assert observed(checker, case, "eager").outputs[0].dtype == FLOATS[dtype]
     assert checker(case).verdict == "pass"
 
 
@@ -180,15 +180,15 @@ def test_terms_that_cancel_inside_a_rule_are_no_finding(dtype):
         case = Program((x, y, Node("cosine_similarity", (0, 1), {"axis": 1})), (2,), (Leaf(np.ones(3, dtype)),))
 
         assert is_regular(case)
-        assert not Judge(Target("torch"))(case).failed
+        assert not ProgramChecker(Target("torch"))(case).failed
 
 
 def test_an_in_place_op_on_a_constant_is_unsupported_under_vmap():
     constant, x = Leaf(np.array([3.0, 4.0])), Leaf(np.array([1.0, 2.0]), variable=True)
     case = Program((constant, x, Node("arctan2", (0, 1), spelling=1)), (2,), (constant,))
 
-    assert Judge(Target("torch", "vmap"))(case).verdict == "unsupported"
-    assert Judge(Target("torch"))(case).verdict == "pass"
+    assert ProgramChecker(Target("torch", "vmap"))(case).verdict == "unsupported"
+    assert ProgramChecker(Target("torch"))(case).verdict == "pass"
 
 
 def single(values):
@@ -211,4 +211,4 @@ IMPRECISE = {
 
 @pytest.mark.parametrize("case", IMPRECISE.values(), ids=IMPRECISE)
 def test_an_imprecise_formula_is_no_finding(case):
-    assert {Judge(Target("torch"))(case, seed).verdict for seed in range(5)} <= {"pass", "inconclusive"}
+    assert {ProgramChecker(Target("torch"))(case, seed).verdict for seed in range(5)} <= {"pass", "inconclusive"}

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import floats, one_call, program, single_op_programs
+from cells import floats, observed, one_call, program, single_op_programs
 from relax_rules import relax, rule_of, scaled, tvm
 
+from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.fitting import expresses_all
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
+from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.graph import Leaf, Node
 
 pytestmark = pytest.mark.framework
@@ -43,7 +43,7 @@ def test_the_table_calls_exactly_the_ops_that_have_a_gradient():
     ("mode", "dtype"), [*(("eager", d) for d in BACKEND.dtypes), ("compiled", "float32"), ("fused", "float32")]
 )
 def test_a_right_program_passes(mode, dtype):
-    outcome = Judge(Target("tvm", mode))(layer(dtype))
+    outcome = ProgramChecker(Target("tvm", mode))(layer(dtype))
 
     assert outcome.verdict == "pass", outcome.reason
 
@@ -53,12 +53,12 @@ def test_each_mode_returns_what_a_wrong_rule_computes(mode):
     p = one_call("sin", floats(3))
 
     with rule_of("relax.sin", scaled(1.01, "float64")):
-        judge = Judge(Target("tvm", mode))
+        judge = ProgramChecker(Target("tvm", mode))
         outcome = judge(p)
 
     assert outcome.kind == "wrong-gradient"
     right = p.cotangents[0].value * np.cos(floats(3))
-    np.testing.assert_allclose(judge.run(p, mode).gradients[0], 1.01 * right)
+    np.testing.assert_allclose(observed(judge, p, mode).gradients[0], 1.01 * right)
 
 
 @pytest.mark.parametrize(
@@ -67,9 +67,9 @@ def test_each_mode_returns_what_a_wrong_rule_computes(mode):
 def test_each_mode_builds_its_own_kind_of_executable_once(mode, native, fused, monkeypatch):
     built, build = [], relax.build
     monkeypatch.setattr(relax, "build", lambda *args, **options: built.append(build(*args, **options)) or built[-1])
-    judge = Judge(Target("tvm", mode))
+    judge = ProgramChecker(Target("tvm", mode))
 
-    first, second = (judge.run(layer(), mode, [floats(2, 3) * k, floats(3, 4)]) for k in (1, 2))
+    first, second = (observed(judge, layer(), mode, [floats(2, 3) * k, floats(3, 4)]) for k in (1, 2))
 
     (executable,) = built
     assert ("vm_tir_func" in executable.as_text(), "fused_" in executable.as_text()) == (native, fused)
@@ -79,7 +79,7 @@ def test_each_mode_builds_its_own_kind_of_executable_once(mode, native, fused, m
 def test_outputs_of_different_dtypes_and_an_unused_variable():
     steps = floats(3), floats(3), Node("reshape_like", (0, 1)), Node("cast", (2,), {"dtype": "float16"})
 
-    outcome = Judge(Target("tvm"))(program(*steps, outputs=(3, 2)))
+    outcome = ProgramChecker(Target("tvm"))(program(*steps, outputs=(3, 2)))
 
     assert outcome.verdict == "pass", outcome.reason
 
@@ -87,7 +87,7 @@ def test_outputs_of_different_dtypes_and_an_unused_variable():
 def test_an_op_without_a_gradient_is_unsupported():
     backend = replace(BACKEND, table=lambda relax, emit: {"arctan": lambda x: emit(relax.op.atan(x))})
 
-    outcome = Judge(Target("tvm"), backend)(one_call("arctan", floats(3)))
+    outcome = ProgramChecker(Target("tvm"), backend)(one_call("arctan", floats(3)))
 
     assert outcome.verdict == "unsupported"
     assert "FPrimalGradient" in outcome.reason
@@ -95,13 +95,13 @@ def test_an_op_without_a_gradient_is_unsupported():
 
 def test_a_rule_that_raises_by_accident_is_a_finding():
     with rule_of("relax.sin", lambda rule: lambda *args: []):
-        outcome = Judge(Target("tvm"))(one_call("sin", floats(3)))
+        outcome = ProgramChecker(Target("tvm"))(one_call("sin", floats(3)))
 
     assert outcome.kind == "backward-error"
 
 
 def test_a_device_that_is_not_there_is_not_replaced_by_the_cpu():
-    outcome = Judge(Target("tvm", device="cuda:99"))(layer())
+    outcome = ProgramChecker(Target("tvm", device="cuda:99"))(layer())
 
     assert outcome.verdict == "unsupported"
     assert "cuda:99" in outcome.reason

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from fuzzgrad import GradientMismatch, Inconclusive, Report, check, fuzz, tensor
 from fuzzgrad.errors import UsageError
-from fuzzgrad.functions import ruling
+from fuzzgrad.judge import trial
 
 X = np.array([0.7, -1.3, 2.1])
 
@@ -42,7 +42,7 @@ def test_a_pass_with_its_confirmation_takes_few_calls():
 
 
 def test_a_confirmation_that_catches_nothing_is_no_pass(monkeypatch):
-    monkeypatch.setattr(ruling, "spoilt", lambda point, i, g, size: g)
+    monkeypatch.setattr(trial, "corrupt", lambda grad, size, kind, rng: grad)
     with pytest.raises(Inconclusive, match="went unnoticed"):
         check(cubes, X, jac=slope)
 

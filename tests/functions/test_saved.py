@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from fuzzgrad import GradientMismatch, fuzz
+from fuzzgrad.corpus.function_format import decode, encode
 from fuzzgrad.errors import UsageError
-from fuzzgrad.functions.saved import decode, encode
 
 
 def search(jac=lambda x: 2 * np.abs(x), **options):

@@ -73,9 +73,9 @@ BACKEND = Backend(
     dtypes=("float64", "float32", "float16"),
     unsupported=UNSUPPORTED,
     # A rule that lacks a keyword says so by name, and some assert what they support. With three arguments or more,
-    # one that has no rule is a bare KeyError of its position.
+    # one that has no rule is a bare KeyError of its position. A primitive with no forward rule is a KeyError of itself.
     refusals=(
-        r"^NotImplementedError|^TypeError: .*unexpected keyword|^KeyError: \d$"
+        r"^NotImplementedError|^TypeError: .*unexpected keyword|^KeyError: (\d$|<function|<autograd)"
         r"|^AssertionError: (Only constant mode|Can't handle extra)"
     ),
 )

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuzzgrad.backends.base import Backend, Mode, Run
-from fuzzgrad.backends.jax import arrays, layers, science
-from fuzzgrad.backends.jax.tuning import before_program
+from fuzzgrad.backends.base import Backend, Mode
+from fuzzgrad.backends.jax import arrays, layers, science, tuning
 from fuzzgrad.backends.jax.unsupported import UNSUPPORTED
 from fuzzgrad.backends.tables import OpTable, Spelling, need, wrapped
-from fuzzgrad.program.graph import Program
 
 # These refuse float16 and bfloat16, or answer in float32.
 _NO_HALF = """inv pinv solve slogdet lstsq cond expm cholesky eigvalsh eigh eigvals eig svdvals svd qr lu fft rfft irfft
 ndtr log_ndtr ndtri spence wofz sph_harm_y"""
 _REFUSALS = (
     r"^NotImplementedError",
-    r"^ValueError: (Reverse-mode differentiation does not work|Betainc gradient)",
+    r"^ValueError: Betainc gradient",
+    r"(?i:can't apply forward-mode|differentiation does not work for|do not support jvp|not implemented)",
     r"^ValueError: The precision '\w+' is not supported",
 )
 
@@ -39,9 +38,12 @@ def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
 
 
 class _Jax(Backend):
-    def prepare(self, program: Program, mode: str, device: str | None = None) -> Run:
-        before_program(self.module)
-        return super().prepare(program, mode, device)
+    def begin_program(self, device: str | None) -> None:
+        super().begin_program(device)
+        tuning.limit_caches(self.module)
+
+    def tune(self) -> None:
+        tuning.set_flags(self.module)
 
 
 BACKEND = _Jax(

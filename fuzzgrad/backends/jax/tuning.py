@@ -17,7 +17,7 @@ _prepared = itertools.count(1)
 
 
 @cache
-def _set_flags(driver: ModuleType) -> None:
+def set_flags(driver: ModuleType) -> None:
     """XLA reads its flags at the first computation. A user's own are left as they are."""
     if "XLA_FLAGS" in os.environ or driver.jax.__version_info__[:2] not in _RELEASES:
         return
@@ -30,8 +30,7 @@ def _set_flags(driver: ModuleType) -> None:
     driver.COMPILER_OPTIONS.update({name: default for name, (_, default) in _CODEGEN.items()})
 
 
-def before_program(driver: ModuleType) -> None:
-    _set_flags(driver)
-    # JAX keeps every kernel, at some megabytes and dozens of memory maps for each program.
+def limit_caches(driver: ModuleType) -> None:
+    """JAX keeps every kernel, at some megabytes and dozens of memory maps for each program."""
     if next(_prepared) % _PROGRAMS_CACHED == 0:
         driver.jax.clear_caches()

@@ -1,4 +1,4 @@
-"""Runs a program on MegEngine, on the CPU."""
+"""The primitives of MegEngine, on the CPU."""
 
 from __future__ import annotations
 
@@ -8,46 +8,12 @@ import megengine as mge
 import megengine.functional as F
 import numpy as np
 
-__all__ = ["F", "classes", "eager", "forward", "mge", "trace"]
+__all__ = ["F", "classes", "mge"]
 
 # The default device looks for CUDA first, and prints a banner if there is none.
 mge.set_default_device("cpux")
 # Otherwise an error surfaces at some later op, perhaps in the next program.
 mge.config.async_level = 0
-
-
-def tensors(arrays: Any) -> Any:
-    return [mge.Tensor(array) for array in arrays]
-
-
-def to_numpy(ts: Any) -> Any:
-    return [np.array(t.numpy()) for t in ts]
-
-
-def naming_causes(run: Any) -> Any:
-    """`run`, but raising the error itself in place of the `AsyncError` that only points to it."""
-
-    def call(*groups: Any) -> Any:
-        try:
-            return run(*groups)
-        except Exception as error:
-            raise error.__cause__ or error from None
-
-    return call
-
-
-def pull_back(f: Any, xs: Any, constants: Any, ws: Any) -> Any:
-    with mge.autodiff.GradManager().attach(xs) as manager:
-        ys = f(*xs, *constants)
-        # `backward` drops the cotangent of a tensor that is attached itself, or that is listed twice.
-        manager.backward([F.copy(y) for y in ys], ws)
-    return ys, [x.grad for x in xs]
-
-
-def filled(gradients: Any, variables: Any) -> Any:
-    """Arrays, with zeros where no gradient arrived. A scalar is a marked vector of length 1, and may lose its mark."""
-    arrays = [np.zeros_like(x) if g is None else np.array(g.numpy()) for g, x in zip(gradients, variables, strict=True)]
-    return [g.reshape(()) if (g.shape, x.shape) == ((1,), ()) else g for g, x in zip(arrays, variables, strict=True)]
 
 
 def classes(target: Any) -> Any:
@@ -57,40 +23,59 @@ def classes(target: Any) -> Any:
     return target
 
 
-def forward(f: Any) -> Any:
-    def run(variables: Any, constants: Any) -> Any:
-        return to_numpy(f(*tensors(variables), *tensors(constants)))
-
-    return naming_causes(run)
+def to_numpy(groups: Any) -> Any:
+    return [[None if t is None else np.array(t.numpy()) for t in group] for group in groups]
 
 
-def eager(f: Any) -> Any:
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        ys, gradients = pull_back(f, tensors(variables), tensors(constants), tensors(cotangents))
-        return to_numpy(ys), filled(gradients, variables)
+def on_numpy(step: Any) -> Any:
+    def run(variables: Any, *groups: Any) -> Any:
+        try:
+            results = to_numpy(step(*[[mge.Tensor(x) for x in group] for group in (variables, *groups)]))
+        except Exception as error:
+            raise error.__cause__ or error from None  # An `AsyncError` only points to the error itself.
+        # A scalar is a marked vector of length 1, and its gradient may lose the mark.
+        for gradients in results[1:]:
+            for k, (g, x) in enumerate(zip(gradients, variables, strict=True)):
+                gradients[k] = g.reshape(()) if (np.shape(g), x.shape) == ((1,), ()) else g
+        return results
 
-    return naming_causes(run)
+    return run
 
 
-def trace(f: Any) -> Any:
+def value_and_vjp(f: Any, xs: Any) -> Any:
+    manager = mge.autodiff.GradManager().attach(xs)
+    manager.record()
+    try:
+        # `backward` drops the cotangent of a tensor that is attached itself, or that is listed twice.
+        ys = f(*xs)
+        copies = [F.copy(y) for y in ys]
+    except BaseException:
+        manager.release()
+        raise
+
+    def pullback(ws: Any) -> Any:
+        manager.backward(copies, ws)
+        return [x.grad for x in xs]
+
+    return ys, pullback
+
+
+def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
     """The first call of a trace runs eagerly and only records, so it gets other values and its results are dropped."""
     replays = []
 
     @mge.jit.trace(symbolic_shape=False)
+    def traced(xs: Any, constants: Any, ws: Any) -> Any:
+        replays.append(traced._trace.compiled())
+        return pass_of(f)(xs, constants, ws)
+
     def step(xs: Any, constants: Any, ws: Any) -> Any:
-        replays.append(step._trace.compiled())
-        return pull_back(f, xs, constants, ws)
-
-    def call(variables: Any, constants: Any, cotangents: Any) -> Any:
-        ys, gradients = step(tensors(variables), tensors(constants), tensors(cotangents))
-        return to_numpy(ys), filled(gradients, variables)
-
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
         if not replays:
-            call([x * x.dtype.type(0.75) for x in variables], constants, [-w for w in cotangents])
-        results = call(variables, constants, cotangents)
+            others = [[mge.Tensor(t.numpy() * t.dtype(k)) for t in group] for k, group in ((0.75, xs), (-1, ws))]
+            to_numpy(traced(others[0], [mge.Tensor(c.numpy()) for c in constants], others[1]))
+        results = traced(xs, constants, ws)
         if not replays[-1]:
             raise NotImplementedError("the trace ran eagerly instead of replaying its compiled graph")
         return results
 
-    return naming_causes(run)
+    return step

@@ -1,19 +1,13 @@
-"""Runs a program on MyGrad."""
+"""The primitives of MyGrad."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import mygrad as mg
-import numpy as np
 from mygrad import nnet
 
-__all__ = ["classes", "eager", "forward", "mg", "nnet"]
-
-
-def tensors(arrays: Any, constant: bool) -> Any:
-    """Tensors that share the memory and the strides of `arrays`. MyGrad takes masks and indices as they are."""
-    return [mg.astensor(array, constant=constant) if array.dtype.kind == "f" else array for array in arrays]
+__all__ = ["classes", "mg", "nnet"]
 
 
 def classes(target: Any) -> Any:
@@ -23,22 +17,26 @@ def classes(target: Any) -> Any:
     return target
 
 
-def forward(f: Any) -> Any:
-    def run(variables: Any, constants: Any) -> Any:
-        return [mg.asarray(y) for y in f(*tensors(variables, True), *tensors(constants, True))]
+def on_numpy(step: Any) -> Any:
+    """Tensors share the memory and the strides of their arrays. MyGrad takes masks and indices as they are."""
+
+    def run(*groups: Any) -> Any:
+        tensors = [[mg.astensor(x, constant=True) if x.dtype.kind == "f" else x for x in group] for group in groups]
+        return [[None if t is None else mg.asarray(t) for t in group] for group in step(*tensors)]
 
     return run
 
 
-def eager(f: Any) -> Any:
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        xs = tensors(variables, False)
-        ys = [mg.astensor(y) for y in f(*xs, *tensors(constants, True))]
+def value_and_vjp(f: Any, xs: Any) -> Any:
+    xs = [mg.astensor(x.data, constant=False) for x in xs]
+    ys = [mg.astensor(y) for y in f(*xs)]
+
+    def pullback(ws: Any) -> Any:
         if len(ys) == 1:
-            ys[0].backward(cotangents[0])
+            ys[0].backward(ws[0].data)
         else:  # A call of `backward` clears the graph, so several outputs need one root.
-            total: Any = sum(mg.sum(y * w) for y, w in zip(ys, cotangents, strict=True))
+            total: Any = sum(mg.sum(y * w) for y, w in zip(ys, ws, strict=True))
             total.backward()
-        return [y.data for y in ys], [np.zeros_like(x.data) if x.grad is None else x.grad for x in xs]
+        return [x.grad for x in xs]
 
-    return run
+    return ys, pullback

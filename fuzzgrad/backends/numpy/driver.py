@@ -1,4 +1,4 @@
-"""Runs a program on the built-in tape."""
+"""The primitives of the built-in tape."""
 
 from __future__ import annotations
 
@@ -6,20 +6,14 @@ from typing import Any
 
 from fuzzgrad.autodiff.tape import Tensor, apply, backward
 
-__all__ = ["apply", "eager", "forward"]
+__all__ = ["apply"]
 
 
-def forward(f: Any) -> Any:
-    def run(variables: Any, constants: Any) -> Any:
-        return [y.value for y in f(*variables, *constants)]
-
-    return run
+def on_numpy(step: Any) -> Any:
+    return lambda *groups: [[getattr(t, "value", t) for t in group] for group in step(*groups)]
 
 
-def eager(f: Any) -> Any:
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        xs = [Tensor(x) for x in variables]
-        ys = f(*xs, *constants)
-        return [y.value for y in ys], backward(ys, cotangents, xs)
-
-    return run
+def value_and_vjp(f: Any, xs: Any) -> Any:
+    xs = [Tensor(x) for x in xs]
+    ys = f(*xs)
+    return ys, lambda ws: backward(ys, ws, xs)

@@ -1,4 +1,4 @@
-"""Runs a program on tinygrad."""
+"""The primitives of tinygrad."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from tinygrad import Context, Device, Tensor, TinyJit, dtypes, nn
 
-__all__ = ["Tensor", "eager", "forward", "holding", "nn", "second_order"]
+__all__ = ["Tensor", "holding", "nn"]
 
 # The CPU device needs clang. The Python device interprets the same kernels.
 DEV = os.environ.get("DEV") or ("CPU" if shutil.which(os.environ.get("CC", "clang")) else "PYTHON")
@@ -32,8 +32,8 @@ def holding(layer: Any, **parameters: Any) -> Any:
     return layer
 
 
-def repeatable(step: Any) -> Any:
-    """`step` on lists of arrays. Its first call is a plain one; later calls replay the same kernels on new values."""
+def on_numpy(step: Any) -> Any:
+    """The first call is a plain one; later calls replay the same kernels on new values."""
     # A view of an input would keep its first values, and a constant has no device: each result gets its own buffer.
     replay = TinyJit(lambda *groups: [[t.clone(Device.DEFAULT) for t in group] for group in step(*groups)])
 
@@ -45,27 +45,11 @@ def repeatable(step: Any) -> Any:
     return run
 
 
-def pull_back(ys: Any, xs: Any, ws: Any) -> Any:
-    total: Any = sum((y * w).sum() for y, w in zip(ys, ws, strict=True))
-    return total.gradient(*xs)
+def value_and_vjp(f: Any, xs: Any, differentiable: bool = False) -> Any:
+    ys = f(*xs)
 
+    def pullback(ws: Any) -> Any:
+        total: Any = sum((y * w).sum() for y, w in zip(ys, ws, strict=True))
+        return total.gradient(*xs)
 
-def forward(f: Any) -> Any:
-    run = repeatable(lambda xs, constants: [f(*xs, *constants)])
-    return lambda variables, constants: run(variables, constants)[0]
-
-
-def eager(f: Any) -> Any:
-    def step(xs: Any, constants: Any, ws: Any) -> Any:
-        ys = f(*xs, *constants)
-        return ys, pull_back(ys, xs, ws)
-
-    return repeatable(step)
-
-
-def second_order(f: Any) -> Any:
-    def step(xs: Any, constants: Any, ws: Any, directions: Any) -> Any:
-        gradients = pull_back(f(*xs, *constants), xs, ws)
-        return gradients, pull_back(gradients, xs, directions)
-
-    return repeatable(step)
+    return ys, pullback

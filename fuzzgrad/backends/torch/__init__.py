@@ -20,7 +20,9 @@ _REFUSALS = (
     r"derivative for .* is not implemented",
     r"Double backward is unsupported",
     r"^RuntimeError: vmap: ",
-    r"^RuntimeError: Batching rule not implemented",
+    r"^RuntimeError: .*(?i:not implemented|not supported|(does not|doesn't|do not|don't) (currently )?support)",
+    r"^RuntimeError: .*(not differentiable with respect|must implement the jvp|once_differentiable)",
+    r"^RuntimeError: .*cannot have requires_grad",
     # What the compiler cannot put into one graph.
     r"^(Unsupported|UserError|FailOnRecompileLimitHit): ",
 )

@@ -1,4 +1,4 @@
-"""Runs a program on PyTorch."""
+"""The primitives of PyTorch."""
 
 from __future__ import annotations
 
@@ -11,119 +11,89 @@ import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
 
-__all__ = ["F", "aot_eager", "eager", "forward", "inductor", "jvp", "second_order", "torch", "vmap"]
+__all__ = ["F", "torch"]
 
 DEVICE = "cpu"
-torch.set_num_threads(1)
-# On a GPU, float32 convolutions would otherwise keep only ten bits.
-torch.backends.cudnn.allow_tf32 = False
 
 
-def tensor(array: Any) -> Any:
+def tensor(array: Any, device: Any) -> Any:
     """A tensor with the strides of `array`. On the CPU the two share their memory."""
     if array.dtype == ml_dtypes.bfloat16:
         t = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     else:
         t = torch.from_numpy(array)
-    return t if DEVICE == "cpu" else torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=DEVICE).copy_(t)
+    if device == "cpu" or 0 in t.stride():
+        return t.to(device)
+    return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device).copy_(t)
 
 
 def to_numpy(t: Any) -> Any:
+    if t is None:
+        return None
+    t = t if t.layout == torch.strided else t.to_dense()
     if t.dtype == torch.bfloat16:
         return t.float().numpy(force=True).astype(ml_dtypes.bfloat16)
     return t.numpy(force=True)
 
 
-def pull_back(ys: Any, xs: Any, ws: Any, create_graph: bool = False) -> Any:
+def on_numpy(step: Any) -> Any:
+    def run(*groups: Any) -> Any:
+        if DEVICE != "cpu":
+            torch.backends.cudnn.allow_tf32 = False  # Or float32 convolutions would keep only ten bits.
+        results = step(*[[tensor(array, DEVICE) for array in group] for group in groups])
+        return [[to_numpy(t) for t in group] for group in results]
+
+    return run
+
+
+def value_and_vjp(f: Any, xs: Any, retain: bool = False, differentiable: bool = False) -> Any:
+    ys = f(*[x.requires_grad_() for x in xs])
     used = [k for k, y in enumerate(ys) if y.requires_grad]
-    if not used:
-        return [torch.zeros_like(x) for x in xs]
-    return torch.autograd.grad(
-        [ys[k] for k in used], xs, [ws[k] for k in used], create_graph=create_graph, materialize_grads=True
-    )
+
+    def pullback(ws: Any) -> Any:
+        outputs, cotangents = [ys[k] for k in used], [ws[k].to(ys[k].device) for k in used]
+        options = {"retain_graph": retain or differentiable, "create_graph": differentiable, "allow_unused": True}
+        found = torch.autograd.grad(outputs, xs, cotangents, **options) if used else [None] * len(xs)
+        return [torch.zeros_like(x) if g is None and differentiable else g for x, g in zip(xs, found, strict=True)]
+
+    return ys, pullback
 
 
-def forward(f: Any) -> Any:
-    def run(variables: Any, constants: Any) -> Any:
-        return [to_numpy(y) for y in f(*map(tensor, variables), *map(tensor, constants))]
-
-    return run
-
-
-def eager(f: Any) -> Any:
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        xs = [tensor(x).requires_grad_() for x in variables]
-        ys = f(*xs, *map(tensor, constants))
-        gradients = pull_back(ys, xs, [tensor(w) for w in cotangents])
-        return [to_numpy(y) for y in ys], [to_numpy(g) for g in gradients]
-
-    return run
+def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
+    with forward_ad.dual_level():
+        duals = [forward_ad.make_dual(x, t.to(x.device)) for x, t in zip(xs, tangents, strict=True)]
+        pairs = [forward_ad.unpack_dual(y) for y in f(*duals)]
+        return [y for y, _ in pairs], [torch.zeros_like(y) if t is None else t.clone() for y, t in pairs]
 
 
-def jvp(f: Any) -> Any:
-    """Forward mode, one input element at a time."""
+def batched_vjp(f: Any, xs: Any, ws: Any) -> Any:
+    def outputs(*inputs: Any) -> Any:
+        try:
+            return list(f(*inputs))
+        except RuntimeError as error:
+            # Most in-place ops refuse this by name; a few only fail to broadcast.
+            if str(error).startswith("output with shape"):
+                raise NotImplementedError("vmap cannot write a batch into an unbatched tensor") from error
+            raise
 
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        inputs = [tensor(x) for x in (*variables, *constants)]
-        gradients = [np.zeros(x.shape) for x in variables]
-        for k, x in enumerate(variables):
-            for index in np.ndindex(x.shape):
-                tangent = torch.zeros_like(inputs[k])
-                tangent[index] = 1
-                with forward_ad.dual_level():
-                    duals = f(*inputs[:k], forward_ad.make_dual(inputs[k], tangent), *inputs[k + 1 :])
-                    pairs = [forward_ad.unpack_dual(y) for y in duals]
-                for w, (_, t) in zip(cotangents, pairs, strict=True):
-                    if t is not None:
-                        gradients[k][index] += np.sum(w.astype(float) * to_numpy(t.double()))
-        return [to_numpy(y) for y, _ in pairs], gradients
+    def member(xs: Any, ws: Any) -> Any:
+        ys, pullback = torch.func.vjp(outputs, *xs)
+        return ys, pullback(ws)
 
-    return run
+    return torch.vmap(member)(xs, ws)
 
 
-def second_order(f: Any) -> Any:
-    def run(variables: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
-        xs = [tensor(x).requires_grad_() for x in variables]
-        gradients = pull_back(f(*xs, *map(tensor, constants)), xs, [tensor(w) for w in cotangents], create_graph=True)
-        products = pull_back(gradients, xs, [tensor(v).to(x.dtype) for v, x in zip(directions, xs, strict=True)])
-        return [to_numpy(g) for g in gradients], [to_numpy(h) for h in products]
+def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
+    if mode == "inductor":
+        from torch._inductor import config
 
-    return run
-
-
-def vmap(f: Any) -> Any:
-    """The second of a batch of two. The first lies close by, since some ops raise outside their domain."""
-
-    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        fixed = [tensor(c) for c in constants]
-
-        def outputs(*inputs: Any) -> Any:
-            try:
-                return list(f(*inputs, *fixed))
-            except RuntimeError as error:
-                # Most in-place ops refuse this by name; a few only fail to broadcast.
-                if str(error).startswith("output with shape"):
-                    raise NotImplementedError("vmap cannot write a batch into an unbatched tensor") from error
-                raise
-
-        def member(xs: Any, ws: Any) -> Any:
-            ys, pull = torch.func.vjp(outputs, *xs)
-            return ys, pull(ws)
-
-        ys, gradients = torch.vmap(member)(
-            [torch.stack([x * 0.999, x]) for x in map(tensor, variables)],
-            [torch.stack([0.25 - w, w]) for w in map(tensor, cotangents)],
-        )
-        return [to_numpy(y[1]) for y in ys], [to_numpy(g[1]) for g in gradients]
-
-    return run
-
-
-def compiled(f: Any, backend: str) -> Any:
+        config.compile_threads = 1
+        # Without this variable, which a parent process may have set, the cache goes into the temporary folder.
+        os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
     # All programs share one code object, and so one limit on recompiles.
     torch.compiler.reset()
     traced = torch.compile(
-        lambda *xs: (f(*xs), torch.compiler.is_compiling()), backend=backend, fullgraph=True, dynamic=False
+        lambda *xs: (f(*xs), torch.compiler.is_compiling()), backend=mode, fullgraph=True, dynamic=False
     )
 
     def proven(*xs: Any) -> Any:
@@ -132,17 +102,4 @@ def compiled(f: Any, backend: str) -> Any:
             raise NotImplementedError("torch.compile ran the program eagerly")
         return ys
 
-    return eager(proven)
-
-
-def aot_eager(f: Any) -> Any:
-    return compiled(f, "aot_eager")
-
-
-def inductor(f: Any) -> Any:
-    from torch._inductor import config
-
-    config.compile_threads = 1
-    # Without this variable, which a parent process may have set, the cache goes into the temporary folder.
-    os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
-    return compiled(f, "inductor")
+    return pass_of(proven)

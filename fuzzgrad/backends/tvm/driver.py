@@ -1,4 +1,7 @@
-"""Builds a program as a Relax module, differentiates it with the Gradient pass, and runs it on TVM's VM."""
+"""Builds a program as a Relax module, differentiates it with the Gradient pass, and runs it on TVM's VM.
+
+That pass takes a whole module, so there is no VJP to compose modes from, and each mode has a function of its own.
+"""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""NumPy arrays as inputs: their sizes, domains, styles of values and layouts in memory."""

@@ -1,0 +1,70 @@
+"""JAX: any function of pytrees, with or without custom rules."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fuzzgrad.backends.hooks import Call, Hooks
+from fuzzgrad.backends.jax import driver
+from fuzzgrad.errors import Unsupported
+
+
+class JaxHooks(Hooks):
+    conjugates = True
+    compiles = True
+    # Until the function turns out not to allow it.
+    _jit = True
+
+    def driver(self, originals: Sequence[Sequence[Any]]) -> Any:
+        """The user's own settings hold, except that float64 arrays are not rounded to float32."""
+        return SimpleNamespace(**vars(driver) | {"on_numpy": self._on_numpy})
+
+    def _on_numpy(self, step: Any) -> Any:
+        compiled, switch = jax.jit(step), jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+
+        def run(*groups: Any) -> Any:
+            double = any(x.dtype in (np.float64, np.complex128) for group in groups[:2] for x in group)
+            with switch(True) if double else contextlib.nullcontext():
+                try:
+                    return jax.tree.map(np.array, self._call(compiled, step, groups))
+                except TypeError as error:
+                    if "forward-mode" in str(error) and "custom_vjp" in str(error):
+                        raise Unsupported("a custom_vjp function has no jvp") from error
+                    raise
+
+        return run
+
+    def _call(self, compiled: Any, step: Any, groups: Any) -> Any:
+        """One compilation for a shape is several times quicker than eager mode, but not every function allows it."""
+        if self._jit:
+            with contextlib.suppress(Exception):
+                return compiled(*groups)
+        # Mostly it was a shape that the function refuses. If eager mode gets through, it was the tracing.
+        results = step(*jax.tree.map(jnp.array, groups))
+        self._jit = False
+        return results
+
+    def owns(self, value: Any) -> bool:
+        if isinstance(value, jax.Array):
+            return not jnp.issubdtype(value.dtype, jax.dtypes.extended)  # a random key is a fixed argument
+        return isinstance(value, np.ndarray | np.floating | np.complexfloating)
+
+    def to_numpy(self, value: Any) -> np.ndarray:
+        return np.array(value)
+
+    def call(self, call: Call, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
+        return {name: jnp.asarray(y) for name, y in call(tensors).items()}
+
+    def reseed(self, seed: int) -> None:
+        # Tracing freezes what a function draws from NumPy, so every trace must see the same draws.
+        super().reseed(0)
+
+
+HOOKS = JaxHooks

@@ -1,0 +1,105 @@
+"""Every mode, composed once from a driver's primitives. Standalone scripts quote these functions.
+
+A *step* takes lists of the framework's tensors and returns lists of them. The primitives are:
+
+- `on_numpy(step)`: the same step on lists of NumPy arrays.
+- `value_and_vjp(f, xs)`: the outputs, and the pullback from their cotangents to gradients, where None is zero.
+- `value_and_jvp(f, xs, tangents)`, for forward mode: the outputs, and their tangents.
+- `batched_vjp(f, xs, cotangents)`, for vmap: outputs and gradients, with a batch along the first axis of everything.
+- `compile_pass(pass_of, f, mode)`, for compiled modes: a compiled step that does what `pass_of(f)` does.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+
+def forward(driver: Any, f: Any) -> Any:
+    run = driver.on_numpy(lambda xs, constants: [f(*xs, *constants)])
+    return lambda variables, constants: run(variables, constants)[0]
+
+
+def reverse_pass(driver: Any, f: Any, **options: bool) -> Any:
+    def step(xs: Any, constants: Any, cotangents: Any) -> Any:
+        ys, pullback = driver.value_and_vjp(lambda *xs: f(*xs, *constants), xs, **options)
+        return ys, pullback(cotangents)
+
+    return step
+
+
+def eager(driver: Any, f: Any) -> Any:
+    return driver.on_numpy(reverse_pass(driver, f))
+
+
+def compiled(driver: Any, f: Any, mode: str) -> Any:
+    return driver.on_numpy(driver.compile_pass(functools.partial(reverse_pass, driver), f, mode))
+
+
+def repeated(driver: Any, f: Any) -> Any:
+    """As `eager`, with a third result: the gradients from a second backward pass over the same graph."""
+
+    def step(xs: Any, constants: Any, cotangents: Any) -> Any:
+        ys, pullback = driver.value_and_vjp(lambda *xs: f(*xs, *constants), xs, retain=True)
+        # Copies, since the second pass may write into the same buffers.
+        first = [None if g is None else 1 * g for g in pullback(cotangents)]
+        try:
+            return ys, first, pullback(cotangents)
+        except Exception:  # A backward pass may free or reuse what the forward pass saved, and say so.
+            return ys, first, first
+
+    return driver.on_numpy(step)
+
+
+def jvp(driver: Any, f: Any) -> Any:
+    """Forward mode, with one pass for each input element. Given a `basis` of tangents, the slopes along those."""
+
+    @functools.cache
+    def push(k: int) -> Any:
+        def step(xs: Any, constants: Any, tangents: Any) -> Any:
+            return driver.value_and_jvp(lambda x: f(*xs[:k], x, *xs[k + 1 :], *constants), [xs[k]], tangents)
+
+        return driver.on_numpy(step)
+
+    def run(variables: Any, constants: Any, cotangents: Any, basis: Any = None) -> Any:
+        gradients = []
+        for k, x in enumerate(variables):
+            slopes = []
+            for tangent in np.eye(x.size).reshape(x.size, *x.shape) if basis is None else basis:
+                outputs, tangents = push(k)(variables, constants, [np.asarray(tangent).astype(x.dtype)])
+                slopes.append(0.0)
+                for w, t in zip(cotangents, map(np.asarray, tangents), strict=True):
+                    assert t.shape == w.shape, f"a tangent has shape {t.shape}, its output {w.shape}"
+                    slopes[-1] += np.sum(w.astype(complex) * t.astype(complex), where=w != 0).real
+            gradients.append(np.reshape(slopes, x.shape if basis is None else -1))
+        return outputs, gradients
+
+    return run
+
+
+def second_order(driver: Any, f: Any) -> Any:
+    """The gradients, and the product of the Hessian with the directions."""
+
+    def step(xs: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
+        def gradient(*xs: Any) -> Any:
+            return reverse_pass(driver, f, differentiable=True)(xs, constants, cotangents)[1]
+
+        if getattr(driver, "FORWARD_OVER_REVERSE", False):
+            return driver.value_and_jvp(gradient, xs, directions)
+        return reverse_pass(driver, gradient)(xs, [], directions)
+
+    return driver.on_numpy(step)
+
+
+def vmap(driver: Any, f: Any) -> Any:
+    """The inputs are the second of a batch of two. The first lies close by, as some ops raise outside their domain."""
+    batched = driver.on_numpy(lambda xs, constants, ws: driver.batched_vjp(lambda *xs: f(*xs, *constants), xs, ws))
+
+    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
+        xs = [np.stack([x * (0.999 if x.itemsize > 2 else 0.96875), x]).astype(x.dtype) for x in variables]
+        ws = [np.stack([w * -0.5, w]).astype(w.dtype) for w in cotangents]
+        return [[np.asarray(pair[1]) for pair in group] for group in batched(xs, constants, ws)]
+
+    return run

@@ -1,0 +1,104 @@
+"""`check_program`: judge one generated program, in the caller's own process."""
+
+from __future__ import annotations
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from fuzzgrad.backends.base import Target
+from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.corpus import store
+from fuzzgrad.corpus.finding import Signature
+from fuzzgrad.errors import GradientMismatch, UsageError
+from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.generated.subject import as_case
+from fuzzgrad.generated.triage import faulty_ops, is_known
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.judge.report import CheckReport, percent, warn_if_imprecise
+from fuzzgrad.judge.trial import FLOOR
+from fuzzgrad.oracle import Name, Verdict
+from fuzzgrad.program.graph import Program
+
+_SHOWN = 3
+
+
+def check_program(
+    program: Program, backend: str = "numpy", mode: str = "eager", corpus: str | os.PathLike[str] | None = None
+) -> CheckReport:
+    """Judge the gradients that `backend` gives for a program from `fuzzgrad.strategies.programs`.
+
+    Raises `GradientMismatch` if they are wrong, unless an open entry in the folder `corpus` explains that. Any other
+    verdict is returned: a pass, which may be imprecise, or an inconclusive or unsupported program.
+
+    >>> from hypothesis import find
+    >>> from fuzzgrad.strategies import programs
+    >>> str(check_program(find(programs(ops=["tanh"]), lambda program: True)).verdict)
+    'pass'
+    """
+    __tracebackhide__ = True
+    if not isinstance(program, Program):
+        raise UsageError(f"the first argument is a program drawn from programs(), got {type(program).__name__}")
+    if not (isinstance(backend, str) and isinstance(mode, str)):
+        raise UsageError(f"backend and mode must be names, got {backend!r} and {mode!r}")
+    load_backend(backend).require_mode(mode)
+    checker, known = ProgramChecker(Target(backend, mode)), _open_entries(corpus)
+    outcome = checker(program)
+    # Each op is tried alone where that could show a failure behind a doubt, or a new bug beside a known one.
+    explained = outcome.failed and is_known(checker.backend, program, outcome, known)
+    if outcome.verdict == "inconclusive" or (outcome.failed and known):
+        for own, part, alone in faulty_ops(checker, program):
+            if alone.failed and not is_known(checker.backend, part, alone, known):
+                if (again := own(part)).failed:
+                    program, outcome, explained = part, again, False
+                    break
+            elif alone.failed:
+                outcome, explained = outcome if outcome.failed else alone, True
+    report = _report(program, backend, outcome, explained)
+    if outcome.failed and not explained:
+        raise GradientMismatch(str(report), report)
+    if outcome.kind and not is_known(checker.backend, program, outcome, known):
+        warn_if_imprecise(f"a program on {backend}", outcome, FLOOR, stacklevel=2)
+    return report
+
+
+def _open_entries(corpus: object) -> tuple[Signature, ...]:
+    if corpus is None:
+        return ()
+    if not isinstance(corpus, str | os.PathLike) or Path(corpus).is_file():
+        raise UsageError(f"corpus must be a folder, got {corpus!r}")
+    # A Hypothesis test calls this for each example, so a file is read again only when it has changed.
+    files = [(path, os.stat(path)) for path in store.files(Path(corpus).absolute())]
+    return tuple(s for path, stat in files for s in _open_signature(path, stat.st_mtime_ns, stat.st_size, stat.st_ino))
+
+
+@lru_cache(maxsize=10_000)
+def _open_signature(path: Path, *version: int) -> list[Signature]:
+    finding = store.read(path)
+    return [finding.signature] * (finding.status == "open")
+
+
+def _report(program: Program, backend: str, outcome: Outcome, explained: bool) -> CheckReport:
+    case, passes = as_case(program), [each for each in outcome.inputs if each.passed]
+    resolutions: dict[Name, float] = {each.input or "": each.resolution for each in passes}
+    reason = (
+        outcome.reason or f"an error of {percent(outcome.resolution)} of a gradient's norm would have been reported"
+    )
+    rows = [("program", line) for line in program.listing()] * bool(outcome.kind)
+    rows += [("worst element", str(mismatch)) for mismatch in outcome.mismatches[:_SHOWN]]
+    return CheckReport(
+        Verdict(outcome.verdict),
+        outcome.resolution,
+        resolutions,
+        {each.input or "": each.scale for each in passes},
+        outcome.mismatches,
+        f"{outcome.verdict} on {backend} ({outcome.mode}, {program.dtype}): {reason}",
+        outcome.pattern,
+        cases=1,
+        undecided=int(not (outcome.passed or outcome.failed)),
+        notes=("an open entry in the corpus explains this failure",) * explained,
+        kind=outcome.kind or None,
+        inputs=dict(zip(case.names, case.arrays, strict=True)) if outcome.kind else {},
+        cotangents=case.cotangents if outcome.kind else {},
+        _rows=tuple(rows),
+    )

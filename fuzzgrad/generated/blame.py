@@ -1,0 +1,81 @@
+"""Which op is at fault: each node is tried alone, on the values that it had in the program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.corpus.finding import Signature
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.ops.reference import evaluate, step_dtypes
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import DTYPES, FLOATS, is_float
+from fuzzgrad.program.graph import Leaf, Program
+
+
+def as_leaf(program: Program, i: int, values: Sequence[Any], dtypes: Sequence[str]) -> Leaf:
+    """An input that can stand for the result of step `i`."""
+    x = values[i]
+    layout = "c" if x.flags.c_contiguous else "fortran" if x.flags.f_contiguous else "strided"
+    return Leaf(x.astype(DTYPES[dtypes[i]]), is_float(x) and i in program.downstream(program.variables), layout)
+
+
+def with_outputs(program: Program, outputs: Sequence[int]) -> Program:
+    """`program` cut down to `outputs`. A cotangent that still fits is kept."""
+    values = evaluate(program.steps)
+    dtypes = step_dtypes(program.steps, values)
+    kept = dict(zip(program.outputs, program.cotangents, strict=True))
+    cotangents = []
+    for i in outputs:
+        shape, old = values[i].shape, kept.get(i)
+        k = np.arange(1, values[i].size + 1).reshape(shape)
+        fitting = old.value if old and old.value.shape == shape else 1 + np.round(8 * np.sin(k * k)) / 16
+        cotangents.append(Leaf(np.asarray(fitting).astype(FLOATS[dtypes[i]]), False, old.layout if old else "c"))
+    return Program(program.steps, tuple(outputs), tuple(cotangents)).pruned()
+
+
+def isolated(program: Program) -> Iterator[Program]:
+    """A one-op program for each node that a gradient passes through."""
+    values = evaluate(program.steps)
+    dtypes = step_dtypes(program.steps, values)
+    for i, node in program.nodes.items():
+        if is_float(values[i]):
+            changes = {a: as_leaf(program, a, values, dtypes) for a in node.args if a in program.nodes}
+            try:
+                alone = with_outputs(program.with_steps({**changes, i: replace(node, repair=False)}), [i])
+            except (ValueError, ArithmeticError):  # Rounding an operand made the call invalid.
+                continue
+            if alone.variables:
+                yield alone
+
+
+def blame(
+    program: Program, outcome: Outcome, candidates: Sequence[Signature], known: Collection[Signature]
+) -> Signature:
+    """The likeliest of `candidates`, one for each node, where no node fails alone.
+
+    Among the nodes that a wrong gradient passes through, first comes one that meets the conditions of a known bug of
+    any kind, then one that sits on a tie (or for a NaN, on a zero), then the most awkward one, then the last.
+    """
+    wrong = {mismatch.input for mismatch in outcome.mismatches}
+    reached = program.downstream(i for i in program.variables if program.names[i] in wrong)
+
+    def suspicion(k: int) -> tuple[int, ...]:
+        candidate, (i, node) = candidates[k], nodes[k]
+        here = (s for s in known if (s.backend, s.op) == (candidate.backend, candidate.op))
+        tied = catalogue()[node.op].kinks is not None and "equal values" in candidate.traits
+        delicate = "exact zero" in candidate.traits if outcome.kind == "non-finite" else tied
+        return (
+            i in reached,
+            any(s.traits <= candidate.traits for s in here),
+            not node.repair,
+            delicate,
+            len(candidate.traits),
+            k,
+        )
+
+    nodes = list(program.nodes.items())
+    return candidates[max(range(len(nodes)), key=suspicion)]

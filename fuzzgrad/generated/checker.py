@@ -1,0 +1,128 @@
+"""Put a program on trial in one mode of a back end, and in eager mode too where that tells whose fault it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzgrad import noise
+from fuzzgrad.arrays.values import flatten, rms
+from fuzzgrad.backends.base import Backend, Target
+from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.generated.reference import ProgramReference
+from fuzzgrad.generated.subject import Meter, ProgramSubject, directions
+from fuzzgrad.judge.outcome import Outcome, failure
+from fuzzgrad.judge.trial import Trial, quietly
+from fuzzgrad.observe.subject import SecondOrder
+from fuzzgrad.program.graph import Program
+
+_VALUE_KINDS = ("wrong-gradient", "non-finite", "wrong-shape", "forward-mismatch")
+# The usual slope of an op. Times the floor, it is the 3e-8 by which a constant that was kept in float32 is off.
+_USUAL_SLOPE = 1 / 32
+# The self-test injects this many times the stated resolution. What is then not reported gets the second figure, and
+# a pass of that is a fault of the judge and not bad luck.
+INJECTED, GROSS = 3, 100
+
+
+class ProgramChecker:
+    """Serves programs that differ only in their values, so that whatever the back end compiles is compiled once.
+
+    `trial` is the latest one in the target's mode.
+    """
+
+    trial: Trial
+
+    def __init__(
+        self, target: Target, backend: Backend | None = None, on_call: Callable[[], None] | None = None
+    ) -> None:
+        self.target, self.backend, self.meter = target, backend or load_backend(target.backend), Meter(on_call)
+        self._subjects: dict[str, ProgramSubject] = {}
+
+    def __call__(self, program: Program, seed: int | np.random.Generator = 0, *, locate: bool = True) -> Outcome:
+        """The outcome's `mode` is the one at fault, which is eager if eager fails too."""
+        with quietly():
+            return self._outcome(ProgramReference(program, np.random.default_rng(seed)), locate)
+
+    def begin(self, reference: ProgramReference, mode: str, locate: bool = True) -> Trial:
+        """The trial of the reference's program in one mode. Nothing runs until it is asked something."""
+        program, case, rng = reference.program, reference.case, reference.rng
+        second = self.backend.modes[mode].order == 2
+        if (first := "eager" if second else mode) not in self._subjects:
+            dtypes = {program.names[i]: reference.dtypes[i] for i in program.outputs}
+            self._subjects[first] = ProgramSubject(self.backend, program, first, dtypes, self.target.device, self.meter)
+        if second:
+            # The back end's own gradient is differenced, and its errors are those of terms as large as it is.
+            subject = SecondOrder(self._subjects[first], mode, case.cotangents)
+            along = {f"gradient of {name}": v for name, v in zip(reference.names, directions(program), strict=True)}
+            usual = max(1.0, rms(reference.value)) * _USUAL_SLOPE
+            return Trial(
+                subject, replace(case, cotangents=along), rng, None, dict.fromkeys(case.names, usual), locate=locate
+            )
+
+        def make_reference(trial: Trial) -> ProgramReference:
+            return reference if trial.case is case else ProgramReference(program, rng, trial.case)
+
+        usuals = dict.fromkeys(reference.names, _USUAL_SLOPE)
+        return Trial(self._subjects[mode], case, rng, make_reference, usuals, locate=locate)
+
+    def _outcome(self, reference: ProgramReference, locate: bool) -> Outcome:
+        name, mode = self.target.mode, self.backend.modes[self.target.mode]
+        self.trial = self.begin(reference, name, locate)
+        if name == "eager":
+            return _worded(self.trial.outcome(), name)
+        plain = self.begin(reference, "eager", locate)
+        if mode.order == 2:
+            if not (first := _worded(plain.outcome(), "eager")).passed:
+                return first
+            if reference.precision != "float64":
+                return Outcome("unsupported", "second order is judged in float64 only", mode=name)
+            return _worded(self.trial.outcome(), name)
+        own = _worded(self.trial.outcome(), name)
+        if not (own.failed or (mode.compiled and own.verdict != "unsupported")):
+            return own
+        eager = _worded(plain.outcome(), "eager")
+        if eager.failed:
+            return (
+                replace(eager, reason=f"{eager.reason}; the numeric gradient agrees with {name}")
+                if own.passed
+                else eager
+            )
+        if not mode.compiled:
+            return own
+        if own.failed and eager.passed and own.kind in _VALUE_KINDS:
+            return replace(own, kind="mode-mismatch", reason=f"{own.reason}; the numeric values agree with eager")
+        if eager.verdict == "unsupported":
+            return eager if own.failed else own
+        return own if own.failed else self._disagreement(reference, plain) or own
+
+    def _disagreement(self, reference: ProgramReference, eager: Trial) -> Outcome | None:
+        """Whether compiled is further from eager than a profile's fixed tolerances allow."""
+        if reference.precision not in self.target.agreement:
+            return None
+        atol, rtol = self.target.agreement[reference.precision]
+        labels = [*reference.outputs, *(f"the gradient of {name}" for name in reference.names)]
+        sides = [[*trial.observation.outputs, *trial.claims] for trial in (self.trial, eager)]
+        for label, *pair in zip(labels, *sides, strict=True):
+            ours, theirs = (flatten([x]).astype(float) for x in pair)
+            if not ((gap := np.abs(ours - theirs)) <= atol + rtol * np.abs(theirs)).all():
+                reason = f"{label} is up to {gap.max():.3g} from eager, beyond atol {atol:g} and rtol {rtol:g}"
+                found = failure("mode-mismatch", f"{reason}; the numeric gradient cannot tell the two apart")
+                return replace(found, mode=self.target.mode)
+        return None
+
+    def self_test(self, outcome: Outcome, times: float = INJECTED) -> Outcome:
+        """The latest pass again, with an error of so many `times` its resolution in the gradient of one input."""
+        rng = self.trial.rng
+        chosen = outcome.inputs[rng.integers(len(outcome.inputs))]
+        assert chosen.input is not None
+        with quietly():
+            return self.trial.spoiled(
+                chosen.input, times * chosen.resolution * chosen.scale, noise.KINDS[rng.integers(2)]
+            )
+
+
+def _worded(outcome: Outcome, mode: str) -> Outcome:
+    reason = f"{outcome.reason}; {outcome.pattern}" if outcome.pattern else outcome.reason
+    return replace(outcome, mode=mode, reason=reason)

@@ -1,0 +1,203 @@
+"""A program as the catalogue computes it in float64, with its sensitivity to rounding by Monte Carlo arithmetic."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.arrays.values import flatten, rms
+from fuzzgrad.generated.noisy import STEP, NoisyRun, signs
+from fuzzgrad.generated.subject import as_case
+from fuzzgrad.judge.non_finite import HEADROOM
+from fuzzgrad.judge.point import Reference, op_error
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Subject
+from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.oracle import Witness
+from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
+from fuzzgrad.program.graph import Node, Program, interpret
+
+# Noisy runs for the first figure of each error, and for the figure that confirms a mismatch.
+_FEW, _MANY = 2, 12
+# Outputs may be off by this many of their spreads, and a gradient by this many before a mismatch is confirmed.
+_OUTPUT_MARGIN, _GRADIENT_MARGIN = 8, 2.5
+# In float64, outputs that agree this closely show that rounding is far below any resolution, so none is measured.
+_EXACT = 1e-13
+# A forward pass is approximate, and not wrong, within this many of its tolerances: in float64, to about 1e-6.
+_APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.0}
+# The same, as a share of the largest operand, for a formula that cancels. It is about half of the dtype's digits.
+_CANCELLED = {"float64": 3e-8, "float32": 2e-5, "float16": 2e-3, "bfloat16": 6e-3}
+
+
+def _apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
+    return np.asarray(catalogue()[node.op].forward(*operands, **node.attrs))
+
+
+class ProgramReference(Reference):
+    """`values` holds the value of every step, and `dtypes` the dtype that a back end should give it."""
+
+    regular = True
+
+    def __init__(self, program: Program, rng: np.random.Generator, case: Case | None = None) -> None:
+        """`case` has other values for the program's arrays and cotangents."""
+        self.program, self.rng, case = program, rng, case or as_case(program)
+        self.variables = list(program.variables)
+        self.values = evaluate(program.steps, {i: widen(x) for i, x in zip(self.variables, case.arrays, strict=False)})
+        self.dtypes = step_dtypes(program.steps, self.values)
+        self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
+        super().__init__(Subject(), case, {program.names[i]: self.values[i] for i in program.outputs})
+        self.inputs, self.insides = [self.values[i] for i in self.variables], self
+        ends = itertools.accumulate(self.values[i].size for i in program.outputs)
+        self.places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
+        self._after: dict[tuple[int, ...], list[tuple[int, Node]]] = {}
+        self._runs: list[NoisyRun] = []
+        self._samples = 0
+
+    def after(self, *steps: int) -> list[tuple[int, Node]]:
+        """The nodes that depend on these steps."""
+        if steps not in self._after:
+            stale = self.program.downstream(steps).difference(steps)
+            self._after[steps] = [(i, node) for i, node in self.program.nodes.items() if i in stale]
+        return self._after[steps]
+
+    def outputs_with(self, changes: Mapping[int, np.ndarray]) -> np.ndarray:
+        """All outputs as one vector. Only what depends on a changed step is computed again."""
+        values = self.values.copy()
+        for i, x in changes.items():
+            values[i] = np.asarray(x)
+        interpret(self.after(*changes), values, _apply)
+        return np.concatenate([values[i] for i in self.program.outputs], axis=None)
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return self.outputs_with({i: x for i, x in zip(self.variables, inputs, strict=True) if x is not self.values[i]})
+
+    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
+        """The outputs at many points, op by op. A ufunc of one operand takes them all in one call."""
+        moved, count = {self.variables[k]: stack for k, stack in stacks.items()}, len(next(iter(stacks.values())))
+
+        def apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
+            forward = catalogue()[node.op].forward
+            if len(operands) == 1 and type(forward) is np.ufunc:
+                return forward(operands[0])
+            pairs = zip(node.args, operands, strict=True)
+            columns = [[self.values[a]] * count if x is None else _rows(x) for a, x in pairs]
+            return np.array([forward(*row, **node.attrs) for row in zip(*columns, strict=True)])
+
+        stacked = interpret(self.after(*moved), [moved.get(i) for i in range(len(self.values))], apply)
+        outputs = np.empty((count, self.value.size))
+        outputs[:] = self.value
+        for i, place in self.places.items():
+            if (stack := stacked[i]) is not None:
+                outputs[:, place] = stack.reshape(count, -1)
+        return outputs
+
+    @cached_property
+    def sizes(self) -> list[float]:
+        """For each input, the norm of the weighted outputs that it can move. Only their rounding can hide its slope."""
+        weighted = self.weights * self.value
+        squares = {i: weighted[place].dot(weighted[place]) for i, place in self.places.items()}
+        return [math.sqrt(sum(squares.get(i, 0.0) for i, _ in self.after(v))) for v in self.variables]
+
+    def eps(self, k: int) -> float:
+        if self.precision == self.dtypes[self.variables[k]]:
+            return EPS[self.precision]
+        involved = self.program.upstream([self.variables[k], *(i for i, _ in self.after(self.variables[k]))])
+        return max(EPS.get(self.dtypes[i], 0.0) for i in involved)
+
+    def _noisy_runs(self, count: int) -> list[NoisyRun]:
+        self._runs += [NoisyRun(self) for _ in range(len(self._runs), count)]
+        return self._runs[:count]
+
+    def _spread(self, k: int, count: int, cancelling: bool = False) -> float:
+        """The typical error that rounding leaves in an element of a gradient."""
+        i, squares = self.variables[k], 0.0
+        for run in self._noisy_runs(count):
+            step = STEP * signs(self.inputs[k], self.rng)
+            true = self.outputs_with({i: self.inputs[k] + step}) - self.value
+            error = self.weights * (run.tangent(i, step, cancelling) - true) / (STEP * run.gain)
+            squares += error.dot(error) / step.size
+        return math.sqrt(squares / count) if count else 0.0
+
+    def output_tolerances(self) -> Iterator[Any]:
+        if self.precision == "float64":
+            yield _EXACT * (1 + np.abs(self.value).max())
+        for self._samples in (_FEW, _MANY):
+            runs = self._noisy_runs(self._samples)
+            spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / len(runs))
+            spread += flatten([np.full(spread[place].size, rms(spread[place])) for place in self.places.values()])
+            self._tolerance = _OUTPUT_MARGIN * (spread + EPS[self.precision])
+            # Where rounding alone can overflow, or leave an op's domain, any value may come out.
+            yield np.where(self._tolerance < LARGEST[self.precision], self._tolerance, np.inf)
+
+    def approximation(self) -> np.ndarray:
+        allowed = _APPROXIMATE[self.precision] * np.nan_to_num(self._tolerance)
+        for i, place in self.places.items():
+            operands = [self.values[a] for a in self.program.upstream([i]) - {i} if is_float(self.values[a])]
+            allowed[place] += _CANCELLED[self.precision] * max(np.abs(x).max() for x in operands)
+        return allowed
+
+    def gradient_error(self, k: int, claim: np.ndarray) -> Any:
+        if not self._samples:
+            return 0.0
+        return self._spread(k, _FEW) + self.eps(k) / 2 * np.abs(claim)
+
+    def careful_error(self, k: int, claim: np.ndarray) -> Any:
+        return _GRADIENT_MARGIN * (self._spread(k, _MANY) + self.eps(k) / 2 * np.abs(claim))
+
+    def terms(self, k: int) -> float:
+        return self._spread(k, _MANY, cancelling=True) / op_error(self.eps(k))
+
+    def may_overflow(self, name: str) -> bool:
+        (step,) = (i for i, known in self.program.names.items() if known == name)
+        if step in self.program.nodes:
+            return any(map(self._partial_overflows, self.program.upstream([step]).intersection(self.program.nodes)))
+        return any(self._partial_overflows(i) or self._cotangent_overflows(i) for i, _ in self.after(step))
+
+    def _partial_overflows(self, i: int) -> bool:
+        """Whether an op would leave its dtype's range but for its small operands, as 800**14 * 0 does in float32."""
+        node = self.program.nodes[i]
+        operands = [self.values[a] for a in node.args]
+        raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x)) if is_float(x) else x for x in operands]
+        with contextlib.suppress(Exception):  # That left the op's domain.
+            return LARGEST.get(self.dtypes[i], math.inf) < np.abs(apply_to(node, raised)).max() < math.inf
+        return False
+
+    def _cotangent_overflows(self, i: int) -> bool:
+        """Whether the cotangent of a step comes near the end of its dtype's range, as it may in float16."""
+        if not is_float(x := self.values[i]):
+            return False
+        changes = self.weights * (self.outputs_with({i: x + STEP * signs(x, self.rng)}) - self.value)
+        return not np.linalg.norm(changes) / STEP < LARGEST[self.dtypes[i]] / HEADROOM
+
+    def clears(self, k: int, claim: np.ndarray, witness: Witness) -> bool:
+        """Whether the very finest differences, in long double, give the claimed slope at three steps in a row.
+
+        Behind a slope of 5e11, tan oscillates so fast that steps in float64 see only noise.
+        """
+        i, eps, agreeing = self.variables[k], float(np.finfo(np.longdouble).eps), 0
+        x, direction = self.inputs[k].astype(np.longdouble), witness.direction
+        # From a step that moves every element by a few last digits, up to where the oracle's own steps begin.
+        finest = 8 * eps * float(np.abs(x[direction != 0] / direction[direction != 0]).max() or 1.0)
+        with contextlib.suppress(Exception):  # Special functions and linear algebra have no long double.
+            for step in finest * 4.0 ** np.arange(int(math.log(EPS["float64"] / eps, 4)) + 3):
+                ahead, behind = x + step * direction, x - step * direction
+                change = self.outputs_with({i: ahead}) - self.outputs_with({i: behind})
+                residual = float(self.weights @ change - np.sum(claim * (ahead - behind))) / (2 * step)
+                # A function that rounds to float64 inside stands still at such steps, which clears no claim.
+                visible = abs(self.weights @ change) / step > abs(witness.residual)
+                agreeing = agreeing + 1 if visible and abs(residual) < abs(witness.residual) / 8 else 0
+                if agreeing == 3:
+                    return True
+        return False
+
+
+def _rows(stack: np.ndarray) -> Iterable[np.ndarray]:
+    """Iterating over a vector would give scalars, where ops take 0-d arrays."""
+    return stack if stack.ndim > 1 else map(np.asarray, stack)

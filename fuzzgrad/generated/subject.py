@@ -1,0 +1,104 @@
+"""A generated program as something to put on trial."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.arrays.domains import ANYWHERE
+from fuzzgrad.backends.base import Backend, Run
+from fuzzgrad.errors import Unsupported
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import FrameworkSubject, Observation
+from fuzzgrad.program.dtypes import NAMES
+from fuzzgrad.program.graph import Leaf, Program
+
+
+def as_case(program: Program) -> Case:
+    """The variables come first, and then the constants."""
+    leaves = {**program.variables, **program.constants}
+    return Case(
+        tuple([leaf.value for leaf in leaves.values()]),
+        {program.names[i]: w.value for i, w in zip(program.outputs, program.cotangents, strict=True)},
+        tuple(range(len(program.variables))),
+        tuple([program.names[i] for i in leaves]),
+        tuple([leaf.layout for leaf in leaves.values()]),
+        (ANYWHERE,) * len(leaves),
+    )
+
+
+def directions(program: Program) -> list[np.ndarray]:
+    """The vectors that a second-order mode multiplies the Hessian by. They depend on the shapes alone."""
+    rng = np.random.default_rng(0)
+    shapes = [leaf.value.shape for leaf in program.variables.values()]
+    return [np.asarray(rng.integers(4, 13, shape) / 8 * rng.choice((-1, 1), shape)) for shape in shapes]
+
+
+@dataclass
+class Meter:
+    """`on_call` is told before each call of the back end. `seconds` is its processor time, compilers included."""
+
+    on_call: Callable[[], None] | None = None
+    seconds: float = field(default=0.0, init=False)
+
+    def time(self, call: Callable[[], Any]) -> Any:
+        if self.on_call:
+            self.on_call()
+        start = time.process_time() + os.times().children_user
+        try:
+            return call()
+        finally:
+            self.seconds += time.process_time() + os.times().children_user - start
+
+
+class ProgramSubject(FrameworkSubject):
+    """The calls of `program` in one mode. The values come from each case, so one compilation serves many."""
+
+    def __init__(
+        self, backend: Backend, program: Program, mode: str, dtypes: Mapping[str, str], device: str | None, meter: Meter
+    ) -> None:
+        """`dtypes` gives, by name, the dtype that each output should have."""
+        super().__init__(backend)
+        self.program, self.mode, self.dtypes, self.device, self.meter = program, mode, dtypes, device, meter
+
+    def prepare(self, case: Case, mode: str) -> Run:
+        self.backend.begin_program(self.device)
+        return self.backend.prepare(self.backend.function(self.program), mode)
+
+    def arguments(self, case: Case) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        cotangents = zip(case.cotangents.values(), self.program.cotangents, strict=False)
+        arrays = [
+            Leaf(np.asarray(x), layout=layout).array() for x, layout in zip(case.arrays, case.layouts, strict=True)
+        ]
+        return arrays, [Leaf(w, layout=leaf.layout).array() for w, leaf in cotangents]
+
+    def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, list[str]]:
+        return self.meter.time(lambda: FrameworkSubject.run(self, case, mode, *more))
+
+    def values(self, case: Case) -> dict[str, np.ndarray]:
+        outputs = [np.array(y) for y in self.run(case, "forward")[0]]
+        return dict(zip(self.dtypes, self._typed(outputs), strict=True))
+
+    def observe(self, case: Case) -> Observation:
+        seen = self.observe_in(self.mode, case)
+        self._typed(seen.outputs)
+        return seen
+
+    def _typed(self, outputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        for y, dtype in zip(outputs, self.dtypes.values(), strict=True):
+            if NAMES.get(y.dtype) != dtype:
+                raise Unsupported(f"it returned {y.dtype} where {dtype} was asked for")
+        return outputs
+
+    def in_float64(self) -> ProgramSubject | None:
+        if "float64" not in self.backend.dtypes:
+            return None
+        nodes = self.program.nodes.items()
+        casts = {i: replace(n, attrs={**n.attrs, "dtype": "float64"}) for i, n in nodes if n.attrs.get("dtype")}
+        dtypes = dict.fromkeys(self.dtypes, "float64")
+        return ProgramSubject(self.backend, self.program.with_steps(casts), self.mode, dtypes, self.device, self.meter)

@@ -1,0 +1,31 @@
+"""From the outcome of a whole program to the ops at fault, and whether known bugs explain them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.corpus.finding import Signature, signatures
+from fuzzgrad.generated.blame import isolated
+from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.program.graph import Program
+
+
+def is_known(backend: Backend, program: Program, outcome: Outcome, known: Collection[Signature]) -> bool:
+    candidates = signatures(program, backend.name, backend.dtypes[0], outcome)
+    return any(old.covers(candidate) for candidate in candidates for old in known)
+
+
+def faulty_ops(
+    checker: ProgramChecker, program: Program, before: Callable[[Program], None] = lambda part: None
+) -> Iterator[tuple[ProgramChecker, Program, Outcome]]:
+    """Each op of a composition that fails or is imprecise alone, on the values that it had.
+
+    That finds the op behind a failure, and a failure behind another op's doubt.
+    """
+    for part in isolated(program) if len(program.nodes) > 1 else ():
+        before(part)
+        own = ProgramChecker(checker.target, checker.backend, checker.meter.on_call)
+        if (outcome := own(part, locate=False)).kind:
+            yield own, part, outcome

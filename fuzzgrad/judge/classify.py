@@ -1,0 +1,214 @@
+"""A confirmed mismatch is always reported. This decides as what: `imprecise`, or a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuzzgrad.arrays.values import finite_part, norm
+from fuzzgrad.judge.contracts import real_gradients
+from fuzzgrad.judge.outcome import IMPRECISE, Outcome, failure
+from fuzzgrad.judge.point import Point, Reference, op_error
+from fuzzgrad.oracle import Agreed, Mismatch, Witness
+from fuzzgrad.program.dtypes import EPS, widen
+
+if TYPE_CHECKING:
+    from fuzzgrad.judge.trial import Trial
+
+# An error beyond this share of a gradient's terms, and beyond this many roundings, is wrong whatever its cause. A sum
+# that is kept in bfloat16 stops growing at 256, and float64 would cure that too.
+_LARGE, _LARGE_ROUNDINGS = 0.05, 32
+# A rule that subtracts terms, as 1 - tanh(x)**2 does, may be off by this many of their roundings.
+_CANCELLED_ROUNDINGS = 4
+# Points nearby at which rounding gets a chance to show its other sign, and how many suffice if the error never moves.
+_NEARBY, _STEADY = 16, 4
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """Along `direction`, the true slope exceeds the claimed one by `residual`.
+
+    `sizes()` gives the usual size of the residual and of the true slope along such directions. `at(trial)` gives the
+    residual in another trial, with its error bar. `located()` gives the wrong elements and their pattern.
+    """
+
+    point: Point
+    direction: np.ndarray
+    residual: float
+    sizes: Callable[[], tuple[float, float]]
+    at: Callable[[Trial], tuple[float, float]]
+    located: Callable[[], tuple[Sequence[Mismatch], str | None]]
+
+    @staticmethod
+    def of(witness: Witness, k: int, point: Point) -> Discrepancy:
+        """From differences of `point`."""
+
+        def at(trial: Trial) -> tuple[float, float]:
+            there = _counterpart(point, trial)
+            return witness.at(there, there.inputs, there.weights, trial.claims[k])
+
+        located = lambda: (witness.mismatches, witness.pattern)  # noqa: E731
+        return Discrepancy(point, witness.direction, witness.residual, witness.typical_slopes, at, located)
+
+    @staticmethod
+    def between(reference: Reference, k: int, gap: np.ndarray, claim: np.ndarray, allowed: np.ndarray) -> Discrepancy:
+        """From the `gap` to a reference's own gradient, in the element that is furthest beyond what is `allowed`."""
+        excess = np.abs(gap) / allowed
+        wrong = [np.unravel_index(j, gap.shape) for j in np.argsort(-excess, axis=None)[:_MOST_LISTED]]
+        found = [
+            Mismatch(
+                reference.names[k], tuple(map(int, j)), float(claim[j]), float((claim + gap)[j]), float(allowed[j])
+            )
+            for j in wrong
+            if excess[j] > 1
+        ]
+        direction = np.zeros(gap.shape)
+        direction[wrong[0]] = 1.0
+        direction = (reference.projection(k) or np.asarray)(direction)
+        residual = float(gap[wrong[0]])
+
+        def at(trial: Trial) -> tuple[float, float]:
+            there = _counterpart(reference, trial)
+            assert isinstance(there, Reference) and there.gradients is not None
+            return float(np.sum((there.gradients[k] - trial.claims[k]) * direction)), 0.0
+
+        sizes = abs(residual), abs(found[0].numeric)
+        return Discrepancy(reference, direction, residual, lambda: sizes, at, lambda: (found, None))
+
+
+def _counterpart(point: Point, trial: Trial) -> Point:
+    """What `point` is in another trial."""
+    there = (trial.reference or trial.in_float64) if isinstance(point, Reference) else trial.own
+    assert there is not None
+    return there
+
+
+def floor_of(trial: Trial, eps: float) -> float:
+    """A constant of five digits is as good as exact in float32, so a dtype has a floor too: about half its digits."""
+    return max(trial.floor, math.sqrt(eps) / 4)
+
+
+def classify(trial: Trial, k: int, found: Discrepancy, sizes: object = None) -> Outcome:
+    """`sizes` is that of each element of the gradient, where the root mean square of them all is not the measure."""
+    point, name, claim = found.point, found.point.names[k], trial.claims[k]
+    if trial.detect_only:
+        return failure("wrong-gradient", "", name)
+    error, true = found.sizes()
+    claimed = norm(claim * found.direction)
+    if sizes is None:
+        sizes = point.element_sizes(k, claim, trial.usual_size(k))
+    usual = max(true, claimed, norm(sizes * found.direction))
+    terms = max(usual, norm(point.terms(k) * found.direction))
+
+    kind, cause = "wrong-gradient", _small_cause(trial, k, found, error, (true, claimed), usual, terms)
+    if (
+        cause is None
+        and not abs(np.sum((trial.repeated_claims[k] - claim) * found.direction)) < abs(found.residual) / 4
+    ):
+        kind = "nondeterministic"
+    elif cause is None and error <= max(_LARGE, _LARGE_ROUNDINGS * point.eps(k)) * terms:
+        if _scatters(trial, k, found, error):
+            cause = "its error changes sign between nearby points, as rounding does"
+        elif _fits_own_forward(trial, k, found, error):
+            cause = "it is the slope of a forward pass that is itself an approximation"
+    mismatches, pattern = found.located() if trial.locate else ((), None)
+    if cause is None:
+        return replace(failure(kind, _reason(trial, k, kind), name), mismatches=tuple(mismatches), pattern=pattern)
+    share = error / max(true, claimed)
+    digits = f"keeps {count} digit{'s' * (count > 1)}" if (count := round(-math.log10(share))) > 0 else "keeps no digit"
+    reason = f"the gradient of {name} is imprecise: it {digits} here, and {cause}"
+    found_at = {"resolution": min(share, 1.0), "scale": norm(claim) or 1.0, "loss": error / terms}
+    return Outcome("pass", reason, IMPRECISE, input=name, mismatches=tuple(mismatches), **found_at)  # type: ignore[arg-type]
+
+
+def _reason(trial: Trial, k: int, kind: str) -> str:
+    name = trial.point.names[k]
+    if kind == "nondeterministic":
+        return f"the gradient of {name} is wrong, and two calls of the backward pass give different ones"
+    if trial.observation.gradients[k] is None:
+        return f"no gradient reaches {name}, though the result depends on it"
+    return f"the gradient of {name} is wrong"
+
+
+def _small_cause(
+    trial: Trial, k: int, found: Discrepancy, error: float, slopes: tuple[float, float], usual: float, terms: float
+) -> str | None:
+    """Why the error is too small to be a failure, if it is."""
+    eps, (true, claimed) = found.point.eps(k), slopes
+    if error <= (floor := floor_of(trial, eps)) * max(slopes):
+        return f"its error is under the floor, {floor:.1g} of its norm"
+    if error > max(math.sqrt(eps) * terms, floor * usual):
+        return None
+    cured = _is_cured_by_float64(trial, k, found)
+    if cured:
+        return "it is right in float64"
+    if cured is not None:
+        eps = EPS["float64"]
+    if error <= _CANCELLED_ROUNDINGS * op_error(eps) * terms:
+        return "its error is the rounding of larger terms that cancel"
+    # A claim that follows the slope into a tail, but with another sign or factor, is no approximation of it.
+    follows = error > _LARGE * true and true / 4 < claimed < 4 * true
+    if error <= floor_of(trial, eps) * usual and not follows:
+        return "its error is under the floor, beside the gradient's usual size"
+    return None
+
+
+def _is_cured_by_float64(trial: Trial, k: int, found: Discrepancy) -> bool | None:
+    """None if the subject has no more precision to offer."""
+    if found.point.eps(k) == EPS["float64"] or not (wide := trial.subject.in_float64()):
+        return None
+    try:
+        case = trial.case.in_float64()
+        gradient = real_gradients(wide, case, wide.observe(case).gradients)[k]
+    except Exception:
+        return None
+    return bool(abs(found.residual - np.sum((gradient - trial.claims[k]) * found.direction)) < abs(found.residual) / 2)
+
+
+def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
+    """Whether the error is coarse rounding, as of a tensor that is saved in half precision.
+
+    At points nearby, a wrong rule keeps its error, and one that is wrong at a special value loses it. Only rounding
+    gives an error of the other sign.
+    """
+
+    def nearby(share: float) -> Trial:
+        case = trial.case.nearby(share, trial.rng)
+        factors = {name: 1 + share * trial.rng.uniform(-1, 1, w.shape) for name, w in case.cotangents.items()}
+        cotangents = {name: np.asarray(widen(w) * factors[name]).astype(w.dtype) for name, w in case.cotangents.items()}
+        return trial.at(replace(case, cotangents=cotangents, cotangent_layout="contiguous"))
+
+    # The gradient must change by several times the error, or it would round the same way. Any further, and the
+    # error of a wrong rule would change too.
+    share, steady = 8 * found.point.eps(k), 0
+    with contextlib.suppress(Exception):  # That left the function's domain.
+        while share < _LARGE and norm((nearby(share).claims[k] - trial.claims[k]) * found.direction) < 4 * error:
+            share *= 3
+    for tried in range(1, _NEARBY + 1):
+        with contextlib.suppress(Exception):
+            residual, bar = found.at(nearby(min(share, _LARGE)))
+            opposite = residual * math.copysign(1, found.residual) < -max(error / 8, bar / 3)
+            if opposite and abs(residual - found.residual) > 0.8 * error:
+                return True
+            steady += abs(residual - found.residual) < error / 4
+        if steady == tried == _STEADY:
+            break
+    return False
+
+
+def _fits_own_forward(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
+    """Whether differences of the subject's own values agree with its gradient, sharply enough to have seen the error."""
+    if not isinstance(found.point, Reference) or not found.point.regular:
+        return False
+    claims = [finite_part(g) for g in trial.claims]
+    try:
+        ((_, answer),) = trial.own.examine(claims, [0.0] * len(claims), [k], trial.rng)
+    except Exception:  # With no forward pass to difference, the reference stands.
+        return False
+    return isinstance(answer, Agreed) and answer.caught * float(np.abs(found.direction).max()) < 4 * error

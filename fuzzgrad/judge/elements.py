@@ -1,0 +1,106 @@
+"""Elements that are too small to show in the gradient's norm, each judged alone.
+
+At x = [-25, 0.5, 1.2], a rule for exp that has the wrong sign below -20 is off by 1e-11 of the norm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuzzgrad.arrays.values import rms
+from fuzzgrad.judge.classify import Discrepancy, classify
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.judge.point import Point
+from fuzzgrad.oracle import Examination, Witness
+from fuzzgrad.program.dtypes import EPS
+
+if TYPE_CHECKING:
+    from fuzzgrad.judge.trial import Trial
+
+# An element under this share of the gradient's usual element is in a tail. Under the second, it is rounding.
+_TAIL, _RESIDUE = 1e-4, 1e-14
+# The elements that are tried, of a tail and of parameters with units. A fit has few, and each may hide.
+_MOST_IN_A_TAIL, _MOST_WITH_UNITS = 4, 16
+# Parameters whose sizes are further apart than this are taken to have different units.
+_UNLIKE = 100
+# The step of the first look at an element, as a share of its size.
+_STEP = 1e-4
+
+
+def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
+    """The failure of some small element of an input whose gradient has passed as a whole."""
+    claim, x = trial.claims[k], point.inputs[k]
+    if claim.size < 2 or point.projection(k):
+        return None
+    sizes, usual = np.abs(claim).ravel(), rms(claim)
+    if trial.subject.has_units and np.abs(x).max() > _UNLIKE * np.abs(x[x != 0]).min(initial=np.inf):
+        suspects = trial.rng.permutation(claim.size)[:_MOST_WITH_UNITS].tolist()
+        measure = point.element_sizes(k, claim, trial.usual_size(k))
+    elif point.value.dtype == np.float64 and sizes.min() < _TAIL * usual:
+        measure = min(usual, trial.usual_size(k) or usual)
+        tail = np.flatnonzero((sizes < _TAIL * usual) & (sizes > _RESIDUE * measure))
+        suspects = [j for j in trial.rng.permutation(tail)[:_MOST_IN_A_TAIL] if _looks_wrong(point, k, j, claim)]
+    else:
+        return None
+    for j in suspects:
+        if found := _alone(trial, point, k, j):
+            outcome = classify(trial, k, found, measure)
+            if outcome.failed:
+                return outcome
+    return None
+
+
+def _along(point: Point, k: int, j: int) -> Any:
+    """The function of one element."""
+
+    def f(inputs: Sequence[np.ndarray]) -> np.ndarray:
+        x = point.inputs[k].copy()
+        x.flat[j] = inputs[0][0]
+        return point([*point.inputs[:k], x, *point.inputs[k + 1 :]])
+
+    return f
+
+
+def _looks_wrong(point: Point, k: int, j: int, claim: np.ndarray) -> bool:
+    """Whether one central difference is a tenth away from the claim, and beyond its own rounding."""
+    x = point.inputs[k].flat[j]
+    step, (low, high) = _STEP * (abs(x) or 1.0), point.bounds(k) or (-np.inf, np.inf)
+    if not np.broadcast_to((low <= x - step) & (x + step <= high), claim.shape).flat[j]:
+        return False
+    try:
+        ahead, behind = (_along(point, k, j)([np.array([x + sign * step])]) for sign in (1, -1))
+    except Exception:  # That left the function's domain.
+        return False
+    rounding = EPS["float64"] * np.abs(point.weights * ahead)[ahead != behind].sum() / step
+    slope = point.weights @ (ahead - behind) / (2 * step)
+    return bool(slope and abs(slope - claim.flat[j]) > abs(claim.flat[j]) / 10 + rounding)
+
+
+def _alone(trial: Trial, point: Point, k: int, j: int) -> Discrepancy | None:
+    shape, bounds = point.inputs[k].shape, point.bounds(k)
+
+    def one(array: Any) -> np.ndarray:
+        return np.broadcast_to(array, shape).flat[j : j + 1]
+
+    claim = one(trial.claims[k])
+    options: dict[str, Any] = {"names": point.names[k : k + 1], "weights": point.weights, "seed": trial.rng}
+    options["bounds"] = [bounds and (one(bounds[0]), one(bounds[1]))]
+    ((_, witness),) = Examination(_along(point, k, j), [one(point.inputs[k])], [claim], **options)
+    if not isinstance(witness, Witness):
+        return None
+    direction = np.zeros(shape)
+    direction.flat[j] = witness.direction[0]
+    index = tuple(map(int, np.unravel_index(j, shape)))
+
+    def at(other: Trial) -> tuple[float, float]:
+        there = other.point
+        return witness.at(_along(there, k, j), [one(there.inputs[k])], there.weights, one(other.claims[k]))
+
+    def located() -> Any:
+        return [replace(mismatch, index=index) for mismatch in witness.mismatches], None
+
+    return Discrepancy(point, direction, witness.residual, witness.typical_slopes, at, located)

@@ -1,0 +1,80 @@
+"""A reference that a framework runs: the user's `reference=`, or the function itself in float64."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.arrays.values import as_real, flatten, rms
+from fuzzgrad.judge.contracts import real_gradients
+from fuzzgrad.judge.point import Gradients, Point, Reference
+from fuzzgrad.observe.subject import Refused, Subject
+from fuzzgrad.program.dtypes import is_inexact
+
+# Pairs of perturbed calls. The larger number is for a mismatch: rounding may carry an element over a kink, which
+# only some of the perturbations reveal.
+_FEW_PAIRS, _MANY_PAIRS = 3, 24
+
+
+class FunctionReference(Reference):
+    """`subject` in float64, at the case of `own`. Raises `Refused`, or whatever its backward pass raises.
+
+    Its sensitivity is measured by moving the inputs as much as rounding in the dtype of `own` would move them.
+    """
+
+    gradients: Gradients
+
+    def __init__(self, subject: Subject, own: Point) -> None:
+        case = own.case.in_float64()
+        outputs = subject.evaluate(case)
+        if [y.shape for y in outputs.values()] != [y.shape for y in own.outputs.values()]:
+            raise Refused("its results have other shapes than the function's")
+        # What overflows in the function's own dtype has no slope there, so it is left out here too.
+        masked = {name: np.where(np.isfinite(own.outputs[name]), y, np.inf) for name, y in outputs.items()}
+        super().__init__(subject, case, masked)
+        self.own, self.gradients = own, real_gradients(subject, case, subject.observe(case).gradients)
+        self._output_spread = np.zeros(self.value.shape)
+        self._spreads = [np.zeros(x.shape) for x in self.inputs]
+        self._pairs = 0
+
+    def _perturb(self, pairs: int) -> None:
+        for number in range(self._pairs, pairs):
+            for sign in (1, -1):
+                case = self.case.nearby(sign * self.eps(0), np.random.default_rng([self.case.seed, number]))
+                with contextlib.suppress(Exception):  # That left the function's domain.
+                    seen = self.subject.observe(case)
+                    moved = zip(real_gradients(self.subject, case, seen.gradients), self.gradients, strict=True)
+                    self._spreads = [np.fmax(s, abs(a - b)) for s, (a, b) in zip(self._spreads, moved, strict=True)]
+                    gap = np.abs(flatten(seen.outputs)[self.kept] - self.value)
+                    self._output_spread = np.fmax(self._output_spread, gap)
+        self._pairs = max(self._pairs, pairs)
+
+    def eps(self, k: int) -> float:
+        return self.own.eps(k)
+
+    def output_tolerances(self) -> Iterator[np.ndarray]:
+        # A result that is small by cancellation, as exp(x) - 1 is, has the rounding of its larger parts.
+        parts = max(1.0, *(rms(x) for x in self.case.arrays if is_inexact(x.dtype)))
+        used = [as_real(self.outputs[name]) for name in self.case.cotangents]
+        sizes = flatten([np.abs(y) + max(rms(y), parts) for y in used])[self.kept]
+        for pairs in (0, _MANY_PAIRS):
+            self._perturb(pairs)
+            yield 4 * (self._output_spread + self.eps(0) * sizes)
+
+    def gradient_error(self, k: int, claim: np.ndarray, pairs: int = _FEW_PAIRS) -> Any:
+        self._perturb(pairs)
+        exact, spread = self.gradients[k], self._spreads[k]
+        # A few samples of one element may be small by luck, but not those of all its neighbours.
+        return 2 * spread + rms(spread) + 2 * self.eps(k) * (np.abs(exact) + rms(exact))
+
+    def careful_error(self, k: int, claim: np.ndarray) -> Any:
+        return self.gradient_error(k, claim, _MANY_PAIRS)
+
+    def terms(self, k: int) -> Any:
+        return self._spreads[k] / self.eps(k)
+
+    def may_overflow(self, name: str) -> bool:
+        return self.own.may_overflow(name)

@@ -1,0 +1,151 @@
+"""The outcome for each input: screen its gradient, confirm a mismatch, and hand that on to be classified."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuzzgrad.arrays.values import finite_part, norm, rms
+from fuzzgrad.judge import elements, non_finite
+from fuzzgrad.judge.classify import Discrepancy, classify, floor_of
+from fuzzgrad.judge.outcome import Outcome, doubted, passed
+from fuzzgrad.judge.point import Point, Reference
+from fuzzgrad.oracle import Agreed, Doubted, Witness
+
+if TYPE_CHECKING:
+    from fuzzgrad.judge.trial import Trial
+
+# Coarser than this, a pass in the function's own dtype is worth a second look in float64.
+_SHARP = 0.01
+# The oracle allows six deviations of the sum of the errors that it is given.
+_DEVIATIONS = 6
+# A residual of this many error bars needs no second look with better ones.
+_PLAIN = 30
+
+
+def judge(trial: Trial, wanted: Sequence[int], forward: Outcome) -> list[Outcome]:
+    """An outcome for each input in `wanted`, up to the first wrong gradient. `forward` is that of the outputs."""
+    point, found = trial.point, []
+    if not forward.passed:
+        found = [replace(forward, input=point.names[k]) for k in wanted if point.may_overflow(point.names[k])]
+        wanted = [k for k in wanted if not point.may_overflow(point.names[k])]
+    finite = [k for k in wanted if math.isfinite(trial.claims[k].sum())]
+    if trial.reference is None:
+        outcomes = _by_own_values(trial, finite)
+    elif trial.reference.gradients is None:
+        outcomes = _by_differences(trial, point, finite)
+    else:
+        outcomes = (_by_exact_gradient(trial, trial.reference, k) for k in finite)
+    for outcome in outcomes:
+        found.append(outcome)
+        if outcome.failed:
+            return found
+    return found + non_finite.judge(trial, [k for k in wanted if k not in finite], found)
+
+
+def _by_own_values(trial: Trial, wanted: Sequence[int]) -> Iterator[Outcome]:
+    """Differences in the function's own dtype, and in float64 where those decide little."""
+
+    def coarseness(outcome: Outcome) -> float:
+        return 0.0 if outcome.kind else outcome.resolution
+
+    def in_float64(k: int) -> Outcome:
+        wide = trial.in_float64
+        return _by_exact_gradient(trial, wide, k) if wide else doubted("", "")
+
+    for done, own in enumerate(_by_differences(trial, trial.own, wanted), 1):
+        best = own if coarseness(own) <= _SHARP else min(own, in_float64(wanted[done - 1]), key=coarseness)
+        yield best
+        if best is not own:
+            # Differences that do not converge take ten times the calls, and the other inputs are likely the same.
+            for k in wanted[done:]:
+                sharp = coarseness(wide := in_float64(k)) <= _SHARP
+                yield wide if sharp else min(*_by_differences(trial, trial.own, [k]), wide, key=coarseness)
+            return
+
+
+def _by_differences(trial: Trial, point: Point, wanted: Sequence[int]) -> Iterator[Outcome]:
+    claims = [g if k in wanted else finite_part(g) for k, g in enumerate(trial.claims)]
+    errors = [point.gradient_error(k, g) if k in wanted else 0.0 for k, g in enumerate(claims)]
+    unknown = [k for k in wanted if not math.isfinite(np.sum(errors[k]))]
+    errors = [0.0 if k in unknown else error for k, error in enumerate(errors)]
+    answers = iter(
+        point.examine(claims, errors, [k for k in wanted if k not in unknown], trial.rng, trial.known_smooth)
+    )
+    for k in wanted:
+        answer = None if k in unknown else next(answers)[1]
+        if isinstance(answer, Witness) and (careful := point.careful_error(k, claims[k])) is not None:
+            if not math.isfinite(bar := norm(careful * answer.direction) + np.sum(0 * careful)):
+                answer = None
+            elif abs(answer.residual) < _PLAIN * bar:
+                wider = [careful if j == k else 0.0 for j in range(len(claims))]
+                ((_, answer),) = point.examine(claims, wider, [k], trial.rng, trial.known_smooth)
+        yield _conclude(trial, point, k, answer)
+
+
+def _conclude(trial: Trial, point: Point, k: int, answer: Agreed | Doubted | Witness | None) -> Outcome:
+    name, claim = point.names[k], trial.claims[k]
+    if answer is None:
+        return doubted("rounding", f"rounding alone can take {name} out of range, or out of an op's domain", name)
+    if isinstance(answer, Doubted):
+        return doubted(answer.name, answer.reason, name)
+    if isinstance(answer, Agreed):
+        outcome = passed(name, answer.caught, answer.scale)
+    elif point.clears(k, claim, answer):
+        return doubted("too steep", f"in {name}, the function varies too fast for differences in float64", name)
+    elif point is trial.own and not trial.detect_only and (wide := _cleared_in_float64(trial, k, answer)):
+        return wide
+    else:
+        outcome = classify(trial, k, Discrepancy.of(answer, k, point))
+    return outcome if outcome.failed or trial.detect_only else elements.hidden_failure(trial, point, k) or outcome
+
+
+def _cleared_in_float64(trial: Trial, k: int, witness: Witness) -> Outcome | None:
+    """A step in float32 may cross many small kinks, such as a network's ReLUs, and they add up to a bias."""
+    if (wide := trial.in_float64) is None:
+        return None
+    gap = float(np.sum((wide.gradients[k] - trial.claims[k]) * witness.direction))
+    if not abs(gap) < abs(witness.residual) / 2:
+        return None
+    return outcome if (outcome := _by_exact_gradient(trial, wide, k)).passed else None
+
+
+def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
+    """Differences prove the reference's own gradient, and the claim is then compared with it element by element.
+
+    That is far sharper than differences of a function that rounds to 8 bits.
+    """
+    assert reference.gradients is not None
+    name, claim, exact = reference.names[k], trial.claims[k], reference.gradients[k]
+    floor = floor_of(trial, reference.eps(k))
+    if not np.isfinite(exact).all():
+        return doubted("float64 differs", f"the gradient of {name} is not finite in float64", name)
+    known = [finite_part(g) for g in reference.gradients]
+    ((_, answer),) = reference.examine(known, [floor * rms(exact) / _DEVIATIONS] * len(known), [k], trial.rng)
+    if isinstance(answer, Doubted):
+        return doubted(answer.name, answer.reason, name)
+    if isinstance(answer, Witness):
+        # The reference's gradient is wrong, but it is the subject's that is on trial.
+        (outcome,) = _by_differences(trial, reference, [k])
+        return (
+            outcome
+            if outcome.kind
+            else doubted("float64 differs", f"the gradient of {name} is wrong in float64 only", name)
+        )
+
+    gap = (reference.projection(k) or np.asarray)(exact - claim)
+    # The scale is the norm of the gradient, unless that is zero, as it is for a bias before a batch norm.
+    slack = floor * answer.scale / math.sqrt(exact.size) + 2 * reference.eps(k) * trial.usual_size(k)
+    for measure in (reference.gradient_error, reference.careful_error):
+        tolerance = measure(k, claim) + slack
+        if (np.abs(gap) <= tolerance).all():
+            return passed(name, max(answer.caught, 2 * norm(tolerance)), answer.scale)
+    outcome = classify(trial, k, Discrepancy.between(reference, k, gap, claim, tolerance))
+    if outcome.failed and reference is not trial.reference and not trial.detect_only:
+        # The function may treat each dtype in its own way, so a gap between the two proves nothing.
+        return doubted("float64 differs", f"the gradient of {name} is another in float64; reference= can decide", name)
+    return outcome

@@ -1,0 +1,75 @@
+"""NaN or infinity in a gradient is a finding wherever the slope is finite and in the dtype's range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuzzgrad.judge.contracts import ASIDE
+from fuzzgrad.judge.outcome import Outcome, doubted, failure
+from fuzzgrad.judge.point import Point
+from fuzzgrad.oracle import Doubted, Witness
+from fuzzgrad.program.dtypes import largest, widen
+
+if TYPE_CHECKING:
+    from fuzzgrad.judge.trial import Trial
+
+# A slope within this factor of the dtype's largest number may have overflowed on the way.
+HEADROOM = 16
+
+
+def judge(trial: Trial, broken: Sequence[int], others: Sequence[Outcome]) -> list[Outcome]:
+    """An outcome for each of the `broken` inputs. `others` are those of the inputs whose gradients are finite."""
+    answers = {k: _examine(trial, trial.point, k) for k in broken}
+    for k in [k for k, answer in answers.items() if isinstance(answer, Doubted) and answer.name == "noisy"]:
+        # Where the function's own dtype shows too little, float64 can stand in if it gives the NaN too.
+        if (wide := trial.in_float64) and not np.isfinite(wide.gradients[k]).all():
+            answers[k] = _examine(trial, wide, k)
+    singular = [trial.point.names.index(each.input) for each in others if each.input and not each.passed]
+    singular += [k for k, answer in answers.items() if isinstance(answer, Doubted)]
+    return [_outcome(trial, k, answer, singular) for k, answer in answers.items()]
+
+
+def _examine(trial: Trial, point: Point, k: int) -> Witness | Doubted:
+    ((_, answer),) = point.examine(trial.claims, [0.0] * len(trial.claims), [k], trial.rng)
+    assert isinstance(answer, Witness | Doubted)
+    return answer
+
+
+def _outcome(trial: Trial, k: int, answer: Witness | Doubted, singular: Sequence[int]) -> Outcome:
+    name = trial.point.names[k]
+    if isinstance(answer, Doubted):
+        return doubted(answer.name, answer.reason, name)
+    slope = answer.typical_slopes()[1] / float(np.abs(answer.direction).max())
+    if slope > largest(trial.case.arrays[trial.case.live[k]].dtype) / HEADROOM:
+        return doubted("overflow", f"the gradient of {name} is near the end of its dtype's range", name)
+    regular = trial.reference is not None and trial.reference.regular
+    if trial.point.may_overflow(name) and (regular or not _persists(trial, k, singular, tame=True)):
+        return doubted("overflow", f"a partial result may have overflowed in the gradient of {name}", name)
+    # A function can be flat in one input and singular in another, as sqrt(a * b) is at b = 0. Then 0 * inf reaches both.
+    if singular and not regular and not _persists(trial, k, singular, tame=trial.point.may_overflow(name)):
+        return doubted(
+            "singular point", f"the gradient of {name} is not finite at a singular point of another input", name
+        )
+    found = failure("non-finite", answer.reason(located=False), name)
+    return replace(found, mismatches=tuple(answer.mismatches)) if trial.locate else found
+
+
+def _persists(trial: Trial, k: int, singular: Sequence[int], *, tame: bool) -> bool:
+    """Whether the NaN is still there once the `singular` inputs have moved aside and, if `tame`, no value is large."""
+    case = trial.case
+    moved = replace(case, live=tuple(case.live[j] for j in singular)).nearby(ASIDE, trial.rng)
+    changes = {i: moved.arrays[i] for i in moved.live}
+    for i, x in enumerate(moved.arrays) if tame else ():
+        if x.dtype.kind not in "iub":
+            x = widen(x)
+            small = np.where(np.abs(x) <= 2, x, np.sign(x.real) * trial.rng.uniform(0.5, 1, x.shape))
+            changes[i] = case.domains[i].conform(small, case.arrays[i].dtype)
+    try:
+        other = trial.at(case.with_arrays(changes))
+        return not np.isfinite(other.claims[k]).all() and not other.own.may_overflow(other.own.names[k])
+    except Exception:  # The function takes no such values.
+        return False

@@ -1,0 +1,175 @@
+"""One case on trial: observe it once, judge the contracts, and then each input."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from fuzzgrad.arrays.values import norm, rms
+from fuzzgrad.errors import Unsupported, UsageError, brief
+from fuzzgrad.judge import contracts, gradients
+from fuzzgrad.judge.function_reference import FunctionReference
+from fuzzgrad.judge.outcome import Outcome, doubted, failure, overall
+from fuzzgrad.judge.point import Gradients, Point, Reference
+from fuzzgrad.noise import Kind, corrupt
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Breach, Observation, Refused, Subject
+from fuzzgrad.program.dtypes import EPS
+
+# An error under this share of the gradient's norm is never a failure, unless the user sets another floor.
+FLOOR = 1e-6
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """The cases are extreme on purpose, and the overflows that they cause are no news."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+@dataclass
+class Trial:
+    """`make_reference` gives the reference, if the source has one. Use a trial inside `quietly`.
+
+    `usual` gives, by input, the size that its gradient has at ordinary points for cotangents of size 1. A gradient
+    that saturates, as 1 - tanh(x)**2 does, keeps the absolute error that it has there. Without `locate`, a failure
+    saves the calls that find its wrong elements.
+    """
+
+    subject: Subject
+    case: Case
+    rng: np.random.Generator
+    make_reference: Callable[[Trial], Reference] | None = None
+    usual: Mapping[str, float] = field(default_factory=dict)
+    floor: float = FLOOR
+    locate: bool = True
+    # The subject's own exception, where one is the reason for a failure.
+    cause: BaseException | None = field(default=None, init=False)
+    # Set in the self-test, which asks only whether a mismatch is confirmed. Each one that is, is reported.
+    detect_only: bool = field(default=False, init=False)
+    known_smooth: bool = field(default=False, init=False)
+
+    @cached_property
+    def observation(self) -> Observation:
+        seen = self.subject.observe(self.case)
+        # Outputs that the framework holds constant are left out, unless there are no others.
+        if seen.detached and len(seen.detached) < len(self.case.cotangents):
+            used = {name: w for name, w in self.case.cotangents.items() if name not in seen.detached}
+            outputs = [y for name, y in zip(self.case.cotangents, seen.outputs, strict=True) if name in used]
+            self.case, seen = replace(self.case, cotangents=used), replace(seen, outputs=outputs)
+        return seen
+
+    @cached_property
+    def claims(self) -> Gradients:
+        return contracts.real_gradients(self.subject, self.case, self.observation.gradients)
+
+    @cached_property
+    def repeated_claims(self) -> Gradients:
+        again = self.observation.again or self.subject.observe(self.case).gradients
+        return contracts.real_gradients(self.subject, self.case, again)
+
+    @cached_property
+    def own(self) -> Point:
+        return Point(self.subject, self.case)
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        return self.make_reference(self) if self.make_reference else None
+
+    @property
+    def point(self) -> Point:
+        """The function that the gradient is held to."""
+        return self.reference or self.own
+
+    @cached_property
+    def in_float64(self) -> FunctionReference | None:
+        """With no reference, the subject itself in float64, if it takes that and is still the same function."""
+        if self.reference or self.own.eps(0) == EPS["float64"] or not (wide := self.subject.in_float64()):
+            return None
+        try:
+            found = FunctionReference(wide, self.own)
+        except Exception:
+            return None
+        return found if contracts.compare_outputs(found, self.observation.outputs).passed else None
+
+    def at(self, case: Case) -> Trial:
+        return replace(self, case=case)
+
+    def usual_size(self, k: int) -> float:
+        return self.usual.get(self.point.names[k], 0.0) * rms(self.point.weights)
+
+    def outcome(self, only: str | None = None) -> Outcome:
+        """With `only`, the other inputs are not judged."""
+        try:
+            outputs = self.observation.outputs
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:
+            return self._raised(error)
+        forward = contracts.compare_outputs(self.reference, outputs) if self.reference else Outcome("pass")
+        if forward.failed:
+            return forward
+        try:
+            wanted = [k for k, g in enumerate(self.claims) if g.size and only in (None, self.point.names[k])]
+            outcome = overall(gradients.judge(self, wanted, forward))
+            if not outcome.failed and self.observation.again:
+                outcome = self._second_pass(wanted, forward) or outcome
+        except Breach as breach:
+            return failure(breach.kind, str(breach), breach.input)
+        return replace(outcome, approximate=True) if forward.approximate else outcome
+
+    def _second_pass(self, wanted: Sequence[int], forward: Outcome) -> Outcome | None:
+        """The failure of the repeated backward pass. That it differs proves nothing: sums may take another order."""
+        first, again = self.claims, self.repeated_claims
+        differing = [k for k in wanted if not np.array_equal(first[k], again[k], equal_nan=True)]
+        other = self._with(claims=again, repeated_claims=first)
+        outcome = overall(gradients.judge(other, differing, forward))
+        return outcome if outcome.failed else None
+
+    def _with(self, **changes: object) -> Trial:
+        """A copy that shares all that has been worked out, but for `changes`."""
+        other = replace(self)
+        vars(other).update(vars(self) | changes)
+        return other
+
+    def _raised(self, error: Exception) -> Outcome:
+        """An exception is a finding only if it is no refusal, and the plain forward pass accepts the case."""
+        if isinstance(error, Breach):
+            self.cause = error.__cause__
+            return failure(error.kind, str(error), error.input)
+        if self.subject.refuses(error):
+            return Outcome("unsupported", str(error) if isinstance(error, Unsupported) else brief(error))
+        try:
+            outputs = self.subject.evaluate(self.case)
+        except (Refused, Unsupported) as refusal:
+            return Outcome("unsupported", f"the forward raises {refusal}")
+        if self.reference:
+            forward = contracts.compare_outputs(self.reference, [outputs[name] for name in self.case.cotangents])
+            if forward.failed and any(y.shape != self.reference.outputs[name].shape for name, y in outputs.items()):
+                return forward
+        if not (self.reference and self.reference.regular) and contracts.may_raise(self.own, self.rng):
+            return doubted("singular point", f"differentiating raises {brief(error)}, and there may be no derivative")
+        self.cause = error
+        return failure("backward-error", brief(error))
+
+    def spoiled(self, name: str, size: float, kind: Kind, *, quick: bool = False) -> Outcome:
+        """The self-test: the outcome for one input, had its gradient come in with an error of Euclidean `size`.
+
+        With `quick`, the function is taken to be smooth, as the pass has shown. Proving that is most of a fail's cost.
+        """
+        k = self.point.names.index(name)
+        x, project = self.point.inputs[k], self.point.projection(k)
+        low, high = self.point.bounds(k) or (0, 1)
+        free, noise = np.broadcast_to(np.isfinite(x) & (low < high), x.shape), np.zeros(x.shape)
+        noise[free] = corrupt(noise[free], 1.0, kind, self.rng)
+        # Across the domain, any gradient is as right as any other.
+        noise = noise if project is None else project(noise)
+        claims = [*self.claims[:k], self.claims[k] + noise * (size / (norm(noise) or 1.0)), *self.claims[k + 1 :]]
+        other = self._with(claims=claims, detect_only=True, known_smooth=quick)
+        return overall(gradients.judge(other, [k], Outcome("pass")))

@@ -1,0 +1,148 @@
+"""What is on trial, and how a framework is asked about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.backends.base import Backend, Run
+from fuzzgrad.errors import FuzzgradError, Unsupported, brief
+from fuzzgrad.observe.case import Case
+
+# Prepared runs that are kept, since a framework may have compiled each for its shapes.
+_MOST_RUNS = 64
+
+
+class Refused(Exception):
+    """The forward pass does not take this case. The cause is the function's own exception."""
+
+
+class Breach(Exception):
+    """A contract of the backward pass is broken, whatever the numbers are."""
+
+    def __init__(self, kind: str, reason: str, input: str | None = None) -> None:
+        super().__init__(reason)
+        self.kind, self.input = kind, input
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The outputs that have a cotangent, and the gradient of each live array, where None is no gradient.
+
+    `again` holds the gradients of a second backward pass, if there was one. `detached` names the outputs that the
+    framework holds constant.
+    """
+
+    outputs: Sequence[np.ndarray]
+    gradients: Sequence[np.ndarray | None]
+    again: Sequence[np.ndarray | None] | None = None
+    detached: Sequence[str] = ()
+
+
+class Subject:
+    """A function with a claimed gradient. NumPy arrays go in and come out."""
+
+    # Whether complex cotangents and gradients are the conjugates of torch's.
+    conjugates = False
+    # Whether the elements of one array may be unlike quantities, as the parameters of a fit are.
+    has_units = False
+
+    def values(self, case: Case) -> dict[str, np.ndarray]:
+        """All float outputs, by name."""
+        raise NotImplementedError
+
+    def observe(self, case: Case) -> Observation:
+        raise NotImplementedError
+
+    def refuses(self, error: Exception) -> bool:
+        """Whether `error` is the framework saying that it has no such derivative."""
+        return isinstance(error, NotImplementedError | Unsupported)
+
+    def in_float64(self) -> Subject | None:
+        """The subject that takes `Case.in_float64`, if there may be one."""
+        return self
+
+    def evaluate(self, case: Case) -> dict[str, np.ndarray]:
+        """As `values`, but the function's own exceptions become `Refused`."""
+        try:
+            return self.values(case)
+        except FuzzgradError:
+            raise
+        except Exception as error:
+            raise Refused(brief(error)) from error
+
+
+class FrameworkSubject(Subject):
+    """A function of a framework's tensors, run through the back end's driver. Each source says what the function is."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._runs: dict[Any, Run] = {}
+
+    def prepare(self, case: Case, mode: str) -> Run:
+        """The back end's `run`, for any case with these shapes, live arrays, used outputs and context."""
+        raise NotImplementedError
+
+    def arguments(self, case: Case) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Copies of the arrays and of the cotangents, laid out in memory as the case says."""
+        raise NotImplementedError
+
+    def refuses(self, error: Exception) -> bool:
+        return self.backend.refuses(error)
+
+    def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, list[str]]:
+        """What the back end returns in `mode`, and the names of the arguments that it overwrote."""
+        case = replace(case, cotangents={}, context="alone") if mode == "forward" else case
+        key = mode, case.live, case.context, *case.cotangents, *[(x.shape, x.dtype) for x in case.arrays]
+        if key not in self._runs:
+            if len(self._runs) == _MOST_RUNS:
+                del self._runs[next(iter(self._runs))]
+            self._runs[key] = self.prepare(case, mode)
+        arrays, cotangents = self.arguments(case)
+        groups = [arrays[i] for i in case.live], [x for i, x in enumerate(arrays) if i not in case.live]
+        if mode == "forward":
+            return self._runs[key](*groups), changed(case.names, case.arrays, arrays)
+        returned = self._runs[key](*groups, cotangents, *more)
+        names = *case.names, *[f"the cotangent of {name}" for name in case.cotangents]
+        return returned, changed(names, (*case.arrays, *case.cotangents.values()), arrays + cotangents)
+
+    def may_overwrite(self, case: Case, name: str) -> bool:
+        return False
+
+    def observe_in(self, mode: str, case: Case, *more: Any) -> Observation:
+        returned, overwritten = self.run(case, mode, *more)
+        for name in overwritten:
+            if not self.may_overwrite(case, name):
+                by = "forward" if name in self.run(case, "forward")[1] else "backward"
+                raise Breach("mutation", f"the {by} pass overwrites {name}, which its caller may still need", name)
+        groups: list[Any] = [[None if x is None else np.array(x) for x in group] for group in returned]
+        return Observation(*groups)
+
+
+def changed(names: Sequence[str], before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> list[str]:
+    return [name for name, old, new in zip(names, before, after, strict=True) if old.tobytes() != new.tobytes()]
+
+
+class SecondOrder(Subject):
+    """The gradient of `inner`, for fixed `cotangents`, as a function. Its own cotangents are the directions."""
+
+    def __init__(self, inner: FrameworkSubject, mode: str, cotangents: dict[str, np.ndarray]) -> None:
+        self.inner, self.mode, self.cotangents = inner, mode, cotangents
+
+    def values(self, case: Case) -> dict[str, np.ndarray]:
+        gradients = self.inner.observe_in("eager", replace(case, cotangents=self.cotangents)).gradients
+        pairs = zip(case.live, gradients, strict=True)
+        return {f"gradient of {case.names[i]}": np.zeros_like(case.arrays[i]) if g is None else g for i, g in pairs}
+
+    def observe(self, case: Case) -> Observation:
+        directions = [v.copy() for v in case.cotangents.values()]
+        return self.inner.observe_in(self.mode, replace(case, cotangents=self.cotangents), directions)
+
+    def refuses(self, error: Exception) -> bool:
+        return self.inner.refuses(error)
+
+    def in_float64(self) -> None:
+        return None
