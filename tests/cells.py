@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzgrad import GradientMismatch, check_program
+from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
@@ -39,6 +41,29 @@ def program(*steps, outputs=None):
 
 def one_call(op, *operands, **attrs):
     return program(*operands, Node(op, tuple(range(len(operands))), attrs))
+
+
+def plant(monkeypatch, op, fault, forward=None):
+    """Pass the built-in gradient of an op through `fault(gradient, x)`, and its value through `forward`."""
+    rule, entries = RULES[op], load_backend("numpy").ops
+    monkeypatch.setitem(RULES, op, lambda g, y, x, *xs, **attrs: [fault(np.asarray(d), x) for d in rule(g, y, x, *xs, **attrs)])
+    (honest,) = entries[op]
+
+    def shifted(x):
+        y = honest(x)
+        y.value = forward(y.value).astype(y.value.dtype)
+        return y
+
+    monkeypatch.setitem(entries, op, (shifted if forward else honest,))
+
+
+def verdict(case, **options):
+    """The kind of finding that `check_program` reports, or else its verdict."""
+    try:
+        report = check_program(case, **options)
+    except GradientMismatch as error:
+        report = error.report
+    return report.kind or report.verdict
 
 
 def trial(checker, case, mode="eager"):

@@ -92,11 +92,11 @@ def test_fuzz_selftest_passes(capsys):
 
 
 def test_escaped_noise_outranks_everything():
-    def code(rejected):
-        tally = Tally(Counter({"pass": 5}), injected=2, rejected=rejected)
+    def code(rejected, escaped=0):
+        tally = Tally(Counter({"pass": 5000}), injected=1000, rejected=rejected, escaped=escaped)
         return Summary(lanes={Lane("numpy", "eager", "float64"): tally}, problems=["a file"]).exit_code
 
-    assert (code(2), code(1)) == (2, 3)
+    assert (code(1000), code(950), code(999, escaped=1), code(800)) == (2, 2, 3, 3)
 
 
 @pytest.mark.parametrize("path", sorted(shipped("strategies").glob("*.toml")), ids=lambda path: path.stem)

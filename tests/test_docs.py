@@ -18,7 +18,7 @@ import fuzzgrad
 from fuzzgrad import pytest_plugin
 from fuzzgrad.cli.arguments import parser
 from fuzzgrad.functions import session
-from fuzzgrad.functions.results import FunctionReport
+from fuzzgrad.judge.report import CheckReport
 from fuzzgrad.ops.draw import Draw
 from fuzzgrad.ops.registry import Op
 from fuzzgrad.oracle import Mismatch
@@ -169,7 +169,7 @@ def test_the_api_page_has_exactly_the_fields_of_reports():
 
     assert listed("A `Report`") == public(fuzzgrad.Report)
     assert listed("One of its `mismatches`") == public(Mismatch)
-    assert listed("The report of `check` and `fuzz`, besides") == public(FunctionReport) - public(fuzzgrad.Report)
+    assert listed("The report of `check`, `fuzz` and `check_program`, besides") == public(CheckReport) - public(fuzzgrad.Report)
 
 
 def test_the_manual_has_exactly_the_options_of_an_op():

@@ -14,7 +14,7 @@ from fuzzgrad.campaign.replay import replay_one
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Explore
 from fuzzgrad.corpus import store
-from fuzzgrad.judge.outcome import FATAL
+from fuzzgrad.judge.outcome import FATAL, IMPRECISE
 from fuzzgrad.program.files import shipped
 from fuzzgrad.report.summary import Tally
 from fuzzgrad.report.text import describe, headline
@@ -48,6 +48,7 @@ def test_fuzz_finds_no_bug_in_an_op_without_an_open_entry(name, sandbox, pytestc
     known = tuple(f.signature for f in CORPUS.entries.values() if f.status == "open" and f.signature.backend == name)
     # An op that kills its process is left to its own entry below; `fuzzgrad run` searches it too.
     ops = tuple(op for op in backend.spellings if not any(s.op == op and s.kind in FATAL for s in known))
+    broken = {s.op for s in known if s.kind != IMPRECISE}
     wanted = max(1, profile.test_examples // (15 if name in COMPILING else 1))
     tally, seed, news = Tally(), 1000 * (pytestconfig.getoption("fuzz_seed") or 0), []
 
@@ -59,11 +60,11 @@ def test_fuzz_finds_no_bug_in_an_op_without_an_open_entry(name, sandbox, pytestc
         result = Explore(job).perform(sandbox)
         assert not result.incident and not result.found.errors
         tally.add(result.found.tally)
-        news = [f for f in result.found.findings if f.signature.op not in {s.op for s in known}]
+        news = [f for f in result.found.findings if f.outcome.failed and f.signature.op not in broken]
 
     assert not news, "\n\n".join(f"{headline(f)}\n{f.case}\n{f.reason}" for f in news)
     assert tally.verdicts["pass"] > wanted / 4
-    assert tally.rejected == tally.injected > 0
+    assert tally.rejected > 0 and not tally.self_test_failed
 
 
 @pytest.mark.parametrize(("fault", "op"), rules.CASES)

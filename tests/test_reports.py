@@ -32,7 +32,7 @@ CURVE = [CurvePoint("compare_gradients", "float64", "element", size, n, 4) for s
 
 
 def summary_of(*entries, verdict="pass", rejected=2, **fields):
-    tally = Tally(Counter({verdict: 9}), Counter(sum=7, sin=20), injected=2, rejected=rejected)
+    tally = Tally(Counter({verdict: 9}), Counter(sum=7, sin=20), injected=2, rejected=rejected, escaped=2 - rejected)
     lanes = {Lane("autograd", "eager", "float64"): tally}
     available = {"autograd": ["cos", "sin", "sum"], "numpy": ["exp"]}
     fields = {"profile": "quick", "versions": {"autograd": "1.9.1"}, "memory": [(1, 90), (2, 0), (3, 95)], **fields}

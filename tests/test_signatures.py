@@ -11,7 +11,7 @@ from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import Signature, settled, signatures
 from fuzzgrad.generated.blame import blame
 from fuzzgrad.generated.conditions import needless
-from fuzzgrad.generated.shrink import Shrinker
+from fuzzgrad.generated.shrink import shrink, shrinker_for
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.files import shipped
@@ -68,9 +68,9 @@ def test_axes_that_a_bug_does_not_need_go_although_attributes_name_them():
         axis = next(iter(p.nodes.values())).attrs.get("axis")
         return isinstance(axis, tuple) and min(axis, default=0) < 0 <= max(axis)
 
-    shrinker = Shrinker(one_call("sum", floats(2, 3, 2, 3, 2), axis=(4, -5, 2)), NUMPY, fails)
+    case = one_call("sum", floats(2, 3, 2, 3, 2), axis=(4, -5, 2))
 
-    assert shrinker.run(60).variables[0].value.ndim == 2
+    assert shrink(shrinker_for(case, NUMPY, fails, 60), NUMPY).variables[0].value.ndim == 2
 
 
 def test_an_op_that_only_hands_on_a_cotangent_is_not_kept():
@@ -79,7 +79,7 @@ def test_an_op_that_only_hands_on_a_cotangent_is_not_kept():
 
     case = program(floats(2, 2), Node("tanh", (0,)), Node("transpose", (1,)))
 
-    assert [node.op for node in Shrinker(case, NUMPY, fails).run(60).nodes.values()] == ["tanh"]
+    assert [node.op for node in shrink(shrinker_for(case, NUMPY, fails, 60), NUMPY).nodes.values()] == ["tanh"]
 
 
 def test_blame_stays_on_the_way_of_the_wrong_gradient():

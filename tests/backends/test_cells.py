@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 import pytest
-from cells import single_op_programs
+from cells import single_op_programs, trial
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import signatures
 from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.judge.contracts import compare_outputs
+from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.judge.trial import quietly
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.files import shipped
 
@@ -23,6 +26,16 @@ def test_every_op_is_in_the_table_or_has_a_reason(name):
 
     assert set(backend.spellings) | set(backend.unsupported) == set(catalogue())
     assert not set(backend.spellings) & set(backend.unsupported)
+
+
+def forward(name, program):
+    """The outcome of the forward values alone."""
+    begun = trial(ProgramChecker(Target(name)), program)
+    with quietly():
+        try:
+            return compare_outputs(begun.reference, list(begun.subject.values(begun.case).values()))
+        except Exception as error:
+            return Outcome("unsupported", str(error))
 
 
 def cells():
@@ -43,7 +56,7 @@ def test_the_forward_matches_the_reference(name, op):
     programs = next(filter(None, (single_op_programs(backend, op, d, 12, max_size=12) for d in backend.dtypes)), [])
 
     for program in programs:
-        outcome = ProgramChecker(Target(name)).forward(program)
+        outcome = forward(name, program)
         if outcome.failed:
             candidates = signatures(program, name, backend.dtypes[0], replace(outcome, mode="eager"))
             assert any(s.covers(c) for s in KNOWN for c in candidates), f"{outcome.reason}\n{program}"

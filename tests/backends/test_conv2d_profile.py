@@ -1,5 +1,7 @@
 """The conv2d profile: compiled against eager, for y, dx, dw and db, on MegEngine, JAX and torch."""
 
+from dataclasses import fields
+
 import numpy as np
 import pytest
 from cells import observed
@@ -42,18 +44,22 @@ def target(name, mode, agreement=PROFILE.agreement):
     return Target(name, mode, agreement=agreement)
 
 
-class Skewed(ProgramChecker):
-    """Scales one of y, dx, dw and db, in the compiled mode only."""
+def skewed(target, position, factor):
+    """A checker whose back end scales one of y, dx, dw and db, in the compiled mode only."""
+    backend = find_backend(target.backend)
 
-    def __init__(self, target, position, factor):
-        super().__init__(target)
-        self.position, self.factor = position, factor
+    class Skewed(type(backend)):
+        def prepare(self, f, mode):
+            run = backend.prepare(f, mode)
 
-    def run(self, program, mode, inputs=None):
-        result = super().run(program, mode, inputs)
-        if mode == self.target.mode:
-            [*result.outputs, *result.gradients][self.position] *= self.factor
-        return result
+            def scaled(*groups):
+                outputs, gradients = ([np.array(x) for x in group] for group in run(*groups))
+                [*outputs, *gradients][position] *= factor
+                return outputs, gradients
+
+            return scaled if mode == target.mode else run
+
+    return ProgramChecker(target, Skewed(**{field.name: getattr(backend, field.name) for field in fields(backend)}))
 
 
 def test_the_profile_is_as_strict_as_megengines_own_test():
@@ -105,7 +111,7 @@ def test_float16_accumulates_in_float32(name, mode):
 @pytest.mark.parametrize(("position", "label"), [(0, "y0"), (1, "x0"), (2, "x1"), (3, "x2")])
 @pytest.mark.parametrize(("name", "mode"), QUICK)
 def test_each_result_that_is_one_percent_from_eager_fails(name, mode, position, label):
-    outcome = Skewed(target(name, mode), position, 1.01)(convolutions([(2, 1, 2, True)], "float16"))
+    outcome = skewed(target(name, mode), position, 1.01)(convolutions([(2, 1, 2, True)], "float16"))
 
     assert outcome.kind == "mode-mismatch"
     assert label in outcome.reason
@@ -116,5 +122,5 @@ def test_each_result_that_is_one_percent_from_eager_fails(name, mode, position, 
 def test_the_agreement_catches_what_the_numeric_check_lets_through(name, mode):
     program = convolutions([(2, 1, 2, True)], "float16")
 
-    assert not Skewed(target(name, mode, agreement={}), 0, 1.01)(program).failed
-    assert "beyond atol 1e-05 and rtol 0.005" in Skewed(target(name, mode), 0, 1.01)(program).reason
+    assert not skewed(target(name, mode, agreement={}), 0, 1.01)(program).failed
+    assert "beyond atol 1e-05 and rtol 0.005" in skewed(target(name, mode), 0, 1.01)(program).reason

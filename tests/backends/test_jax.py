@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from cells import X, floats, judge_with, observed, one_call, single_op_programs
+from cells import X, floats, judge_with, observed, one_call, single_op_programs, trial
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.jax import tuning
@@ -107,7 +107,7 @@ def test_compiled_kernels_are_dropped_from_time_to_time(monkeypatch):
     monkeypatch.setattr(tuning, "_prepared", itertools.count(tuning._PROGRAMS_CACHED - 2))
 
     counts = [
-        judge_with(BACKEND, "eager", sin=sine).run(one_call("sin", X), "forward") and len(traced) for _ in range(3)
+        trial(judge_with(BACKEND, sin=sine), one_call("sin", X)).own and len(traced) for _ in range(3)
     ]
 
     assert counts == [1, 1, 2]

@@ -54,7 +54,8 @@ def test_replays_follow_new_values_and_leave_earlier_results_alone(op):
     built = []
     (spelling,) = BACKEND.ops[op]
     case = program(X, Node(op, (0,)))
-    run = replace(BACKEND, table=lambda: {op: lambda x: built.append(op) or spelling(x)}).prepare(case, "eager")
+    backend = replace(BACKEND, table=lambda: {op: lambda x: built.append(op) or spelling(x)})
+    run = backend.prepare(backend.function(case), "eager")
 
     results = [run([X + k], [], [case.cotangents[0].array()]) for k in range(5)]
 
@@ -86,8 +87,8 @@ def test_a_mask_in_an_index_is_unsupported():
 def test_without_clang_it_runs_on_the_python_device_in_one_process():
     code = """
 import multiprocessing, numpy
-from fuzzgrad.backends.tinygrad.driver import forward
-print(*forward(lambda x: [print(x.device) or x * 3, x + 1])([numpy.array(2.0)], []))
+from fuzzgrad.backends.tinygrad import BACKEND
+print(*BACKEND.prepare(lambda x: [print(x.device) or x * 3, x + 1], "forward")([numpy.array(2.0)], []))
 print(len(multiprocessing.active_children()))"""
     env = {key: value for key, value in os.environ.items() if key not in ("DEV", "PARALLEL")} | {"CC": "no-clang"}
 

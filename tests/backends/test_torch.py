@@ -74,7 +74,7 @@ def test_each_dtype_is_used_and_passes(dtype):
 def test_a_tensor_keeps_the_strides_of_its_array(layout, dtype):
     array = Leaf(X.astype(FLOATS[dtype]), layout=layout).array()
 
-    assert BACKEND.module.tensor(array).stride() == tuple(n // array.itemsize for n in array.strides)
+    assert BACKEND.module.tensor(array, "cpu").stride() == tuple(n // array.itemsize for n in array.strides)
 
 
 def test_a_wrong_backward_rule_fails():

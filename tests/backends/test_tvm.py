@@ -69,7 +69,7 @@ def test_each_mode_builds_its_own_kind_of_executable_once(mode, native, fused, m
     monkeypatch.setattr(relax, "build", lambda *args, **options: built.append(build(*args, **options)) or built[-1])
     judge = ProgramChecker(Target("tvm", mode))
 
-    first, second = (observed(judge, layer(), mode, [floats(2, 3) * k, floats(3, 4)]) for k in (1, 2))
+    first, second = (observed(judge, layer().with_steps({0: Leaf(floats(2, 3) * k, True)}), mode) for k in (1, 2))
 
     (executable,) = built
     assert ("vm_tir_func" in executable.as_text(), "fused_" in executable.as_text()) == (native, fused)

@@ -1,0 +1,127 @@
+"""Faults that a norm, a doubt or a rough gradient could hide, each beside its twin with the right rule."""
+
+import warnings
+
+import pytest
+
+from fuzzgrad import GradientMismatch, Inconclusive, check, fuzz
+
+torch = pytest.importorskip("torch")
+pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("error::UserWarning")]
+
+
+def custom(forward, backward):
+    class Op(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return forward(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return backward(grad, *ctx.saved_tensors)
+
+    return Op.apply
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+def kind(run, *arguments, **options):
+    try:
+        return run(*arguments, **options).kind or "pass"
+    except GradientMismatch as error:
+        return error.report.kind
+    except Inconclusive:
+        return "inconclusive"
+
+
+def sine(factor):
+    return custom(torch.sin, lambda g, x: g * x.cos() * factor)
+
+
+@pytest.mark.parametrize("run", [check, lambda *arguments: fuzz(*arguments, cases=10)], ids=["check", "fuzz"])
+def test_a_backward_pass_in_half_precision_is_imprecise_and_a_steady_error_of_that_size_is_wrong(run):
+    rough = custom(torch.sin, lambda g, x: (g * x.cos()).bfloat16().float())
+
+    assert kind(run, sine(1), normal(12)) == "pass"
+    with pytest.warns(UserWarning, match="imprecise"):
+        assert kind(run, rough, normal(12)) == "imprecise"
+    assert kind(run, sine(1.003), normal(12)) == "wrong-gradient"
+
+
+def test_a_float32_constant_is_imprecise_without_a_warning():
+    report = check(torch.nn.functional.hardsigmoid, normal(5, dtype=torch.float64))
+
+    assert (report.verdict, report.kind) == ("pass", "imprecise")
+
+
+def test_a_sum_that_is_kept_in_bfloat16_is_wrong_though_float64_cures_it():
+    def running(g, b):
+        total = torch.zeros_like(b)
+        for row in g.abs():
+            total += row
+        return total
+
+    def broadcast(backward):
+        return lambda b: custom(lambda b: b.expand(2000, -1).clone(), backward)(b).sum(0)
+
+    b = normal(1, dtype=torch.bfloat16)
+    signed = broadcast(lambda g, b: running(g, b) * g[0].sign())
+
+    assert kind(check, broadcast(lambda g, b: g.sum(0)), b, reference=lambda b: 2000 * b) == "pass"
+    assert kind(check, signed, b, reference=lambda b: 2000 * b) == "wrong-gradient"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("sign", "expected"), [(1, "pass"), (-1, "wrong-gradient")])
+def test_a_sign_that_is_flipped_in_a_tail(sign, expected, dtype):
+    op = custom(torch.exp, lambda g, x: g * x.exp() * torch.where(x < -16, sign, 1))
+
+    assert kind(fuzz, op, normal(6, dtype=dtype), cases=100) == expected
+
+
+SURROUNDINGS = {
+    "a masked logit": lambda op: (lambda x, mask: (op(x) + mask).log_softmax(0), normal(3), torch.tensor([0, 0, -torch.inf])),
+    "a kink in another input": lambda op: (lambda a, b: op(a).sum() + b.abs().sum(), normal(3), torch.zeros(2)),
+    "a large float16 value": lambda op: (lambda x: op(x / 300) * 300, torch.tensor([300, 150, 10]).half()),
+}
+
+
+@pytest.mark.parametrize("call", SURROUNDINGS.values(), ids=SURROUNDINGS)
+def test_nan_is_reported_whatever_else_is_singular(call):
+    assert kind(check, *call(sine(1))) in ("pass", "inconclusive")
+    assert kind(check, *call(sine(torch.nan))) == "non-finite"
+
+
+def test_nan_that_comes_from_a_singular_point_of_another_input_is_no_failure():
+    assert kind(check, lambda a, b: (a * b).sqrt(), normal(3).abs() + 1, torch.zeros(3)) == "inconclusive"
+
+
+def test_nan_that_comes_from_an_overflow_is_no_failure():
+    assert kind(check, lambda x: x.prod(), torch.tensor([0, 0, 300.0, 300.0]).half()) in ("pass", "inconclusive")
+
+
+def test_a_double_backward_that_raises_is_a_failure():
+    def twice(rule):
+        return custom(torch.sin, lambda g, x: g * custom(torch.cos, rule)(x))
+
+    x = normal(3, dtype=torch.float64)
+
+    assert kind(check, twice(lambda g, x: -g * x.sin()), x, order=2) == "pass"
+    assert kind(check, twice(lambda g, x: g[7]), x, order=2) == "backward-error"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        check(custom(torch.sin, lambda g, x: torch.from_numpy((g * x.cos()).numpy())), x, order=2)
+    assert "second order was not checked" in str(caught[0].message)
+
+
+def test_many_small_kinks_in_float32_raise_no_alarm_and_hide_no_wrong_rule():
+    weight = normal(400, 6)
+
+    def network(op):
+        return lambda x: (op(x) @ weight.T.to(x.dtype)).relu().sum(-1)
+
+    assert kind(check, network(sine(1)), normal(20, 6)) == "pass"
+    assert kind(check, network(sine(1.02)), normal(20, 6)) == "wrong-gradient"
