@@ -107,10 +107,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, sizes: object = None) -> 
     terms = max(usual, norm(point.terms(k) * found.direction))
 
     kind, cause = "wrong-gradient", _small_cause(trial, k, found, error, (true, claimed), usual, terms)
-    if (
-        cause is None
-        and not abs(np.sum((trial.repeated_claims[k] - claim) * found.direction)) < abs(found.residual) / 4
-    ):
+    if cause is None and _varies(trial, k, found, terms):
         kind = "nondeterministic"
     elif cause is None and error <= max(_LARGE, _LARGE_ROUNDINGS * point.eps(k)) * terms:
         if _scatters(trial, k, found, error):
@@ -159,6 +156,12 @@ def _small_cause(
     return None
 
 
+def _varies(trial: Trial, k: int, found: Discrepancy, terms: float) -> bool:
+    """Whether a second backward pass gives another gradient, beyond what a new order of additions does."""
+    change = (trial.repeated_claims[k] - trial.claims[k]) * found.direction
+    return not np.isfinite(change).all() or norm(change) > _LARGE_ROUNDINGS * found.point.eps(k) * terms
+
+
 def _is_cured_by_float64(trial: Trial, k: int, found: Discrepancy) -> bool | None:
     """None if the subject has no more precision to offer."""
     if found.point.eps(k) == EPS["float64"] or not (wide := trial.subject.in_float64()):
@@ -184,11 +187,11 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
         cotangents = {name: np.asarray(widen(w) * factors[name]).astype(w.dtype) for name, w in case.cotangents.items()}
         return trial.at(replace(case, cotangents=cotangents, cotangent_layout="contiguous"))
 
-    # The gradient must change by several times the error, or it would round the same way. Any further, and the
-    # error of a wrong rule would change too.
-    share, steady = 8 * found.point.eps(k), 0
+    # The gradient must change by several times the error, or it would round the same way. Any further, or by more
+    # than a tenth of itself, and the error of a wrong rule would change too.
+    share, steady, enough = 8 * found.point.eps(k), 0, min(4 * error, norm(trial.claims[k] * found.direction) / 10)
     with contextlib.suppress(Exception):  # That left the function's domain.
-        while share < _LARGE and norm((nearby(share).claims[k] - trial.claims[k]) * found.direction) < 4 * error:
+        while share < _LARGE and norm((nearby(share).claims[k] - trial.claims[k]) * found.direction) <= enough:
             share *= 3
     for tried in range(1, _NEARBY + 1):
         with contextlib.suppress(Exception):

@@ -13,7 +13,7 @@ X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]], np.float32)
 # How each framework makes a tensor, and holds one constant.
 FRAMEWORKS = {
     "mygrad": (lambda mg, x: mg.tensor(x), lambda mg, x: mg.tensor(x.data, constant=True)),
-    "tinygrad": (lambda tiny, x: tiny.Tensor(x), lambda tiny, x: x.detach()),
+    "tinygrad": (lambda tiny, x: tiny.Tensor(x, device="PYTHON"), lambda tiny, x: x.detach()),
     "megengine": (lambda mge, x: mge.Tensor(x), lambda mge, x: x.detach()),
 }
 
