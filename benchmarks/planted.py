@@ -17,6 +17,7 @@ from statistics import median
 from typing import Any
 
 import autograd.numpy as anp
+import hypothesis
 import numpy as np
 from autograd.test_util import check_grads
 from planted_bugs import BUGS, Bug
@@ -29,7 +30,6 @@ from fuzzgrad.judge.outcome import Target
 from fuzzgrad.judge.verdict import Judge
 from fuzzgrad.program.files import shipped
 from fuzzgrad.strategies.profiles import load_profile
-from fuzzgrad.strategies.recipes import sample
 
 TARGET = Target("autograd")
 KNOWN = tuple(finding.signature for finding in store.load(shipped("corpus")).entries.values())
@@ -61,6 +61,26 @@ def peer_passes(op: str, arrays: tuple[np.ndarray, ...], options: dict[str, Any]
     except AssertionError:
         return False
     return True
+
+
+def sample(strategy: hypothesis.strategies.SearchStrategy[Any], count: int, seed: int) -> list[Any]:
+    """About `count` examples. Nothing fails here, so the search goes on after a false alarm."""
+    drawn: list[Any] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count + 1,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategy)
+    def collect(example: Any) -> None:
+        drawn.append(example)
+
+    collect()
+    return drawn[1:]  # The first is the simplest example, whatever the seed.
 
 
 def with_peer(bug: Bug, seed: int, limit: float) -> tuple[float, int]:

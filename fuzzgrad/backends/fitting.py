@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuzzgrad.backends.base import Backend
-from fuzzgrad.errors import Unsupported
+from fuzzgrad.errors import Unsupported, UsageError
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.program.dtypes import NAMES
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
@@ -22,6 +22,28 @@ def expresses(backend: Backend, node: Node, steps: Sequence[Step], values: Seque
     except Unsupported:
         return False
     return True
+
+
+def expresses_with_repairs(
+    backend: Backend, dtype: str, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int = 0
+) -> bool:
+    """Whether the table has the call, and also the `add` and `cast` that were inserted to make its operands fit.
+
+    The arguments from `node` on are those of the builder's `accept`. Every `attempt` gets the same answer.
+    """
+    repairs = [step for a in node.args if isinstance(step := steps[a], Node) and step.repair]
+    return expresses(backend, node, steps, values, dtype) and all(
+        expresses_with_repairs(backend, dtype, repair, steps, values) for repair in repairs
+    )
+
+
+def require_support(backend: Backend, ops: Sequence[str], dtype: str) -> None:
+    """Raise a `UsageError` for an op or a dtype that the back end lacks."""
+    for op in ops:
+        if op not in backend.spellings:
+            raise UsageError(f"back end {backend.name!r} does not support {op}: {backend.why_not(op)}")
+    if dtype not in backend.dtypes:
+        raise UsageError(f"back end {backend.name!r} has no {dtype}; it has {', '.join(backend.dtypes)}")
 
 
 def expresses_all(backend: Backend, program: Program) -> bool:

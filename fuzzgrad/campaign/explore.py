@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import re
 import time
@@ -9,6 +10,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -26,13 +28,12 @@ from fuzzgrad.ops.traits import traits
 from fuzzgrad.program.graph import Node, Program, Step
 from fuzzgrad.reduce.blame import blame, isolated
 from fuzzgrad.report.summary import Tally
-from fuzzgrad.strategies import recipes
 from fuzzgrad.strategies.builder import Space, build
 from fuzzgrad.strategies.profiles import Profile
 from fuzzgrad.strategies.revalue import revalue
 
-_BATCH = 40
-_SALTS = 12
+# The chance that a program grows by one more op. Between 1 and 8 ops, that makes a mean of 4.8.
+_ONE_MORE_OP = 0.85
 _INJECT = 0.01
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
@@ -123,15 +124,13 @@ class _Search:
             w / (6 if job.costly else 2) if frozenset() in self.shunned.get(op, ()) else w
             for op, w in zip(job.ops, weights, strict=True)
         ]
-        strategy = recipes.recipes(job.profile.min_ops, job.profile.max_ops)
+        cumulative = list(accumulate(weights))
         while True:
-            schedule = self.random.choices(job.ops, weights, k=1009)
-            batch = recipes.sample(strategy, _BATCH, self.random.getrandbits(32))
-            if job.costly:
-                batch = sorted(batch, key=len)[len(batch) // 3 :]  # Many ops for each compile.
-            # Drawing costs as much as judging a small program, and each salt makes another program of a recipe.
-            for recipe in self.random.sample(batch * _SALTS, len(batch) * _SALTS):
-                yield recipes.instructions(recipe[: self.haul.longest], schedule, self.random.getrandbits(32))
+            # The length is geometric. Where compiling is costly, the longer of two lengths puts more ops in each compile.
+            extra = max(int(math.log(1 - self.random.random(), _ONE_MORE_OP)) for _ in range(2 if job.costly else 1))
+            length = min(job.profile.min_ops + extra, job.profile.max_ops, self.haul.longest or job.profile.max_ops)
+            names = self.random.choices(job.ops, cum_weights=cumulative, k=length)
+            yield [(name, self.random.getrandbits(64)) for name in names]
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         if node.repair:

@@ -8,6 +8,11 @@ from typing import Any
 from fuzzgrad.ops.arrays import Ints
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 
+# A rule must put back the reduced axes unless `keepdims` kept them, so it is tried a little more often without.
+_KEEPDIMS = 0.4
+# Frameworks take one number for all spatial axes or one for each, often through separate code.
+_ONE_FOR_ALL = 0.6
+
 
 def chosen(d: Draw, /, **options: tuple[Any, ...]) -> dict[str, Any]:
     """One of the options for each attribute."""
@@ -28,12 +33,12 @@ def along_axis(d: Draw) -> Call:
 def reduction(d: Draw) -> Call:
     """The `draw` of an op with one operand, `axis` and `keepdims`."""
     x = d.array()
-    return call(x, axis=d.axes(x.ndim), keepdims=d.chance(0.4))
+    return call(x, axis=d.axes(x.ndim), keepdims=d.chance(_KEEPDIMS))
 
 
 def spatial(d: Draw, count: int, *options: int) -> Ints:
     """One of `options` for all spatial axes, or one for each."""
-    return d.choice(*options) if d.chance(0.6) else tuple(d.choice(*options) for _ in range(count))
+    return d.choice(*options) if d.chance(_ONE_FOR_ALL) else tuple(d.choice(*options) for _ in range(count))
 
 
 def image(d: Draw, least: list[int], room: int, channels: tuple[int, ...] = (1, 1, 2, 2, 3, 4)) -> Slot:

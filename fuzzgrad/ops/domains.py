@@ -15,13 +15,40 @@ T = TypeVar("T")
 Shape = tuple[int, ...]
 # The distance kept from an edge or a pole, where slopes grow without bound.
 EDGE = 0.04
+# Numbers at which rules take a special branch.
 _ROUND = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0)
+# Magnitudes at which exp saturates or overflows, from float16 up to float64.
 _LARGE = (12.0, 25.0, 40.0, 60.0, 100.0, 800.0)
+_MAGNIFIED, _REDUCED = (3.0, 5.0, 10.0), (0.1, 0.01)
+# The styles of awkward values, with their percentages. Exact zeros come first, since they expose the most bugs.
+_STYLE_SHARES = {"zeros": 30, "round": 20, "large": 16, "magnified": 14, "reduced": 6, "one sign": 7, "repeats": 7}
+STYLES = tuple(style for style, share in _STYLE_SHARES.items() for _ in range(share))
+# Awkward values replace only this share of the elements, so that the others still give a gradient to compare.
+_AWKWARD_SHARE = 0.3
+# The chances that they replace every element instead: an input that is all zero has a norm of zero.
+_ALL_ZEROS, _ALL_ROUND = 0.15, 0.6
+# The chance that an op's own delicate points take the place of zero.
+_PROBED = 0.6
+# The share of elements that `tied` copies: enough for a tie in a small array, and not all.
+_TIED_SHARE = 0.6
+# Plain values lie within this distance of zero, where activations are not saturated, or else in a range this wide.
+_REACH, _WIDTH = 2.0, 3.0
+# Up to this many elements are drawn independently. Strata would give so few always the same signs.
+_UNSTRATIFIED = 3
+# The share of a stratum that is left empty at each end, which keeps neighbours apart.
+_STRATUM_MARGIN = 0.2
 
 
 def pick(options: Sequence[T], rng: np.random.Generator) -> T:
     """One of `options`, in a twentieth of the time of `rng.choice`."""
     return options[int(rng.random() * len(options))]
+
+
+def tied(x: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`x` with some elements taken from `other`: from the same places, or its largest or its least."""
+    aligned = np.resize(other, x.shape)
+    source = pick((aligned, aligned, other.max(), other.min()), rng)
+    return np.where(rng.random(x.shape) < _TIED_SHARE, source, x)
 
 
 class Domain(ABC):
@@ -38,6 +65,10 @@ class Domain(ABC):
     def special(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
         """A member that rules tend to get wrong. One that falls outside is drawn again."""
         return self.sample(shape, rng)
+
+    def styled(self, style: str, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        """Like `special`, in one of `STYLES`. A domain with awkward members of its own ignores the style."""
+        return self.special(shape, rng)
 
     def repair(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A member that keeps what it can of `x`."""
@@ -68,8 +99,8 @@ class Interval(Domain):
     @cached_property
     def _window(self) -> tuple[float, float]:
         low, high = self.low + 2 * EDGE, self.high - 2 * EDGE
-        start = max(low, min(-2.0, high - 3))
-        return start, min(high, max(2.0, start + 3))
+        start = max(low, min(-_REACH, high - _WIDTH))
+        return start, min(high, max(_REACH, start + _WIDTH))
 
     def sample(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
         return self._spread(shape, rng, *self._window)
@@ -78,9 +109,9 @@ class Interval(Domain):
         # One value in each of n strata, so that no two are close and both sides of a kink are reached.
         n = math.prod(shape)
         unit = rng.random(n)
-        if n > 3:
+        if n > _UNSTRATIFIED:
             width = (high - low) / n
-            x = (rng.random(n).argsort() + 0.6 * unit) * width + (low + 0.2 * width)
+            x = (rng.random(n).argsort() + (1 - 2 * _STRATUM_MARGIN) * unit) * width + (low + _STRATUM_MARGIN * width)
         else:
             x = low + (high - low) * unit
         for pole in self.avoid:
@@ -89,24 +120,33 @@ class Interval(Domain):
         return x.reshape(shape)
 
     def special(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
-        x, style = self.sample(shape, rng), rng.random()
-        some = (rng.random(x.size) < 0.3).reshape(shape)
+        return self._restyled(self.sample(shape, rng), pick(STYLES, rng), rng)
+
+    def styled(self, style: str, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        if type(self).special is not Interval.special:
+            return self.special(shape, rng)
+        return self._restyled(self.sample(shape, rng), style, rng)
+
+    def _restyled(self, x: np.ndarray, style: str, rng: np.random.Generator) -> np.ndarray:
+        shape = x.shape
+        some = (rng.random(x.size) < _AWKWARD_SHARE).reshape(shape)
         some.flat[pick(range(x.size), rng)] = True
         new: float | np.ndarray
-        if style < 0.30:
-            points = self.probe if self.probe and rng.random() < 0.6 else (0.0,)
+        if style == "zeros":
+            points = self.probe if self.probe and rng.random() < _PROBED else (0.0,)
             new = pick(points, rng)
-            some |= rng.random() < 0.15
-        elif style < 0.50:
+            some |= rng.random() < _ALL_ZEROS
+        elif style == "round":
             points = _ROUND + self.probe
-            new, some = np.array(points)[rng.integers(len(points), size=shape)], some | (rng.random() < 0.6)
-        elif style < 0.66:
+            new, some = np.array(points)[rng.integers(len(points), size=shape)], some | (rng.random() < _ALL_ROUND)
+        elif style == "large":
+            # Each is within 5% of the magnitude, so that no two tie, and has either sign.
             new = pick(_LARGE, rng) * np.copysign(0.95 + 0.1 * rng.random(shape), rng.random(shape) - 0.5)
-        elif style < 0.80:
-            new, some = x * pick((3.0, 5.0, 10.0), rng), some | True
-        elif style < 0.86:
-            new, some = x * pick((0.1, 0.01), rng), some | True
-        elif style < 0.93:
+        elif style == "magnified":
+            new, some = x * pick(_MAGNIFIED, rng), some | True
+        elif style == "reduced":
+            new, some = x * pick(_REDUCED, rng), some | True
+        elif style == "one sign":
             new, some = np.abs(x) * pick((-1, 1), rng), some | True
         else:
             new = x.flat[pick(range(x.size), rng)]

@@ -55,7 +55,7 @@ def _resizer(n: int, m: int, step: float, mode: str, align_corners: bool, antial
 
 
 def _factor(d: Draw) -> float:
-    return d.choice(0.5, 1.0, 1.5, 2.0, 2.0, 3.0) if d.chance(0.35) else round(d.rng.triangular(0.4, 2.6, 1.1), 3)
+    return d.choice(0.5, 1.0, 1.5, 2.0, 2.0, 3.0) if d.chance(0.35) else round(d.triangular(0.4, 2.6, 1.1), 3)
 
 
 def _interpolate(d: Draw) -> Call:

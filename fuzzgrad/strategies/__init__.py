@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 # Loaded on first use, so that reading a profile does not import Hypothesis.
-_LAZY = {"programs": "recipes", "tensors": "specs"}
+_LAZY = {"programs": "compositions", "tensors": "specs"}
 
 __all__ = list(_LAZY)
 

@@ -6,24 +6,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzgrad.ops.domains import tied
+from fuzzgrad.ops.draw import RandomChoices
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.graph import Program
-from fuzzgrad.strategies.builder import Space, draw_values, tied
+from fuzzgrad.strategies.builder import Space, draw_values
+
+_AWKWARD, _TIES = 0.75, 0.2  # Higher than in a new program, since its first point was probably plain.
+_TRIES = 2  # Each try evaluates the whole program.
 
 
 def revalue(program: Program, rng: np.random.Generator, space: Space) -> Program:
     """`program` with its variables drawn again, op by op, mostly awkward. A draw that meets a singularity is undone."""
-    values = evaluate(program.steps)
+    values, choices = evaluate(program.steps), RandomChoices(rng)
     done: set[int] = set()
     for node in program.nodes.values():
         domains = catalogue()[node.op].domains([values[a] for a in node.args], node.attrs)
         todo = {a: domain for a, domain in zip(node.args, domains, strict=True) if a in program.variables}
         todo = {a: domain for a, domain in todo.items() if a not in done}
         done.update(todo)
-        for _ in range(2 if todo else 0):
-            new = {a: draw_values(domain, values[a].shape, rng, space, 0.75) for a, domain in todo.items()}
-            if len(new) > 1 and space.values is None and rng.random() < 0.2:
+        for _ in range(_TRIES if todo else 0):
+            new = {a: draw_values(domain, values[a].shape, choices, space, _AWKWARD) for a, domain in todo.items()}
+            if len(new) > 1 and space.values is None and rng.random() < _TIES:
                 giver, taker = rng.permutation(list(new))[:2]
                 new[taker] = tied(new[taker], new[giver], rng)
             leaves = program.leaves
