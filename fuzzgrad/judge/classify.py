@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fuzzgrad.arrays.values import finite_part, norm
+from fuzzgrad.arrays.values import finite_part, norm, rms
 from fuzzgrad.judge.contracts import real_gradients
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome, failure
 from fuzzgrad.judge.point import Point, Reference, op_error
 from fuzzgrad.oracle import Agreed, Mismatch, Witness
-from fuzzgrad.program.dtypes import EPS, widen
+from fuzzgrad.program.dtypes import EPS
 
 if TYPE_CHECKING:
     from fuzzgrad.judge.trial import Trial
@@ -109,7 +109,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, sizes: object = None) -> 
     kind, cause = "wrong-gradient", _small_cause(trial, k, found, error, (true, claimed), usual, terms)
     if cause is None and _varies(trial, k, found, terms):
         kind = "nondeterministic"
-    elif cause is None and error <= max(_LARGE, _LARGE_ROUNDINGS * point.eps(k)) * terms:
+    elif cause is None and not _is_large(k, found, error, terms):
         if _scatters(trial, k, found, error):
             cause = "its error changes sign between nearby points, as rounding does"
         elif _fits_own_forward(trial, k, found, error):
@@ -156,6 +156,15 @@ def _small_cause(
     return None
 
 
+def _is_large(k: int, found: Discrepancy, error: float, terms: float) -> bool:
+    point, eps = found.point, found.point.eps(k)
+    # Near zero, a rule such as that of sinc or a norm subtracts terms as large as the result over the input.
+    x = np.abs(finite_part(point.inputs[k]))
+    quotients = rms(point.weights * point.value) / np.where(x == 0, np.inf, x)
+    hidden = _CANCELLED_ROUNDINGS * eps * norm(quotients * found.direction)
+    return error > max(_LARGE * terms, _LARGE_ROUNDINGS * eps * terms, hidden)
+
+
 def _varies(trial: Trial, k: int, found: Discrepancy, terms: float) -> bool:
     """Whether a second backward pass gives another gradient, beyond what a new order of additions does."""
     change = (trial.repeated_claims[k] - trial.claims[k]) * found.direction
@@ -182,10 +191,7 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
     """
 
     def nearby(share: float) -> Trial:
-        case = trial.case.nearby(share, trial.rng)
-        factors = {name: 1 + share * trial.rng.uniform(-1, 1, w.shape) for name, w in case.cotangents.items()}
-        cotangents = {name: np.asarray(widen(w) * factors[name]).astype(w.dtype) for name, w in case.cotangents.items()}
-        return trial.at(replace(case, cotangents=cotangents, cotangent_layout="contiguous"))
+        return trial.at(trial.case.perturbed(share, trial.rng))
 
     # The gradient must change by several times the error, or it would round the same way. Any further, or by more
     # than a tenth of itself, and the error of a wrong rule would change too.

@@ -22,7 +22,7 @@ _FEW_PAIRS, _MANY_PAIRS = 3, 24
 class FunctionReference(Reference):
     """`subject` in float64, at the case of `own`. Raises `Refused`, or whatever its backward pass raises.
 
-    Its sensitivity is measured by moving the inputs as much as rounding in the dtype of `own` would move them.
+    Its sensitivity is measured by moving the inputs and cotangents as much as rounding in the dtype of `own` would move them.
     """
 
     gradients: Gradients
@@ -43,7 +43,7 @@ class FunctionReference(Reference):
     def _perturb(self, pairs: int) -> None:
         for number in range(self._pairs, pairs):
             for sign in (1, -1):
-                case = self.case.nearby(sign * self.eps(0), np.random.default_rng([self.case.seed, number]))
+                case = self.case.perturbed(sign * self.eps(0), np.random.default_rng([self.case.seed, number]))
                 with contextlib.suppress(Exception):  # That left the function's domain.
                     seen = self.subject.observe(case)
                     moved = zip(real_gradients(self.subject, case, seen.gradients), self.gradients, strict=True)

@@ -66,6 +66,14 @@ class Case:
             changes[i] = np.where(domain.holds(moved), moved, x) if domain.bounded else moved
         return self.with_arrays(changes)
 
+    def perturbed(self, share: float, rng: np.random.Generator) -> Case:
+        """As `nearby`, with the cotangents moved too."""
+        cotangents = {
+            name: np.asarray(widen(w) * (1 + share * rng.uniform(-1, 1, w.shape))).astype(w.dtype)
+            for name, w in self.cotangents.items()
+        }
+        return replace(self.nearby(share, rng), cotangents=cotangents, cotangent_layout="contiguous")
+
 
 def random_cotangents(outputs: Mapping[str, np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Random, because a sum hides errors that cancel, and clear of zero, so that no output hides."""
