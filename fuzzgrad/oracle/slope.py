@@ -83,7 +83,7 @@ def sketch(ladder: Ladder, order: int) -> Slope:
 
 def _refine(ladder: Ladder, target: float) -> Estimates | None:
     """Descend while a finer rung could help, and then climb while a coarser one does."""
-    found = None
+    found = ladder.estimates()
     while ladder.descend():
         found = ladder.estimates() if len(ladder.rungs) > 2 else None
         if found is not None:
@@ -134,8 +134,8 @@ def _complete(ladder: Ladder, first: Estimates, allowance: float) -> Estimates |
 
 
 def _best(found: Estimates, among: np.ndarray) -> int:
-    rows = np.flatnonzero(among)
-    return int(rows[np.argmin(found.error[rows])])
+    rows = np.flatnonzero(among & (found.error <= 1.01 * found.error[among].min()))
+    return int(rows[np.argmax(found.step[rows])])
 
 
 def _slope(found: Estimates, row: int, allowance: float) -> Slope:
