@@ -179,6 +179,9 @@ class Ladder:
         swallowed = 0.3 * form.eps * norm(subject.weights * subject.value * ~self._touched) / self.top
         deviation = noise * table.odd.gain / self.top + swallowed
         error = form.margin * deviation + 2 * kink
+        room = math.floor(math.log(max(self.next_step / self.family.bottom, 1e-9), self.ratio)) + 1
+        needed = SPARE - 1 if len(self.rungs) + max(room, 0) < 2 * SPARE else SPARE
+        error[table.spare + max(room, 0) < needed] = np.inf
         return Estimates(
             step=self.top / self.ratio**table.top,
             order=table.order,

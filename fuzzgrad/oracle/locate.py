@@ -28,7 +28,7 @@ def mismatches(proof: Refuted, rng: np.random.Generator) -> list[Mismatch]:
     found: list[Mismatch] = []
     for rank, element in enumerate(suspects):
         # Alone, an element may be sharper than the whole direction was. That is worth a search if none is proven yet.
-        if mismatch := _prove(proof, element, rng, thorough=rank < _SEARCHED and not found):
+        if mismatch := _prove(proof, element, rng, thorough=rank < _SEARCHED and not found and slot.finite):
             found.append(mismatch)
     return sorted(found, key=lambda m: -abs(m.analytic - m.numeric)) if slot.finite else found
 

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 EPS64 = 2.0**-52
+COARSEST = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ def limits(dtype: np.dtype) -> tuple[float, float]:
         dtype = np.dtype(np.float64)
     info = ml_dtypes.finfo(dtype)
     return float(info.eps), float(info.tiny)
+
+
+@cache
+def largest(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(np.float64 if dtype.kind in "iub" or dtype.itemsize > 8 else dtype).max)
 
 
 def norm(vector: np.ndarray) -> float:

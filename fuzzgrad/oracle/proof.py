@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from dataclasses import replace
+
 import numpy as np
 
 from fuzzgrad.oracle.directions import Family, parts
 from fuzzgrad.oracle.ladder import Ladder
-from fuzzgrad.oracle.slope import Doubt, Slope, matters, measure, sketch
+from fuzzgrad.oracle.slope import Doubt, Slope, matters, measure, overrule, sketch
 from fuzzgrad.oracle.subject import Slot
 
 
@@ -25,7 +27,7 @@ def glance(family: Family, direction: np.ndarray, like: Slope) -> float:
     return Ladder(family, direction, step).extrapolate(order)
 
 
-def repeats(family: Family, direction: np.ndarray, slope: Slope, rng: np.random.Generator) -> Slope:
+def repeats(family: Family, direction: np.ndarray, slope: Slope, target: float, rng: np.random.Generator) -> Slope:
     """The same slope if fresh ladders find it too, and otherwise one whose error bar admits the claim."""
     # Noise that is independent between ladders beats a wide margin far more rarely than a narrow one.
     needed = 1 if abs(slope.residual) > 10 * slope.error else 2
@@ -37,14 +39,14 @@ def repeats(family: Family, direction: np.ndarray, slope: Slope, rng: np.random.
         if again.doubt in (Doubt.NO_ROOM, Doubt.NOT_FINITE):
             continue
         if again.doubt is not None:
-            return again
+            return replace(slope, doubt=again.doubt)
         if not again.differs or abs(again.residual - slope.residual) > again.error + slope.error:
             widest = max(abs(slope.residual), abs(again.residual), again.error)
-            return Slope(0.0, widest, step=slope.step, order=slope.order, noise=slope.noise)
+            return overrule(slope, replace(slope, residual=0.0, error=widest), target)
         needed -= 1
         if not needed:
             return slope
-    return Slope(doubt=Doubt.NO_ROOM)
+    return replace(slope, doubt=Doubt.NO_ROOM)
 
 
 def roughness(

@@ -63,7 +63,7 @@ def plan(slot: Slot) -> Screen | None:
     # The goal is a share of the function's own size, or a tiny function would pass with any tiny gradient.
     sharp = 2 * slot.precision.goal * (slot.own_scale(unit=False) if negligible else scale)
     theirs = slot.rounding * slot.norm + (0.0 if slot.uncertainty is None else signed_sum(slot.uncertainty))
-    if not ours <= max(sharp, theirs):
+    if not ours <= max(sharp, theirs) or slot.coarse:
         return None
     return Screen(step, ours + theirs, SAFETY * (ours + theirs) / exposure, scale)
 

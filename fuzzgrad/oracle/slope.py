@@ -23,6 +23,9 @@ class Doubt(Enum):
     CREEP = "has no slope that settles as the step shrinks, as at a cusp or a fractional power of zero"
     STAIRS = "is flat at small steps and sloped at large ones: it rounds inside, or is a staircase"
     NOISY = "is too noisy, or too near a kink, a jump or a pole, for this precision"
+    DISPUTED = "shows a small error in the gradient that could not be confirmed: it may be rounding inside the function"
+    COARSE = "is far more precise than the 16 bits in which its gradient is stored"
+    OVERFLOW = "is so steep that its gradient may overflow the format"
     BOUND = "is judged from one side at a bound, and the gradient is what a kink on that bound would give"
 
 
@@ -58,17 +61,33 @@ def measure(ladder: Ladder, target: float) -> Slope:
     allowance = ladder.slot.allowance(ladder.direction)
     target = max(target, allowance / 4)
     found = _refine(ladder, target)
+    early = Slope()
     if found is not None:
         best = int(np.argmin(found.error))
         if found.error[best] <= target and abs(found.slope[best]) <= found.error[best] + allowance:
             return _slope(found, best, allowance)
-        known_smooth = ladder.slot.subject.smooth and found.error[best] <= target
-        if known_smooth and (slope := _slope(found, best, allowance)).differs_plainly:
-            return slope
+        if found.error[best] <= target < abs(found.slope[best]):
+            early = _slope(found, best, allowance)
+        if ladder.slot.subject.smooth and early.differs_plainly:
+            return early
         found = _complete(ladder, found, allowance)
     if found is None or not found.proven.any():
         return Slope(doubt=Doubt.NOT_FINITE if ladder.met_non_finite else Doubt.NO_ROOM)
-    return _interpret(ladder, found, allowance)
+    slope = _interpret(ladder, found, allowance)
+    if slope.doubt is not None or slope.differs:
+        return slope
+    sharpest = _slope(found, _best(found, found.proven), allowance)
+    return overrule(sharpest if sharpest.differs else early, slope, target + allowance)
+
+
+def overrule(sharp: Slope, agreeing: Slope, target: float) -> Slope:
+    if not sharp.differs or not coarser(agreeing.error, sharp, target):
+        return agreeing
+    return replace(sharp, doubt=Doubt.DISPUTED)
+
+
+def coarser(error: float, sharp: Slope, target: float) -> bool:
+    return error > max(target, abs(sharp.residual) / 8)
 
 
 def sketch(ladder: Ladder, order: int) -> Slope:
@@ -79,6 +98,38 @@ def sketch(ladder: Ladder, order: int) -> Slope:
     if found is None or not found.proven.any():
         return Slope(doubt=Doubt.NO_ROOM)
     return _slope(found, _best(found, found.proven), ladder.slot.allowance(ladder.direction))
+
+
+def finite_slope(ladder: Ladder) -> Slope:
+    slot, form = ladder.slot, ladder.slot.precision
+    while ladder.descend() or ladder.climb():
+        pass
+    found = ladder.estimates()
+    if found is None or not found.proven.any():
+        return Slope(doubt=Doubt.NOT_FINITE if ladder.met_non_finite else Doubt.NO_ROOM)
+    if texture.kink(found):
+        return Slope(doubt=Doubt.KINK)
+    still = found.proven & found.flat
+    moves = [move for rung in ladder.rungs if (move := max(map(abs, rung.moves)))]
+    tread = still.any() and (not moves or moves[-1] > 8 * found.floor[still].max())
+    if still.any() and not tread:
+        ladder.quantum = moves[-1]
+        found = ladder.estimates() or found
+    row = _best(found, still if tread else found.proven)
+    slope = _slope(found, row, 0.0)
+    if texture.power_law(ladder, found, row):
+        return Slope(doubt=Doubt.CREEP)
+    true = abs(slope.residual + float(slot.g @ ladder.direction))
+    if (true + slope.error) / ladder.family.shortest > slot.overflow / 4:
+        return Slope(doubt=Doubt.OVERFLOW)
+    if slope.error < max(0.01 * true, form.eps * slot.subject.unit * ladder.family.shortest):
+        return slope
+    keenest = np.argmin(np.where(found.proven, found.kink_error, np.inf))
+    if found.kink[keenest] > found.kink_error[keenest] * 3 / form.margin:
+        return Slope(doubt=Doubt.NOISY)
+    ordinary = form.eps * slot.subject.unit * max(slot.largest, 1.0) * min(1.0, slope.step / form.top)
+    straight = found.misfit[row] <= 4 * max(found.floor[row], ordinary)
+    return slope if straight or slope.error < true / 2 else Slope(doubt=Doubt.NOISY)
 
 
 def _refine(ladder: Ladder, target: float) -> Estimates | None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuzzgrad.errors import FuzzgradError, UsageError
-from fuzzgrad.oracle.precision import EPS64, limits, norm, precision
+from fuzzgrad.oracle.precision import EPS64, largest, limits, norm, precision
 from fuzzgrad.oracle.report import Name, label
 
 # Large inputs are worked on in blocks of this many elements, so that no temporary is as large as they are.
@@ -131,7 +131,14 @@ class Slot:
             self.norm = norm(self.g)
         # No gradient is computed more exactly than a few roundings of its own format.
         self.rounding = 8 * max(limits(grad.dtype)[0], self.precision.eps)
+        self.overflow = min(largest(grad.dtype), largest(self.dtype))
         self.uncertainty = self._spread(uncertainty, "uncertainty") if np.count_nonzero(uncertainty) else None
+        self.coarse = (
+            grad.dtype.itemsize == 2
+            and grad.dtype.kind not in "iu"
+            and self.precision.eps < 1e-6
+            and self.uncertainty is None
+        )
 
         self.largest = float(np.abs(self.x).max())
         # Infinite elements, such as a mask of -inf before a softmax, stay where they are.
@@ -203,14 +210,15 @@ class Slot:
     def allowance(self, direction: np.ndarray) -> float:
         """How far the claimed slope along a direction may be off through the gradient's own rounding."""
         total = self.rounding * self.claimed(direction)
-        # In a saturated tail, 1 - tanh(x) is exactly 0 while its gradient is a tiny number that is right.
-        if self.g.size > 1:
-            tiny = min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
-            tail = (-tiny < self.g) & (self.g < tiny)
-            total += signed_sum(self.g[tail] * direction[tail])
         if self.uncertainty is not None:
             total += signed_sum(self.uncertainty * direction)
         return total
+
+    def saturated(self, direction: np.ndarray) -> float:
+        # In a saturated tail, 1 - tanh(x) is exactly 0 while its gradient is a tiny number that is right.
+        tiny = min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
+        tail = (-tiny < self.g) & (self.g < tiny)
+        return signed_sum(self.g[tail] * direction[tail])
 
     def own_scale(self, *, unit: bool) -> float:
         """The size that a gradient of this function might have had, to stand in for a norm of zero."""

@@ -30,6 +30,10 @@ def jump(ladder: Ladder, reach: float, least: float) -> tuple[float, float]:
                 near, here = middle, between
             gaps.append(abs(gap))
             if len(gaps) >= 7 and min(gaps[-7:]) > max(least, max(gaps[-7:]) / 2):
+                rise, width = there - here, math.copysign(ladder.family.bottom, reach)
+                beside = here - ladder.residual(near - width), ladder.residual(far + width) - there
+                if min(side * rise for side in beside) > rise * rise / 2:
+                    break
                 return gaps[-1], abs(middle)
     return 0.0, 0.0
 
@@ -143,6 +147,22 @@ def creeps(ladder: Ladder, found: Estimates, row: int) -> bool:
         return False
     drift = np.abs(np.log(odd[:-1] / odd[1:] / ladder.ratio))
     return bool(drift.min() > 0.01 and drift.max() < min(1.5 * drift.min(), 0.8 * math.log(ladder.ratio)))
+
+
+def power_law(ladder: Ladder, found: Estimates, row: int) -> bool:
+    ratio, flat = ladder.ratio, found.flat[row]
+    first = 0 if flat else max(round(math.log(ladder.top / found.step[row], ratio)) - 1, 0)
+    odd, even, sizes = np.array([rung[:3] for rung in ladder.rungs[first:]]).T
+    jump = math.sqrt(ladder.slot.precision.eps) * ladder.slot.subject.unit
+    for part, power in ((odd, 1), (even, 2)):
+        rest = part[:-1] - ratio**power * part[1:]
+        rest[np.abs(rest) <= ladder.slot.precision.eps * ratio**power * sizes[:-1]] = np.nan
+        exponents = np.log(rest[:-1] / rest[1:]) / math.log(ratio)
+        for size, *run in zip(rest, exponents, exponents[1:], exponents[2:], strict=False):
+            lowest = -0.1 if abs(size) > jump and not flat else 0.1
+            if all(lowest < e < 1.2 for e in run) and max(run) - min(run) < 0.15:
+                return True
+    return False
 
 
 def kink(found: Estimates) -> float:

@@ -11,13 +11,10 @@ import numpy as np
 from fuzzgrad.oracle import screen
 from fuzzgrad.oracle.directions import Family, parts
 from fuzzgrad.oracle.ladder import Ladder
-from fuzzgrad.oracle.precision import norm
+from fuzzgrad.oracle.precision import COARSEST, norm
 from fuzzgrad.oracle.proof import repeats, roughness, start
-from fuzzgrad.oracle.slope import Doubt, Slope, measure
+from fuzzgrad.oracle.slope import Doubt, Slope, finite_slope, measure, overrule
 from fuzzgrad.oracle.subject import Slot
-
-# A check that would miss an error of this share of the gradient is inconclusive.
-COARSEST = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,7 @@ class Refuted:
 class Undecided:
     doubt: Doubt
     caught: float = math.inf
+    veto: float = math.inf
 
 
 Outcome = Agreed | Refuted | Undecided
@@ -71,6 +69,8 @@ def _judge_by_ladders(
     agreed = [outcome for outcome in outcomes if isinstance(outcome, Agreed)]
     if not outcomes or len(agreed) < len(outcomes):
         return next((o for o in outcomes if isinstance(o, Undecided)), Undecided(Doubt.NO_ROOM))
+    if slot.coarse:
+        return Undecided(Doubt.COARSE)
     caught = math.hypot(*(outcome.caught for outcome in agreed))
     scale = max(outcome.scale for outcome in agreed)
     if quick is not None:
@@ -101,7 +101,8 @@ def _judge_part(families: Iterable[Family], others: Sequence[Slot], rng: np.rand
         if isinstance(outcome, Undecided) and outcome.doubt in (Doubt.TIE, Doubt.CREEP, Doubt.STAIRS):
             return outcome
         outcomes.append(outcome)
-    return min(outcomes, key=lambda outcome: (isinstance(outcome, Undecided), outcome.caught))
+    best = min(outcomes, key=lambda outcome: (isinstance(outcome, Undecided), outcome.caught))
+    return next((o for o in outcomes if isinstance(o, Undecided) and o.veto < best.caught), best)
 
 
 def _judge_family(family: Family, others: Sequence[Slot], rng: np.random.Generator) -> Outcome:
@@ -121,15 +122,20 @@ def _judge_family(family: Family, others: Sequence[Slot], rng: np.random.Generat
             if abs(ladder.extrapolate(known.order)) <= max(error, target):
                 continue
         slope = measure(ladder, target)
+        if slope.differs and abs(slope.residual) <= slope.error + slot.saturated(direction):
+            slope = overrule(slope, replace(slope, error=abs(slope.residual)), target)
         if slot.subject.smooth and slope.differs_plainly:
             return Refuted(family, direction, slope)
         if slope.differs:
-            slope = repeats(family, direction, slope, rng)
+            slope = repeats(family, direction, slope, target, rng)
         if slope.differs:
-            doubt = roughness(family, direction, slope, others, rng)
-            return Refuted(family, direction, slope) if doubt is None else Undecided(doubt)
+            slope = replace(slope, doubt=roughness(family, direction, slope, others, rng))
+        if slope.differs:
+            return Refuted(family, direction, slope)
         if slope.doubt is not None:
-            return Undecided(slope.doubt)
+            disputed = abs(slope.residual) > slope.error
+            veto = per_slope * max(target, abs(slope.residual) / 8) if disputed else math.inf
+            return Undecided(slope.doubt, veto=veto)
         known, error = slope, max(error, slope.error)
         # Near the limit, an error that is merely large could slip past five directions.
         if error * per_slope > 0.01 * _scale(slot, slope)[0] and slot.x.size > 1:
@@ -157,23 +163,17 @@ def _judge_non_finite(family: Family, others: Sequence[Slot], rng: np.random.Gen
     """NaN or infinity is wrong wherever a finite slope is certain. The ladders see such elements as zeros."""
     slot = family.slot
     broken = ~np.isfinite(slot.claim)
-    direction = family.draw(rng)
-    if not direction[broken].any():
-        return Undecided(Doubt.NOT_FINITE)
-    slope = measure(start(family, direction, rng), 0.0)
-    if slope.doubt is not None:
-        return Undecided(slope.doubt)
-    size = max(abs(slope.residual), slot.claimed(direction), slot.own_scale(unit=slope.flat) * family.shortest)
-    # At a stationary zero nothing gives a scale, but then the error is negligible on any.
-    if not slope.error < max(0.01 * size, slot.precision.eps * slot.subject.unit * family.shortest):
-        return Undecided(Doubt.NOISY)
-    # The slope must be certain along the broken elements themselves, however little they weigh in the whole.
-    alone = measure(start(family, slot.allowed(direction * broken), rng), 0.0)
-    doubt = alone.doubt or roughness(family, direction, slope, others, rng)
-    if doubt is None and not alone.error < max(0.01 * abs(alone.residual), 0.01 * size * _weight(direction, broken)):
-        doubt = None if alone.error < slot.precision.eps * slot.subject.unit * family.shortest else Doubt.NOISY
+    needed = 3 if slot.precision.eps > 1e-6 and slot.x.size > 1 else 1
+    for _ in range(needed + 2):
+        direction = family.draw(rng)
+        if not direction[broken].any():
+            return Undecided(Doubt.NOT_FINITE)
+        slope = finite_slope(start(family, direction, rng))
+        doubt = slope.doubt
+        if doubt is None and not broken.all():
+            doubt = finite_slope(start(family, slot.allowed(direction * broken), rng)).doubt
+        needed -= doubt is None
+        if not needed or doubt not in (None, Doubt.NOISY):
+            break
+    doubt = (doubt or Doubt.NOISY) if needed else roughness(family, direction, slope, others, rng)
     return Refuted(family, direction, slope) if doubt is None else Undecided(doubt)
-
-
-def _weight(direction: np.ndarray, among: np.ndarray) -> float:
-    return float(np.abs(direction[among]).min() / np.abs(direction).max())

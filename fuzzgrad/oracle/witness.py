@@ -30,8 +30,12 @@ class Witness:
 
     def __init__(self, proof: Refuted, rng: np.random.Generator) -> None:
         self._proof, self._rng, self._slot = proof, rng, proof.family.slot
-        self.direction = proof.direction.astype(np.float64, copy=False).reshape(self._slot.shape)
         self.residual = proof.slope.residual
+
+    @cached_property
+    def direction(self) -> np.ndarray:
+        """In float64 and in the input's shape, which takes a copy as large as the input."""
+        return self._proof.direction.astype(np.float64, copy=False).reshape(self._slot.shape)
 
     @cached_property
     def mismatches(self) -> list[Mismatch]:

@@ -5,7 +5,7 @@ import pytest
 
 from fuzzgrad.errors import UsageError
 from fuzzgrad.noise import KINDS, corrupt
-from fuzzgrad.oracle import examine
+from fuzzgrad.oracle import Examination, examine
 
 X = np.array([0.3, -1.1, 0.8])
 
@@ -151,3 +151,29 @@ def test_an_output_that_never_moves_does_not_excuse_an_error_at_zero():
         return examine(f, [np.zeros(4)], [grad], weights=np.ones(2), uncertainty=[1e-6], seed=seed, locate=False)
 
     assert {check(seed).verdict for seed in range(200)} == {"fail"}
+
+
+@pytest.mark.parametrize("share", [1e-7, 1e-4, 1e-2])
+@pytest.mark.parametrize("size", [1, 7, 300])
+def test_three_times_the_resolution_fails_at_any_uncertainty(size, share):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x, weights = rng.standard_normal((2, size))
+        grad = weights * np.cos(x) * (1 + share * rng.uniform(-1, 1, size))
+        options = {"weights": weights, "uncertainty": [share * np.abs(grad)], "seed": seed, "locate": False}
+
+        right = examine(sines, [x], [grad], **options)
+
+        assert right.verdict == "pass"
+        for kind in KINDS:
+            spoilt = corrupt(grad, 3 * right.resolution * right.scales[0], kind, rng)
+            assert examine(sines, [x], [spoilt], **options).verdict == "fail"
+
+
+def test_a_witness_gives_its_direction_in_the_shape_of_the_input():
+    x = np.arange(6.0).reshape(2, 3)
+
+    ((_, witness),) = Examination(lambda xs: np.sin(xs[0]).sum(), [x], [np.cos(x) + 0.1])
+
+    assert witness.direction.dtype == np.float64
+    assert witness.residual == pytest.approx(np.sum(np.full((2, 3), -0.1) * witness.direction))
