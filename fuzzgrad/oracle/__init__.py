@@ -1,10 +1,10 @@
 """Callable in, verdict out: finite differences that estimate their own error. See `docs/checker.md`."""
 
 from fuzzgrad.oracle.compare import compare_gradients
-from fuzzgrad.oracle.judgement import Doubted, Examination, examine
+from fuzzgrad.oracle.decide import Agreed
+from fuzzgrad.oracle.examination import Doubted, Examination, examine
 from fuzzgrad.oracle.precision import limits, norm
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
-from fuzzgrad.oracle.trial import Agreed
 from fuzzgrad.oracle.witness import Witness
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.errors import UsageError
-from fuzzgrad.oracle.judgement import examine
+from fuzzgrad.oracle.examination import examine
 from fuzzgrad.oracle.report import Name, Report, label
 
 

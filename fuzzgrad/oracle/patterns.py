@@ -8,27 +8,31 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fuzzgrad.oracle.ladder import Ladder
+from fuzzgrad.oracle.confirm import Refuted
 from fuzzgrad.oracle.report import Mismatch
-from fuzzgrad.oracle.trial import Refuted
+from fuzzgrad.oracle.steps import StepSequence
 
-_PROBES = 3
+_PROBES = 3  # A wrong guess may predict the slope along one direction by chance, but hardly along three.
+# A guess may leave this share of the error unexplained, or the error bar if that is more, but never the second share.
+_UNEXPLAINED, _MOST_UNEXPLAINED = 0.02, 0.2
+_SAME_FACTOR = 0.05  # Wrong elements share a factor if it explains all but this share of the error of each.
 
 
 def pattern(proof: Refuted, wrong: Sequence[Mismatch], rng: np.random.Generator) -> str | None:
     """What the error looks like. A guess about the whole gradient must predict the slopes along fresh directions."""
-    slot = proof.family.slot
-    if not slot.finite:
+    var = proof.family.var
+    if not var.finite:
         return None
-    if slot.norm == 0:
+    if var.norm == 0:
         return "the gradient is all zeros"
     true, guesses = _probe(proof, rng)
-    # Each guess must explain nearly all of the residual, and not merely lie within a wide error bar.
     claimed = guesses.pop("claimed")
-    tolerance = 0.02 * np.abs(true - claimed).max() + proof.slope.error / 2
+    error = np.abs(true - claimed).max()
 
     def explains(slopes: np.ndarray) -> bool:
-        return bool(np.abs(true - slopes).max() <= min(tolerance, 0.2 * np.abs(true - claimed).max()))
+        return bool(
+            np.abs(true - slopes).max() <= min(_UNEXPLAINED * error + proof.slope.error / 2, _MOST_UNEXPLAINED * error)
+        )
 
     if explains(np.zeros(_PROBES)):
         return "the true gradient is zero"
@@ -39,20 +43,20 @@ def pattern(proof: Refuted, wrong: Sequence[Mismatch], rng: np.random.Generator)
             return name
     unit = claimed / np.abs(claimed).max()
     factor = float(unit @ claimed) / float(unit @ true) if unit @ true else math.nan
-    if slot.x.size > 1 and explains(claimed / factor):
+    if var.x.size > 1 and explains(claimed / factor):
         return f"the gradient is {_digits(factor)} times the true one"
     return _among(wrong)
 
 
 def _probe(proof: Refuted, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    family, slot = proof.family, proof.family.slot
+    family, var = proof.family, proof.family.var
     true = np.zeros(_PROBES)
     guesses: dict[str, np.ndarray] = {}
     for probe in range(_PROBES):
         direction = family.draw(rng)
-        for name, guess in _rearranged(slot.g.reshape(slot.shape)):
+        for name, guess in _rearranged(var.g.reshape(var.shape)):
             guesses.setdefault(name, np.zeros(_PROBES))[probe] = guess.ravel() @ direction
-        residual = Ladder(family, direction, proof.slope.step).extrapolate(proof.slope.order)
+        residual = StepSequence(family, direction, proof.slope.step).extrapolate(proof.slope.order)
         true[probe] = guesses["claimed"][probe] + residual
     return true, guesses
 
@@ -81,8 +85,8 @@ def _among(wrong: Sequence[Mismatch]) -> str | None:
     if len(wrong) > 1 and wrong[0].numeric:
         factor = wrong[0].analytic / wrong[0].numeric
         slack = wrong[0].error / abs(wrong[0].numeric)
-        gaps = [(abs(m.analytic - factor * m.numeric), abs(factor) * m.error + slack * abs(m.analytic)) for m in wrong]
-        if all(gap <= min(bar, 0.05 * abs(m.analytic - m.numeric)) for (gap, bar), m in zip(gaps, wrong, strict=True)):
+        bars = [(m, abs(factor) * m.error + slack * abs(m.analytic), abs(m.analytic - m.numeric)) for m in wrong]
+        if all(abs(m.analytic - factor * m.numeric) <= min(bar, _SAME_FACTOR * gap) for m, bar, gap in bars):
             return f"the wrong elements are {_digits(factor)} times the true ones"
     return None
 

@@ -10,45 +10,39 @@ import ml_dtypes
 import numpy as np
 
 EPS64 = 2.0**-52
-COARSEST = 0.2
 
 
 @dataclass(frozen=True)
 class Precision:
-    """The ladder and the margins for functions that are computed in one format."""
+    """The steps and the margins for functions that are computed in one format. The values are heuristics."""
 
     eps: float
-    # From one rung to the next. Not a power of two, whose steps would all round alike.
-    ratio: float
-    # The first rung, as a share of the input's magnitude.
-    top: float
-    # Error bar over observed scatter. A wide ladder sees less of its own bias, and needs more.
-    margin: float
-    # The resolution at which a check stops refining, and the finest that it states.
-    goal: float
-    # A gradient that moves the function by fewer roundings than this counts as zero.
-    residue: float
+    ratio: float  # From one step to the next. It is no power of two, since such steps would all round alike.
+    first_step: float  # As a share of the input's magnitude.
+    margin: float  # An error bar is this many observed deviations. Widely spaced steps hide more bias, and need more.
+    goal: float  # The resolution at which a check stops refining, and the finest that it states.
+    negligible: float  # A gradient that moves the function by fewer roundings than this counts as zero.
+    is_16_bit: bool = False
 
 
 @cache
 def precision(eps: float) -> Precision:
-    if eps < 1e-12:
-        return Precision(eps, ratio=3.87, top=0.01, margin=24.0, goal=1e-8, residue=256.0)
-    return Precision(eps, ratio=2.13, top=0.2, margin=7.0, goal=5e-4 if eps < 1e-6 else 0.05, residue=4.0)
+    if eps == EPS64:
+        return Precision(eps, ratio=3.87, first_step=0.01, margin=24.0, goal=1e-8, negligible=256.0)
+    short = eps > float(np.finfo(np.float32).eps)
+    goal = 0.05 if short else 5e-4
+    return Precision(eps, ratio=2.13, first_step=0.2, margin=7.0, goal=goal, negligible=4.0, is_16_bit=short)
+
+
+def finfo(dtype: np.dtype) -> np.finfo:
+    """Integers are exact, and nothing is finer than our own arithmetic, so both count as float64."""
+    return ml_dtypes.finfo(np.float64 if dtype.kind in "iub" or dtype.itemsize > 8 else dtype)
 
 
 @cache
 def limits(dtype: np.dtype) -> tuple[float, float]:
-    """The spacing at 1 and the least normal number. Integers are exact, and nothing is finer than our own float64."""
-    if dtype.kind in "iub" or dtype.itemsize > 8:
-        dtype = np.dtype(np.float64)
-    info = ml_dtypes.finfo(dtype)
-    return float(info.eps), float(info.tiny)
-
-
-@cache
-def largest(dtype: np.dtype) -> float:
-    return float(ml_dtypes.finfo(np.float64 if dtype.kind in "iub" or dtype.itemsize > 8 else dtype).max)
+    """The spacing of a format at 1, and its least normal number."""
+    return float(finfo(dtype).eps), float(finfo(dtype).tiny)
 
 
 def norm(vector: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """The quick way to a pass in float64: one small central difference along each of five directions.
 
 Agreement needs no error estimate, because an error of ours would not cancel one of the gradient along five random
-directions. Anything short of agreement goes to the ladders, so nothing here can cause a fail.
+directions. Anything short of agreement goes to the step sequences, so nothing here can cause a fail.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzgrad.oracle.directions import scatter
+from fuzzgrad.oracle.directions import CANCELLING_SENSITIVITY, SENSITIVITY, random_entries
+from fuzzgrad.oracle.objective import BLOCK, Variable, signed_sum
 from fuzzgrad.oracle.precision import EPS64, norm
-from fuzzgrad.oracle.subject import BLOCK, Slot, signed_sum
 
 Pair = tuple[float, float]
 DIRECTIONS = 5
@@ -23,6 +23,11 @@ DIRECTIONS = 5
 SAFETY = 2.0
 # Inputs move together if their tolerances are within this factor, or the rounding of one would exceed another's.
 _ALIKE = 40
+_SHORTEST, _LONGEST = 1e-8, 1e-4  # Steps, as shares of the input. Beyond them, rounding or curvature spoils the goal.
+_LEAST_ULPS = 1e3  # A step moves even the largest element by so many units of its last place.
+_ROUNDING_SHARE = 1e-10  # The step is chosen so that one rounding is this share of the slope, far below the goal.
+_ROUNDINGS, _TRUNCATION = 8, 1.6e-9  # The tolerance: so many roundings, and this share of the slope for curvature.
+_SAMPLE_ROUNDINGS = 64  # At a stationary zero, the only rounding is that of the samples themselves.
 # Each sample's direction, and its multiple of the step.
 _ALONG = np.array([0, 0, *np.repeat(range(DIRECTIONS), 2)])
 _STEPS = np.array([3.0, -3.0, *[1.0, -1.0] * DIRECTIONS])
@@ -43,55 +48,54 @@ class Screen:
         return 2 * self.step * self.tolerance
 
 
-def plan(slot: Slot) -> Screen | None:
+def plan(var: Variable) -> Screen | None:
     """The screen for an input, or None where it could not be sharp. It depends on no random draw."""
-    if not (slot.is_float64 and slot.finite and slot.dtype == np.float64) or slot.stuck is not None:
+    if not (var.precision.eps == EPS64 and var.finite and var.dtype == np.float64) or var.fixed is not None:
         return None
-    size = slot.subject.sizes[slot.position]
-    noise = EPS64 * (size + norm(slot.g * slot.x))
-    longest = 1e-4 * max(slot.magnitude, 1.0)
-    shortest = max(1e-8 * slot.magnitude, 1e3 * EPS64 * slot.largest) if slot.largest else 1e-6
+    size = var.objective.sizes[var.position]
+    noise = EPS64 * (size + norm(var.g * var.x))
+    longest = _LONGEST * max(var.magnitude, 1.0)
+    shortest = max(_SHORTEST * var.magnitude, _LEAST_ULPS * EPS64 * var.largest) if var.largest else _LONGEST / 100
     # The shortest step at which rounding stays well below the goal keeps furthest from any kink or pole.
-    step = min(max(noise / (1e-10 * slot.norm), shortest), longest) if slot.norm > 1e-290 else longest / 10
-    if slot.bounds is not None and slot.reach(np.ones(slot.x.size), both_ways=True) < 4 * step:
+    step = min(max(noise / (_ROUNDING_SHARE * var.norm), shortest), longest) if var.norm > 1e-290 else longest / 10
+    if var.bounds is not None and var.reach(np.ones(var.x.size), both_ways=True) < 4 * step:
         return None
 
-    exposure = 0.125 if slot.project else 0.5
-    negligible = slot.norm * max(slot.magnitude, 1.0) <= slot.precision.residue * EPS64 * size
-    scale = slot.own_scale(unit=True) if negligible else slot.norm
-    ours = 8 * noise / step + 1.6e-9 * slot.norm
+    sensitivity = CANCELLING_SENSITIVITY if var.project else SENSITIVITY
+    negligible = var.norm * max(var.magnitude, 1.0) <= var.precision.negligible * EPS64 * size
+    scale = var.natural_scale(unit=True) if negligible else var.norm
+    ours = _ROUNDINGS * noise / step + _TRUNCATION * var.norm
     # The goal is a share of the function's own size, or a tiny function would pass with any tiny gradient.
-    sharp = 2 * slot.precision.goal * (slot.own_scale(unit=False) if negligible else scale)
-    theirs = slot.rounding * slot.norm + (0.0 if slot.uncertainty is None else signed_sum(slot.uncertainty))
-    if not ours <= max(sharp, theirs) or slot.coarse:
+    sharp = 2 * var.precision.goal * (var.natural_scale(unit=False) if negligible else scale)
+    theirs = var.rounding * var.norm + (0.0 if var.uncertainty is None else signed_sum(var.uncertainty))
+    if not ours <= max(sharp, theirs) or var.has_coarse_gradient:
         return None
-    return Screen(step, ours + theirs, SAFETY * (ours + theirs) / exposure, scale)
+    return Screen(step, ours + theirs, SAFETY * (ours + theirs) / sensitivity, scale)
 
 
-def cleared(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> set[Slot]:
+def cleared(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> set[Variable]:
     """The small inputs that pass when they move together, which takes no more calls than one of them alone."""
-    groups: list[dict[Slot, Screen]] = []
+    groups: list[dict[Variable, Screen]] = []
     strictest = -1.0
-    for slot in sorted(filter(_is_small, screens), key=lambda slot: screens[slot].residual):
-        if screens[slot].residual > _ALIKE * strictest:
+    for var in sorted(filter(_is_small, screens), key=lambda var: screens[var].residual):
+        if screens[var].residual > _ALIKE * strictest:
             groups.append({})
-            strictest = screens[slot].residual
-        groups[-1][slot] = screens[slot]
-    return {slot for group in groups if len(group) > 1 and agrees(group, rng) for slot in group}
+            strictest = screens[var].residual
+        groups[-1][var] = screens[var]
+    return {var for group in groups if len(group) > 1 and agrees(group, rng) for var in group}
 
 
-def agrees(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> bool:
+def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
     wide, *pairs = _samples(screens, rng)
     tolerated = min(screen.residual for screen in screens.values())
-    return all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in pairs) and _unkinked(
-        wide, pairs[0], tolerated
-    )
+    close = all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in pairs)
+    return close and _unkinked(wide, pairs[0], tolerated)
 
 
-def clean_error(slot: Slot, screen: Screen, rng: np.random.Generator) -> float:
+def clean_error(var: Variable, screen: Screen, rng: np.random.Generator) -> float:
     """About the norm of the error that these steps see in the gradient, or 0 if the function is not straight there."""
-    wide, *pairs = _samples({slot: screen}, rng)
+    wide, *pairs = _samples({var: screen}, rng)
     gaps = [ahead - behind for ahead, behind in pairs]
     straight = abs(wide[0] - wide[1] - 3 * gaps[0]) <= 4 * _limit(screen.residual, *pairs[0])
     if not (straight and _unkinked(wide, pairs[0], screen.residual)):
@@ -100,8 +104,7 @@ def clean_error(slot: Slot, screen: Screen, rng: np.random.Generator) -> float:
 
 
 def _limit(tolerated: float, ahead: float, behind: float) -> float:
-    # At a stationary zero, the only rounding is that of the samples themselves.
-    return tolerated + 64 * EPS64 * (abs(ahead) + abs(behind))
+    return tolerated + _SAMPLE_ROUNDINGS * EPS64 * (abs(ahead) + abs(behind))
 
 
 def _unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
@@ -109,43 +112,45 @@ def _unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
     return abs(9 * sum(narrow) - sum(wide)) <= 6 * _limit(tolerated, *narrow)
 
 
-def _samples(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> list[Pair]:
+def _samples(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> list[Pair]:
     """The residuals ahead and behind: at the wide step, and then along each direction."""
-    (slot, screen), *_ = screens.items()
-    residuals = _at_once(screens, rng) if _is_small(slot) else _one_by_one(slot, screen.step, rng)
+    (var, screen), *_ = screens.items()
+    residuals = _at_once(screens, rng) if _is_small(var) else _one_by_one(var, screen.step, rng)
     return list(zip(residuals[::2], residuals[1::2], strict=True))
 
 
-def _is_small(slot: Slot) -> bool:
-    return max(slot.x.size, slot.subject.value.size) <= BLOCK
+def _is_small(var: Variable) -> bool:
+    return max(var.x.size, var.objective.value.size) <= BLOCK
 
 
-def _one_by_one(slot: Slot, step: float, rng: np.random.Generator) -> list[float]:
+def _one_by_one(var: Variable, step: float, rng: np.random.Generator) -> list[float]:
     """What the function did less what the gradient predicted, at each of `_STEPS`."""
-    subject, residuals = slot.subject, []
+    objective, residuals = var.objective, []
     for number in range(DIRECTIONS):
-        direction = slot.allowed(scatter(rng, slot.x.size))
+        direction = var.allowed(random_entries(rng, var.x.size))
         for multiple in _STEPS[number == _ALONG]:
-            moved, predicted = slot.move(direction, step * multiple)
-            residuals.append(float(subject.weights @ (subject({slot.position: moved}) - subject.value)) - predicted)
+            moved, predicted = var.move(direction, step * multiple)
+            residuals.append(
+                float(objective.weights @ (objective({var.position: moved}) - objective.value)) - predicted
+            )
     return residuals
 
 
-def _at_once(screens: Mapping[Slot, Screen], rng: np.random.Generator) -> list[float]:
+def _at_once(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> list[float]:
     """The same with all the steps in one array, since on small inputs NumPy's cost is in the number of calls."""
-    ends = list(itertools.accumulate(slot.x.size for slot in screens))
-    spans = {slot: slice(end - slot.x.size, end) for slot, end in zip(screens, ends, strict=True)}
-    directions = scatter(rng, (DIRECTIONS, ends[-1])).astype(np.float64)
-    for slot, span in spans.items():
-        if slot.project is not None:
-            directions[:, span] = [slot.allowed(direction) for direction in directions[:, span]]
-        directions[:, span] *= screens[slot].step
-    x = np.concatenate([slot.x for slot in screens])
+    ends = list(itertools.accumulate(var.x.size for var in screens))
+    spans = {var: slice(end - var.x.size, end) for var, end in zip(screens, ends, strict=True)}
+    directions = random_entries(rng, (DIRECTIONS, ends[-1])).astype(np.float64)
+    for var, span in spans.items():
+        if var.project is not None:
+            directions[:, span] = [var.allowed(direction) for direction in directions[:, span]]
+        directions[:, span] *= screens[var].step
+    x = np.concatenate([var.x for var in screens])
     points = x + directions[_ALONG] * _STEPS[:, None]
-    for slot, span in spans.items():
-        if slot.bounds is not None:
-            points[:, span] = points[:, span].clip(*slot.bounds)
-    predictions = (points - x).dot(np.concatenate([slot.g for slot in screens]))
-    subject = slot.subject
-    values = subject.at_each({slot.position: points[:, span].reshape(-1, *slot.shape) for slot, span in spans.items()})
-    return ((values - subject.value).dot(subject.weights) - predictions).tolist()
+    for var, span in spans.items():
+        if var.bounds is not None:
+            points[:, span] = points[:, span].clip(*var.bounds)
+    predictions = (points - x).dot(np.concatenate([var.g for var in screens]))
+    objective = var.objective
+    values = objective.at_each({var.position: points[:, span].reshape(-1, *var.shape) for var, span in spans.items()})
+    return ((values - objective.value).dot(objective.weights) - predictions).tolist()

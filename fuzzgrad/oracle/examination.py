@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuzzgrad.errors import UsageError
+from fuzzgrad.oracle.confirm import Refuted
+from fuzzgrad.oracle.decide import Agreed, Conclusion, Unproven, decide
+from fuzzgrad.oracle.objective import Insides, Objective, Variable
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
-from fuzzgrad.oracle.slope import Doubt
-from fuzzgrad.oracle.subject import Slot, Subject, Transparent
-from fuzzgrad.oracle.trial import Agreed, Refuted, Undecided, judge
+from fuzzgrad.oracle.slope import Obstacle
 from fuzzgrad.oracle.witness import Witness
 
 Function = Callable[[list[np.ndarray]], Any]
@@ -56,41 +57,44 @@ class Examination:
         project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
         only: Sequence[int] | None = None,
         smooth: bool = False,
-        insides: Transparent | None = None,
+        insides: Insides | None = None,
     ) -> None:
         options = {"grads": grads, "names": names, "uncertainty": uncertainty, "bounds": bounds, "project": project}
         for option, values in options.items():
             if values is not None and len(values) != len(inputs):
                 raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
-        self.subject, self.rng = Subject(f, inputs, weights, smooth, insides), np.random.default_rng(seed)
-        self.slots: list[Slot] = []
+        self.objective, self.rng = Objective(f, inputs, weights, smooth, insides), np.random.default_rng(seed)
+        self.variables: list[Variable] = []
         for i, grad in enumerate(grads):
             if grad is not None and np.size(grad):
                 extras = uncertainty[i] if uncertainty else 0.0, bounds[i] if bounds else None
                 name, projection = names[i] if names else i, project[i] if project else None
-                self.slots.append(Slot(self.subject, i, name, np.asarray(grad), *extras, projection))
-        self.judged = [slot for slot in self.slots if only is None or slot.position in only]
+                self.variables.append(Variable(self.objective, i, name, np.asarray(grad), *extras, projection))
+        self.judged = [var for var in self.variables if only is None or var.position in only]
 
     def __iter__(self) -> Iterator[tuple[int, Agreed | Doubted | Witness]]:
         """The position of each input and its answer, worked out only when it is asked for."""
-        if not math.isfinite(self.subject.size):
+        if not math.isfinite(self.objective.size):
             doubt = Doubted("not finite", "the function is NaN or infinite here")
-            return iter([(slot.position, doubt) for slot in self.judged])
-        return ((slot.position, self._answer(slot, found)) for slot, found in judge(self.judged, self.slots, self.rng))
+            return iter([(var.position, doubt) for var in self.judged])
+        return (
+            (var.position, self._answer(var, found)) for var, found in decide(self.judged, self.variables, self.rng)
+        )
 
-    def _answer(self, slot: Slot, found: Agreed | Refuted | Undecided) -> Agreed | Doubted | Witness:
-        subject = self.subject
+    def _answer(self, var: Variable, found: Conclusion) -> Agreed | Doubted | Witness:
+        objective = self.objective
         if not isinstance(found, Agreed):
-            subject.repeat(2)
-        if subject.jitter > math.sqrt(slot.precision.eps) * max(subject.size, slot.norm * slot.magnitude):
-            reason = f"the function is not repeatable: two calls at the same point differ by {subject.jitter:.2g}"
+            objective.repeat(2)
+        # A parallel sum may differ in its last digits from call to call. Losing half of the digits is no rounding.
+        if objective.variation > math.sqrt(var.precision.eps) * max(objective.size, var.norm * var.magnitude):
+            reason = f"the function is not repeatable: two calls at the same point differ by {objective.variation:.2g}"
             return Doubted("not repeatable", reason)
         if isinstance(found, Refuted):
             witness = Witness(found, self.rng)
             if not (found.family.one_sided and witness.mismatches and all(map(_is_convention, witness.mismatches))):
                 return witness
-            found = Undecided(Doubt.BOUND)
-        return found if isinstance(found, Agreed) else _doubt(slot, found)
+            found = Unproven(Obstacle.BOUND)
+        return found if isinstance(found, Agreed) else _doubt(var, found)
 
 
 def examine(
@@ -137,9 +141,9 @@ def _report(examination: Examination, names: Sequence[Name], locate: bool) -> Re
                 break
             wrong += answer.mismatches
             if shape := answer.pattern:
-                shapes.append(f"for {label(name)}, {shape}" if len(examination.slots) > 1 else shape)
+                shapes.append(f"for {label(name)}, {shape}" if len(examination.variables) > 1 else shape)
 
-    calls = examination.subject.calls
+    calls = examination.objective.calls
     if faults:
         wrong.sort(key=lambda m: -abs(m.analytic - m.numeric) if math.isfinite(m.analytic) else -math.inf)
         reason, shape = "; ".join(faults), "; ".join(shapes) or None
@@ -148,7 +152,7 @@ def _report(examination: Examination, names: Sequence[Name], locate: bool) -> Re
         reason = "; ".join(dict.fromkeys(doubts))
         return Report(Verdict.INCONCLUSIVE, math.inf, resolutions, scales, reason=reason, calls=calls)
     resolution = max(resolutions.values(), default=0.0)
-    reason = _agreement(examination.slots, resolutions, scales)
+    reason = _agreement(examination.variables, resolutions, scales)
     return Report(Verdict.PASS, resolution, resolutions, scales, reason=reason, calls=calls)
 
 
@@ -157,10 +161,10 @@ def _is_convention(mismatch: Mismatch) -> bool:
     return mismatch.analytic == 0 or abs(2 * mismatch.analytic - mismatch.numeric) <= mismatch.error
 
 
-def _agreement(slots: list[Slot], resolutions: dict[Name, float], scales: dict[Name, float]) -> str:
-    if not slots:
+def _agreement(variables: list[Variable], resolutions: dict[Name, float], scales: dict[Name, float]) -> str:
+    if not variables:
         return "the inputs are empty, so no element can be wrong"
-    worst = max(slots, key=lambda slot: resolutions[slot.name])
+    worst = max(variables, key=lambda var: resolutions[var.name])
     share, scale = resolutions[worst.name], scales[worst.name]
     if scale == worst.norm:
         return f"an error of {share:.1g} of the gradient's norm would have been caught"
@@ -170,12 +174,12 @@ def _agreement(slots: list[Slot], resolutions: dict[Name, float], scales: dict[N
     )
 
 
-def _doubt(slot: Slot, outcome: Undecided) -> Doubted:
-    text = f"in {label(slot.name)}, the function {outcome.doubt.value}"
-    if outcome.doubt is Doubt.NOT_FINITE and slot.subject.raised:
-        text += f" (it raised {slot.subject.raised})"
-    if outcome.doubt is Doubt.NOISY and slot.subject.jitter:
-        text += f" (it is not repeatable: two calls differ by {slot.subject.jitter:.2g})"
-    if math.isfinite(outcome.caught) and slot.norm:
-        text += f"; an error of {outcome.caught / slot.norm:.1g} times the gradient's norm could go unseen"
-    return Doubted(outcome.doubt.name.lower().replace("_", " "), text)
+def _doubt(var: Variable, found: Unproven) -> Doubted:
+    text = f"in {label(var.name)}, the function {found.obstacle.value}"
+    if found.obstacle is Obstacle.NOT_FINITE and var.objective.raised:
+        text += f" (it raised {var.objective.raised})"
+    if found.obstacle is Obstacle.NOISY and var.objective.variation:
+        text += f" (it is not repeatable: two calls differ by {var.objective.variation:.2g})"
+    if math.isfinite(found.caught) and var.norm:
+        text += f"; an error of {found.caught / var.norm:.1g} times the gradient's norm could go unseen"
+    return Doubted(found.obstacle.name.lower().replace("_", " "), text)

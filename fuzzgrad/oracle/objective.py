@@ -11,14 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuzzgrad.errors import FuzzgradError, UsageError
-from fuzzgrad.oracle.precision import EPS64, largest, limits, norm, precision
+from fuzzgrad.oracle.precision import finfo, limits, norm, precision
 from fuzzgrad.oracle.report import Name, label
 
 # Large inputs are worked on in blocks of this many elements, so that no temporary is as large as they are.
 BLOCK = 1 << 14
+_GRADIENT_ROUNDINGS = 8  # No gradient is computed more exactly than a few roundings of its own format.
+# In a saturated tail, 1 - tanh(x) is exactly 0 while its gradient is a tiny number that is right. An element may be
+# such a tail if it is within this many roundings of 1, and below this share of the gradient's norm.
+_TAIL_ROUNDINGS, _TAIL_SHARE = 16, 1e-4
 
 
-class Transparent(Protocol):
+class Insides(Protocol):
     """A function whose insides are known, which makes a check of it sharper and quicker."""
 
     @property
@@ -29,8 +33,8 @@ class Transparent(Protocol):
         """A row of outputs for each point. The inputs that move are stacked on a new first axis."""
 
 
-class Subject:
-    """Calls the function, counts the calls, and knows its value at the point."""
+class Objective:
+    """The scalar `weights @ f`. It counts the calls, and knows the value at the point. `unit` is the largest weight."""
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class Subject:
         inputs: Sequence[np.ndarray],
         weights: np.ndarray | None,
         smooth: bool = False,
-        insides: Transparent | None = None,
+        insides: Insides | None = None,
     ) -> None:
         self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, 1
         self.raised: str | None = None
@@ -59,7 +63,7 @@ class Subject:
         self.size = norm(self.weights * self.value)
         self.insides, self.sizes = insides, insides.sizes if insides else [self.size] * len(self.inputs)
         self.unit = float(np.abs(self.weights).max(initial=0.0)) or 1.0
-        self.jitter = 0.0
+        self.variation = 0.0
 
     def __call__(self, replaced: dict[int, np.ndarray]) -> np.ndarray:
         """The flat float64 output with some inputs replaced. Where f raises, it is outside its domain: NaN."""
@@ -85,10 +89,10 @@ class Subject:
         return np.array([self({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(count)])
 
     def repeat(self, times: int) -> None:
-        """Call f at the point again, and keep in `jitter` how far it has strayed."""
+        """Call f at the point again, and keep in `variation` how far it has strayed."""
         for _ in range(times):
             gap = norm(self.weights * (self({}) - self.value))
-            self.jitter = max(self.jitter, gap if math.isfinite(gap) else math.inf)
+            self.variation = max(self.variation, gap if math.isfinite(gap) else math.inf)
 
 
 def _numbers(result: Any) -> np.ndarray:
@@ -101,12 +105,12 @@ def _numbers(result: Any) -> np.ndarray:
     return value
 
 
-class Slot:
-    """One judged input, flattened: its point, its claimed gradient, and where it may move."""
+class Variable:
+    """One input, flattened: its point `x`, its `claim` (which is `g` with zeros for NaN), and where it may move."""
 
     def __init__(
         self,
-        subject: Subject,
+        objective: Objective,
         position: int,
         name: Name,
         grad: np.ndarray,
@@ -114,14 +118,14 @@ class Slot:
         bounds: tuple[ArrayLike, ArrayLike] | None,
         project: Callable[[np.ndarray], np.ndarray] | None,
     ) -> None:
-        point = np.asarray(subject.inputs[position])
-        self.subject, self.position, self.name, self.project = subject, position, name, project
+        point = np.asarray(objective.inputs[position])
+        self.objective, self.position, self.name, self.project = objective, position, name, project
         self.shape = point.shape
         self.dtype = np.dtype(np.float64) if point.dtype.kind in "iub" else point.dtype
         self.x = point.astype(np.float64, copy=False).ravel()
         self._blocks = [slice(start, start + BLOCK) for start in range(0, self.x.size, BLOCK)]
-        self.spacing, self.least = limits(self.dtype)
-        self.precision = precision(max(self.spacing, subject.eps))
+        spacing, self.tiny = limits(self.dtype)
+        self.precision = precision(max(spacing, objective.eps))
 
         self.claim = grad.astype(np.float64, copy=False).ravel()
         self.g, self.norm = self.claim, norm(self.claim)
@@ -129,26 +133,23 @@ class Slot:
         if not self.finite:
             self.g = np.where(np.isfinite(self.claim), self.claim, 0.0)
             self.norm = norm(self.g)
-        # No gradient is computed more exactly than a few roundings of its own format.
-        self.rounding = 8 * max(limits(grad.dtype)[0], self.precision.eps)
-        self.overflow = min(largest(grad.dtype), largest(self.dtype))
+        self.rounding = _GRADIENT_ROUNDINGS * max(limits(grad.dtype)[0], self.precision.eps)
         self.uncertainty = self._spread(uncertainty, "uncertainty") if np.count_nonzero(uncertainty) else None
-        self.coarse = (
-            grad.dtype.itemsize == 2
-            and grad.dtype.kind not in "iu"
-            and self.precision.eps < 1e-6
-            and self.uncertainty is None
-        )
+        # Those roundings come to several percent in 16 bits. Unless the caller expects that, it is no pass.
+        is_short = precision(limits(grad.dtype)[0]).is_16_bit and not self.precision.is_16_bit
+        self.has_coarse_gradient, self._grad_dtype = is_short and self.uncertainty is None, grad.dtype
 
         self.largest = float(np.abs(self.x).max())
         # Infinite elements, such as a mask of -inf before a softmax, stay where they are.
-        self.stuck = None if math.isfinite(self.largest) else ~np.isfinite(self.x)
-        moving = self.x if self.stuck is None else np.where(self.stuck, 0.0, self.x)
-        if self.stuck is not None:
+        self.fixed = None if math.isfinite(self.largest) else ~np.isfinite(self.x)
+        moving = self.x if self.fixed is None else np.where(self.fixed, 0.0, self.x)
+        if self.fixed is not None:
             self.largest = float(np.abs(moving).max())
         self.magnitude = norm(moving) / math.sqrt(moving.size) or 1.0
+        # One rounding of an intermediate value that is as large as the input, or as 1.
+        self.ordinary_rounding = self.precision.eps * objective.unit * max(self.largest, 1.0)
         self.bounds = None if bounds is None else self._inward(*bounds)
-        self._plain = self.x.size <= BLOCK and self.dtype == np.float64 and bounds is None and self.stuck is None
+        self._plain = self.x.size <= BLOCK and self.dtype == np.float64 and bounds is None and self.fixed is None
 
     def _spread(self, value: ArrayLike, what: str) -> np.ndarray:
         try:
@@ -176,7 +177,7 @@ class Slot:
             # Projected in float32, a direction would leave the domain by far more than a float64 function rounds.
             wide = direction.astype(np.float64, copy=False).reshape(self.shape)
             direction = np.asarray(self.project(wide), np.float64).ravel()
-        return direction if self.stuck is None else np.where(self.stuck, 0.0, direction)
+        return direction if self.fixed is None else np.where(self.fixed, 0.0, direction)
 
     def reach(self, direction: np.ndarray, *, both_ways: bool) -> float:
         """The longest step along a direction that stays within the bounds."""
@@ -198,36 +199,33 @@ class Slot:
             exact = np.multiply(direction[block], step, dtype=np.float64) + x
             moved[block] = exact if self.bounds is None else exact.clip(self.bounds[0][block], self.bounds[1][block])
             taken = moved[block].astype(np.float64, copy=False) - x
-            if self.stuck is not None:
-                taken[self.stuck[block]] = 0.0
+            if self.fixed is not None:
+                taken[self.fixed[block]] = 0.0
             predicted += float(self.g[block] @ taken)
         return moved.reshape(self.shape), predicted
 
-    def claimed(self, direction: np.ndarray) -> float:
+    def typical_slope(self, direction: np.ndarray) -> float:
         """The typical size of the claimed slope along directions like this one, whatever their signs."""
         return math.hypot(*(norm(self.g[block] * direction[block]) for block in self._blocks))
 
     def allowance(self, direction: np.ndarray) -> float:
         """How far the claimed slope along a direction may be off through the gradient's own rounding."""
-        total = self.rounding * self.claimed(direction)
-        if self.uncertainty is not None:
-            total += signed_sum(self.uncertainty * direction)
-        return total
+        declared = 0.0 if self.uncertainty is None else signed_sum(self.uncertainty * direction)
+        return self.rounding * self.typical_slope(direction) + declared
 
-    def saturated(self, direction: np.ndarray) -> float:
-        # In a saturated tail, 1 - tanh(x) is exactly 0 while its gradient is a tiny number that is right.
-        tiny = min(16 * self.precision.eps * self.subject.unit, 1e-4 * self.norm)
+    def saturated_slope(self, direction: np.ndarray) -> float:
+        """How much of the claimed slope comes from elements whose effect the function may round away."""
+        tiny = min(_TAIL_ROUNDINGS * self.precision.eps * self.objective.unit, _TAIL_SHARE * self.norm)
         tail = (-tiny < self.g) & (self.g < tiny)
         return signed_sum(self.g[tail] * direction[tail])
 
-    def own_scale(self, *, unit: bool) -> float:
-        """The size that a gradient of this function might have had, to stand in for a norm of zero."""
-        size = max(self.subject.size, self.subject.unit if unit else 0.0)
+    def natural_scale(self, *, unit: bool) -> float:
+        """The function's size over the input's, to stand in for a norm of zero. With `unit`, f counts as at least 1."""
+        size = max(self.objective.size, self.objective.unit if unit else 0.0)
         return size / max(self.magnitude, 1.0)
 
-    @property
-    def is_float64(self) -> bool:
-        return self.precision.eps == EPS64
+    def largest_gradient(self) -> float:
+        return min(float(finfo(dtype).max) for dtype in (self.dtype, self._grad_dtype))
 
 
 def signed_sum(terms: np.ndarray) -> float:
