@@ -45,7 +45,8 @@ class Refuted:
             if not confirms(again):
                 widest = max(abs(slope.residual), abs(again.residual), again.error)
                 return slope.overruled_by(replace(slope, residual=0.0, error=widest), target)
-            if not (needed := needed - 1):
+            needed -= 1
+            if not needed:
                 return slope
         return replace(slope, obstacle=Obstacle.NO_ROOM)
 

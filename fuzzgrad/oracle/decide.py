@@ -14,7 +14,7 @@ from fuzzgrad.oracle.directions import Family, parts
 from fuzzgrad.oracle.objective import Variable
 from fuzzgrad.oracle.precision import norm
 from fuzzgrad.oracle.slope import Obstacle, Slope, finite_slope, measure
-from fuzzgrad.oracle.steps import StepSequence
+from fuzzgrad.oracle.steps import NEAR_NOISE, StepSequence
 
 _COARSEST = 0.2  # A check that would miss an error of this share of the gradient is inconclusive.
 # A gradient of zero is measured against a guessed scale, so it must be sharper: 1e-5 in float64, and else 2%.
@@ -127,7 +127,8 @@ def _by_family(family: Family, others: Sequence[Variable], rng: np.random.Genera
             return proof
         if slope.differs:
             slope = proof.repeat(target, rng)
-        if obstacle := proof.kink_or_tie(others, rng) if slope.differs else slope.obstacle:
+        obstacle = proof.kink_or_tie(others, rng) if slope.differs else slope.obstacle
+        if obstacle:
             return Unproven(obstacle, veto=slope.widest_pass(target) * per_slope)
         if slope.differs:
             return proof
@@ -145,7 +146,7 @@ def _scale(var: Variable, slope: Slope) -> tuple[float, float]:
     # A gradient that the differences resolve keeps its own norm, however small it is beside the function.
     if above_noise or slope.error * screen.SAFETY < 0.5 * _COARSEST * var.norm * var.magnitude:
         return var.norm, _COARSEST
-    vanishes = slope.flat or var.norm <= doubted or var.objective.size < 4 * slope.noise
+    vanishes = slope.flat or var.norm <= doubted or var.objective.size < NEAR_NOISE * slope.noise
     coarsest = _COARSEST if doubted else min(_ZERO_GOALS * form.goal, _ZERO_COARSEST)
     return max(var.natural_scale(unit=vanishes), var.norm), coarsest
 
@@ -166,6 +167,8 @@ def _non_finite(family: Family, others: Sequence[Variable], rng: np.random.Gener
             obstacle = finite_slope(StepSequence.fresh(family, var.allowed(direction * broken), rng)).obstacle
         if obstacle and obstacle is not Obstacle.NOISY:
             return Unproven(obstacle)
-        if not obstacle and not (needed := needed - 1):
-            return Unproven(obstacle) if (obstacle := proof.kink_or_tie(others, rng)) else proof
+        needed -= obstacle is None
+        if not needed:
+            obstacle = proof.kink_or_tie(others, rng)
+            return Unproven(obstacle) if obstacle else proof
     return Unproven(Obstacle.NOISY)

@@ -16,6 +16,7 @@ SENSITIVITY, CANCELLING_SENSITIVITY = 0.5, 0.125
 _LEAST_ULPS = 2.5  # The smallest step, in units of the last place. Half of it must still move an element.
 _LEAST_AT_ZERO = 1e-18  # An input of zeros has no last place. This step is lost beside 1 in every format.
 _ROOM = 0.1  # An element is on its bound if it is nearer than this share of the usual step, eps^(1/3).
+_UNEVEN = 4  # Unless the elements differ in size by this factor, proportional steps are much like equal ones.
 _KEEPS_SIGN = 0.9  # A proportional step stays below 1, so that no element crosses zero.
 
 
@@ -84,7 +85,7 @@ def _families(var: Variable, signs: np.ndarray | None, *, one_sided: bool) -> It
     if var.project is None:
         sizes = np.abs(var.x)
         smallest = float(sizes.min(where=(sizes > 0) & np.isfinite(sizes), initial=math.inf))
-        if 4 * smallest < var.largest:
+        if _UNEVEN * smallest < var.largest:
             np.clip(sizes, smallest, var.largest, out=sizes)
             sizes[np.isnan(sizes)] = smallest
             yield Family(var, sizes if signs is None else sizes * signs, smallest, ulps, _KEEPS_SIGN, one_sided)

@@ -11,16 +11,23 @@ import numpy as np
 
 from fuzzgrad.oracle.directions import random_entries
 from fuzzgrad.oracle.objective import BLOCK
-from fuzzgrad.oracle.steps import Estimates, StepSequence
+from fuzzgrad.oracle.steps import ABOVE_NOISE, NEAR_NOISE, Estimates, StepSequence
 
-# Two estimates of one noise can be several times apart. Sizes that differ by these factors have different causes.
-CLEARLY, FAR = 16, 30
+CLEARLY = 16  # An effect that is so many times smaller than an error can neither explain it nor hide it.
+FAR = 30  # Sizes that differ by this factor have different causes, since even lucky estimates of one noise are closer.
 _STEADY = 7  # A gap that survives so many bisections is a jump. At a kink it would have shrunk 64-fold.
 _MOST_BISECTIONS = 60  # That exhausts the digits of float64.
 _MOST_JUMPS = 100  # Many elements share the jumps, so one stair may be this many times the way to the nearest jump.
+_SMALLEST_JUMP = 1e-3  # A staircase of jumps below this share of the residual's rise would have shown as noise.
 _NOT_ROUNDING = 12  # Scatter of up to this many roundings is what any sum of a few terms shows.
 _SMOOTH_CURVE = 0.35  # Third differences of noise exceed the noise. Below this share of it, the samples form a curve.
+_GRID = 17  # Enough samples to draw a few periods of a ripple.
+_ZOOMS, _ZOOMS_IF_LARGE = 12, 7  # Each is threefold. Rounding lasts through all, and a large input makes them slow.
+_LAST = 4  # A trend is read from so many neighbouring steps.
 _DRIFT = 0.01  # The least relative change of the difference quotient, from step to step, that is not rounding.
+_STEADY_DRIFT = 1.5  # A power law drifts equally at each step. The drift from curvature shrinks far faster than this.
+_FRACTION = 0.8  # An exponent that differs from 1 by more than this is that of a plain square, or of a constant.
+_KINK_CANDIDATES = 6  # The windows of the two smallest steps that show a kink. Larger ones see kinks that are far off.
 _SAME_POWER = 0.15  # Exponents within this distance of each other belong to one power law.
 
 
@@ -43,7 +50,7 @@ def _first_break(seq: StepSequence, found: Estimates, row: int) -> float:
     lines = (found.order == 1) & found.proven
     steps, noise = found.step[lines][:-1], np.maximum(found.misfit, found.floor)[lines]
     # Among the straight-line fits, curvature raises the misfit by at most ratio^4 from one step to the next.
-    abrupt = (noise[:-1] > 8 * seq.ratio**4 * noise[1:]) & (steps > found.step[row] / seq.ratio**4)
+    abrupt = (noise[:-1] > ABOVE_NOISE * seq.ratio**4 * noise[1:]) & (steps > found.step[row] / seq.ratio**4)
     return float(steps[abrupt].min(initial=math.inf))
 
 
@@ -58,11 +65,11 @@ def staircase_height(seq: StepSequence, found: Estimates, row: int) -> float:
     noise = float(max(found.misfit[row] if first > step else 0.0, found.floor[row]))
     jumps = dict.fromkeys((1.0,) if seq.family.one_sided else (1.0, -1.0), (0.0, 0.0))
     for reach in sorted({min(first * seq.ratio**k, seq.max_step) for k in (1, 2, 4)}):
-        # A jump must stand out from the noise, and be no vanishing part of what the residual adds up to.
-        least = max(8 * noise, abs(found.slope[row]) * reach / (10 * _MOST_JUMPS))
+        least = max(ABOVE_NOISE * noise, abs(found.slope[row]) * reach * _SMALLEST_JUMP)
         jumps = {side: jump if jump[0] else _jump(seq, side * reach, least) for side, jump in jumps.items()}
         heights, distances = zip(*jumps.values(), strict=True)
-        if not any(heights):
+        # Jumps of two elements can cancel and mislead the bisection. Around a flat window, that is worth another try.
+        if not any(heights) and not found.flat[row]:
             break
         if all(heights):
             # A jump that the residual would not make up over the input's whole size is no rounding of it.
@@ -98,8 +105,8 @@ def _jump(seq: StepSequence, reach: float, least: float) -> tuple[float, float]:
 
 def _typical_residual(seq: StepSequence, found: Estimates, row: int) -> float:
     """The largest residual along a few directions like this one, since the elements' shares may happen to cancel."""
-    rng, step = np.random.default_rng(0), found.step[row] / seq.ratio
-    others = (seq.direction * random_entries(rng, seq.direction.size) for _ in range(0 if seq.family.one_sided else 3))
+    rng, step, count = np.random.default_rng(0), found.step[row] / seq.ratio, 0 if seq.family.one_sided else 3
+    others = (seq.direction * random_entries(rng, seq.direction.size) for _ in range(count))
     residuals = (StepSequence(seq.family, seq.var.allowed(direction), step).extrapolate(1) for direction in others)
     return max(map(abs, [float(found.slope[row]), *residuals]))
 
@@ -108,16 +115,15 @@ def has_ripple(seq: StepSequence, found: Estimates, row: int) -> bool:
     """Whether a window's scatter is continuous detail, which has a slope of its own, as sin(1000 x) / 1000 does."""
     scatter = float(found.misfit[row])
     floor = float(max(found.floor[row], seq.var.precision.eps * abs(found.slope[row]) * found.step[row]))
-    alike = (found.order == found.order[row]) & (found.misfit > scatter / 4)
+    alike = (found.order == found.order[row]) & (found.misfit > scatter / NEAR_NOISE)
     width = float(found.step[alike].min(initial=math.inf))
     # Truncation error fades within a step or two. Noise and detail persist.
     if scatter < _NOT_ROUNDING * floor or width > found.step[row] / seq.ratio**1.5:
         return False
-    grid = np.linspace(0 if seq.family.one_sided else -1, 1, 17)
+    grid = np.linspace(0 if seq.family.one_sided else -1, 1, _GRID)
     parabolas = np.linalg.qr(np.vander(grid, 3))[0]
-    # Zoom in until the scatter is either gone or drawn out into a smooth curve. Rounding lasts through every zoom,
-    # so give up sooner on a large input, where calls are slow.
-    for zoom in range(12 if seq.var.x.size <= BLOCK else 7):
+    # Zoom in until the scatter is either gone or drawn out into a smooth curve.
+    for zoom in range(_ZOOMS if seq.var.x.size <= BLOCK else _ZOOMS_IF_LARGE):
         samples = np.array([seq.residual(min(width * seq.ratio, seq.max_step) / 3**zoom * t) for t in grid])
         detail = np.abs(samples - parabolas @ (samples @ parabolas)).max()
         if not scatter / FAR < detail < FAR * scatter:
@@ -137,7 +143,7 @@ def varies_too_fast(seq: StepSequence, found: Estimates, row: int) -> bool:
     visible = max(abs(float(var.g @ seq.direction + found.slope[row])) - float(found.error[row]), 0.0)
     if seq.room or gap < 3 * visible:
         return False
-    step, moved = seq.next_step * seq.ratio**4, float(np.abs([pair.moves for pair in seq.pairs[-4:]]).max())
+    step, moved = seq.next_step * seq.ratio**_LAST, float(np.abs([pair.moves for pair in seq.pairs[-_LAST:]]).max())
     input_rounding = var.precision.eps * max(var.largest, var.magnitude) * var.objective.unit
     explained = max(float(found.floor[np.argmin(found.step)]), input_rounding, visible * step)
     return CLEARLY * explained < moved < _MOST_JUMPS * gap * step
@@ -152,18 +158,20 @@ def is_dense_staircase(seq: StepSequence, found: Estimates, row: int) -> bool:
     size = max(_typical_residual(seq, found, row) * span, var.largest * var.objective.unit)
     # Look within a few stairs of the point, so that curvature has no share in the scatter.
     near = found.step < min(FAR * found.misfit[row] / gap, found.step[row] / seq.ratio**3)
-    return bool(found.misfit[near].max(initial=0.0) > 4 * max(float(found.floor[row]), var.precision.eps * size))
+    return bool(
+        found.misfit[near].max(initial=0.0) > NEAR_NOISE * max(float(found.floor[row]), var.precision.eps * size)
+    )
 
 
 def has_fractional_power(seq: StepSequence, found: Estimates, row: int) -> bool:
     """Whether the difference quotient drifts by a steady factor from step to step, as for sign(x) |x|^1.1 at zero."""
     last = round(math.log(seq.top / found.step[row], seq.ratio)) + int(found.order[row])
-    odd = np.array([pair.odd for pair in seq.pairs[max(last - 4, 0) : last]])
+    odd = np.array([pair.odd for pair in seq.pairs[max(last - _LAST, 0) : last]])
     if abs(found.slope[row]) > FAR * found.error[row] or len(odd) < 3 or not (odd * found.slope[row] > 0).all():
         return False
     drift = np.abs(np.log(odd[:-1] / odd[1:] / seq.ratio))
-    # A drift of nearly the whole ratio is that of a plain square, or of a constant.
-    return bool(drift.min() > _DRIFT and drift.max() < min(1.5 * drift.min(), 0.8 * math.log(seq.ratio)))
+    steady, fractional = drift.max() < _STEADY_DRIFT * drift.min(), drift.max() < _FRACTION * math.log(seq.ratio)
+    return bool(drift.min() > _DRIFT and steady and fractional)
 
 
 def is_singular(seq: StepSequence, found: Estimates, row: int) -> bool:
@@ -189,7 +197,7 @@ def is_singular(seq: StepSequence, found: Estimates, row: int) -> bool:
 def kink(found: Estimates) -> float:
     """Half the gap between the left and right slopes, if some window proves one and no smaller one rules it out."""
     seen = found.proven & (found.kink > found.kink_error)
-    for row in np.flatnonzero(seen)[np.argsort(found.step[seen])][:6]:
+    for row in np.flatnonzero(seen)[np.argsort(found.step[seen])][:_KINK_CANDIDATES]:
         smaller = found.proven & (found.step <= found.step[row])
         # Noise can fake a kink at one step, but not the same kink at the next.
         repeated = seen & (found.step != found.step[row]) & (np.abs(found.kink / found.kink[row] - 1) < 0.5)

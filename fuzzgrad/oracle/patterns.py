@@ -28,11 +28,10 @@ def pattern(proof: Refuted, wrong: Sequence[Mismatch], rng: np.random.Generator)
     true, guesses = _probe(proof, rng)
     claimed = guesses.pop("claimed")
     error = np.abs(true - claimed).max()
+    tolerance = min(_UNEXPLAINED * error + proof.slope.error / 2, _MOST_UNEXPLAINED * error)
 
     def explains(slopes: np.ndarray) -> bool:
-        return bool(
-            np.abs(true - slopes).max() <= min(_UNEXPLAINED * error + proof.slope.error / 2, _MOST_UNEXPLAINED * error)
-        )
+        return bool(np.abs(true - slopes).max() <= tolerance)
 
     if explains(np.zeros(_PROBES)):
         return "the true gradient is zero"

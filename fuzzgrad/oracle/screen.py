@@ -90,7 +90,7 @@ def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool
     wide, *pairs = _samples(screens, rng)
     tolerated = min(screen.residual for screen in screens.values())
     close = all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in pairs)
-    return close and _unkinked(wide, pairs[0], tolerated)
+    return close and _is_unkinked(wide, pairs[0], tolerated)
 
 
 def clean_error(var: Variable, screen: Screen, rng: np.random.Generator) -> float:
@@ -98,7 +98,7 @@ def clean_error(var: Variable, screen: Screen, rng: np.random.Generator) -> floa
     wide, *pairs = _samples({var: screen}, rng)
     gaps = [ahead - behind for ahead, behind in pairs]
     straight = abs(wide[0] - wide[1] - 3 * gaps[0]) <= 4 * _limit(screen.residual, *pairs[0])
-    if not (straight and _unkinked(wide, pairs[0], screen.residual)):
+    if not (straight and _is_unkinked(wide, pairs[0], screen.residual)):
         return 0.0
     return math.hypot(*gaps) / math.sqrt(DIRECTIONS) / (2 * screen.step)
 
@@ -107,7 +107,7 @@ def _limit(tolerated: float, ahead: float, behind: float) -> float:
     return tolerated + _SAMPLE_ROUNDINGS * EPS64 * (abs(ahead) + abs(behind))
 
 
-def _unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
+def _is_unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
     """Curvature grows ninefold at three times the step and cancels here. A kink grows threefold and does not."""
     return abs(9 * sum(narrow) - sum(wide)) <= 6 * _limit(tolerated, *narrow)
 

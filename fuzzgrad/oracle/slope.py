@@ -11,11 +11,14 @@ import numpy as np
 from fuzzgrad.oracle import irregular
 from fuzzgrad.oracle.directions import Family
 from fuzzgrad.oracle.irregular import CLEARLY, FAR
-from fuzzgrad.oracle.steps import SPARE, Estimates, StepSequence
+from fuzzgrad.oracle.steps import ABOVE_NOISE, NEAR_NOISE, SPARE, Estimates, StepSequence
 
 _TIED = 1.01  # Error bars within this factor count as equal, so that their last bits never choose a window.
 _TINY_KINK = 1e-3  # A kink below this share of the slope cannot explain an error that is CLEARLY larger than it.
 _SHARP = 0.01  # A slope that is known to this share of itself is finite, even if the function is not twice smooth.
+_OWN_SHARE = 0.25  # Refining stops once our error is this share of what the gradient's own rounding is allowed.
+_IN_RANGE = 0.25  # One element may be steeper than a direction shows, so this share of the format's limit may overflow.
+_BATCH = 4  # A fit costs more than a sample, so a long descent takes so many steps between fits.
 _HINT = 3  # So many deviations do not prove a kink, but they forbid calling the point smooth.
 
 
@@ -68,7 +71,7 @@ class Slope:
         If this one shows an error, a bar that is merely wide enough to hide it would reward the gradient for being
         wrong. So the other must meet the target, or be sharp enough to show that this one saw a different slope.
         """
-        return max(target, abs(self.residual) / 8) if abs(self.residual) > self.error else math.inf
+        return max(target, abs(self.residual) / ABOVE_NOISE) if abs(self.residual) > self.error else math.inf
 
     def overruled_by(self, agreeing: Slope, target: float) -> Slope:
         return agreeing if agreeing.error <= self.widest_pass(target) else replace(self, obstacle=Obstacle.UNCONFIRMED)
@@ -77,7 +80,7 @@ class Slope:
 def measure(seq: StepSequence, target: float = 0.0) -> Slope:
     """The slope along a direction: to within `target` where it agrees with the claim, and with care where not."""
     allowance = seq.var.allowance(seq.direction)
-    target = max(target, allowance / 4)
+    target = max(target, _OWN_SHARE * allowance)
     early = Slope()
     if (found := _refine(seq, target)) is not None:
         best = int(np.argmin(found.error))
@@ -125,7 +128,7 @@ def finite_slope(seq: StepSequence) -> Slope:
     if flat.any():
         # Is the function really flat here, as floor is, or is its smallest move a rounding that could hide a kink?
         smallest = next((move for pair in seq.pairs[::-1] if (move := max(map(abs, pair.moves)))), math.inf)
-        if smallest > 8 * found.floor[flat].max():
+        if smallest > ABOVE_NOISE * found.floor[flat].max():
             among = flat
         else:
             seq.granularity = smallest
@@ -135,7 +138,7 @@ def finite_slope(seq: StepSequence) -> Slope:
     if irregular.is_singular(seq, found, row):
         return Slope(obstacle=Obstacle.CUSP)
     true = abs(slope.residual + float(var.g @ seq.direction))
-    if (true + slope.error) / seq.family.shortest > var.largest_gradient() / 4:
+    if (true + slope.error) / seq.family.shortest > _IN_RANGE * var.largest_gradient():
         return Slope(obstacle=Obstacle.OVERFLOW)
     if slope.error < max(_SHARP * true, form.eps * var.objective.unit * seq.family.shortest):
         return slope
@@ -143,7 +146,7 @@ def finite_slope(seq: StepSequence) -> Slope:
     kinked = found.kink[keenest] > _HINT * found.kink_error[keenest] / form.margin
     # A slope of zero is never known to a share of itself. Then a polynomial must fit to within a few roundings.
     rounding = max(found.floor[row], var.ordinary_rounding * min(1.0, slope.step / form.first_step))
-    settled = slope.error < true / 2 or found.misfit[row] <= 4 * rounding
+    settled = slope.error < true / 2 or found.misfit[row] <= NEAR_NOISE * rounding
     return slope if settled and not kinked else Slope(obstacle=Obstacle.NOISY)
 
 
@@ -187,8 +190,7 @@ def _complete(seq: StepSequence, found: Estimates | None, allowance: float) -> E
                 return found
         if not seq.add_smaller():
             return found
-        # A fit costs more than a sample, so take several at a time while the end is far.
-        for _ in range(4):
+        for _ in range(_BATCH):
             if seq.next_step >= last:
                 seq.add_smaller()
         found = seq.estimates()
@@ -222,7 +224,7 @@ def _interpret(seq: StepSequence, found: Estimates, allowance: float) -> Slope:
         best = _best(found, others)
     elif differs(best) and irregular.has_ripple(seq, found, best):
         # Only the windows that are small enough to follow the ripple can be believed.
-        usable = usable & (found.misfit < np.maximum(found.misfit[best] / FAR, 4 * found.floor))
+        usable = usable & (found.misfit < np.maximum(found.misfit[best] / FAR, NEAR_NOISE * found.floor))
         if not usable.any():
             return Slope(obstacle=Obstacle.UNRESOLVED)
         best = _best(found, usable)
@@ -240,7 +242,7 @@ def _interpret(seq: StepSequence, found: Estimates, allowance: float) -> Slope:
         }
         return replace(slope, obstacle=next((name for name, test in tests.items() if test(seq, found, best)), None))
     # Zero agrees with a function that is flat at small steps, but so it would with any slope that is rounded away.
-    if slope.flat and (usable & (np.abs(found.slope) > 4 * found.error + allowance + slope.error)).any():
+    if slope.flat and (usable & (np.abs(found.slope) > NEAR_NOISE * found.error + allowance + slope.error)).any():
         return replace(slope, obstacle=Obstacle.STAIRCASE)
     return slope
 

@@ -19,6 +19,8 @@ from fuzzgrad.oracle.richardson import powers, solve, windows
 
 # A fit can match one or two spare samples by luck. With this many, its misfit measures the noise.
 SPARE = 3
+# Estimates of one noise from a few samples can be the first factor apart. Beyond the second, a change is no noise.
+NEAR_NOISE, ABOVE_NOISE = 4, 8
 _MOST_STEPS = 64  # At an input of zero, the format would allow hundreds.
 _ROUNDING = 0.3  # The standard deviation of one rounding, in units of the last place.
 # A function that does not move shows no noise, as cos(x) - 1 near zero. Assume this many roundings of numbers near 1.

@@ -146,3 +146,11 @@ def test_fuzz_structure_at_any_scale_raises_no_false_alarm(name, dtype, depth, s
     x = rng.uniform(-2, 2, rng.integers(1, 7)).astype(dtype)
 
     assert check(f, x, slope(x.astype(float)), seed).verdict != "fail"
+
+
+def test_stairs_whose_jumps_cancel_between_two_elements_are_no_false_alarm():
+    x = np.array([0.23455046, -1.3632292], np.float32)
+
+    assert "fail" not in {
+        check(lambda x: (np.sin(x) + 22251.76) - 22251.76, x, np.cos(x), s).verdict for s in range(60)
+    }

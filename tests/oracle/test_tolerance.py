@@ -37,7 +37,7 @@ def test_near_a_pole_a_slightly_wrong_gradient_fails_where_the_right_one_passes(
 def test_many_tiny_wrong_elements_are_not_taken_for_a_saturated_tail(seed):
     x = np.append(np.float32(0.5), np.ones(2000, np.float32))
     grad = np.append(0.01, np.zeros(2000))
-    spoilt = grad + 8e-7 * np.random.default_rng(seed).choice([-1, 1], x.size)
+    spoilt = grad + 8e-7 * np.random.default_rng([seed, 1]).choice([-1, 1], x.size)
 
     assert check(lambda x: x[0] / 100, x, grad, seed).resolution < 1e-3
     assert check(lambda x: x[0] / 100, x, spoilt, seed).verdict != "pass"
