@@ -35,7 +35,8 @@ def trial(problem, dtype, rng):
     counts = Counter({str(report.verdict): 1, "missed": spoilt(0.1).count("pass")})
     if report.verdict == "pass":
         counts["resolved"] = spoilt(LEVELS[dtype]) == ["fail", "fail"]
-        counts["honest"] = spoilt(3 * report.resolution).count("fail")
+        verdicts = spoilt(3 * report.resolution)
+        counts["honest"], counts["escaped"] = verdicts.count("fail"), verdicts.count("pass")
     return report, counts
 
 
@@ -50,7 +51,7 @@ def score(problems, dtype, points, seed):
     return (
         f"{dtype}: {n} trials, {counts['fail']} false alarms, {counts['missed']} passes of a 10% error,"
         f" {counts['inconclusive'] / n:.1%} inconclusive, resolves {LEVELS[dtype]:.0e} in {counts['resolved'] / n:.1%},"
-        f" honest in {counts['honest'] / (2 * len(passes)):.1%},"
+        f" honest in {counts['honest'] / (2 * len(passes)):.1%} ({counts['escaped']} passed),"
         f" median resolution {median(report.resolution for report in passes):.0e},"
         f" median calls {median(report.calls for report in passes):.0f}"
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzgrad.oracle.directions import Family, parts
 from fuzzgrad.oracle.objective import Variable
-from fuzzgrad.oracle.slope import Obstacle, Slope, kink_matters, measure, measure_briefly, quick_residual
+from fuzzgrad.oracle.slope import Obstacle, Slope, kink_matters, measure, measure_briefly, measure_kink, quick_residual
 from fuzzgrad.oracle.steps import SPARE, StepSequence
 
 _BEYOND_CHANCE = 10  # A residual of so many error bars needs one repetition, and a smaller one needs two.
@@ -61,7 +61,7 @@ class Refuted:
                 pass
             found = seq.estimates()
             suspect = found is None or not (found.kink <= found.kink_error).all()
-            if suspect and kink_matters(measure(seq).kink, size, var.typical_slope(self.direction)):
+            if suspect and kink_matters(measure_kink(seq), size, var.typical_slope(self.direction)):
                 return Obstacle.KINK
         return None if self._is_additive(size, rng) and self._is_independent(others, size, rng) else Obstacle.TIE
 

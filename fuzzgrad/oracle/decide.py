@@ -112,6 +112,7 @@ def _by_family(family: Family, others: Sequence[Variable], rng: np.random.Genera
     per_slope = screen.SAFETY / family.sensitivity
     target = var.precision.goal * (var.norm or var.natural_scale(unit=False)) / per_slope
     known: Slope | None = None
+    veto = math.inf
     error, number, needed = 0.0, 0, screen.DIRECTIONS if var.x.size > 1 else 2
     while number < needed:
         number += 1
@@ -129,13 +130,19 @@ def _by_family(family: Family, others: Sequence[Variable], rng: np.random.Genera
             slope = proof.repeat(target, rng)
         obstacle = proof.kink_or_tie(others, rng) if slope.differs else slope.obstacle
         if obstacle:
-            return Unproven(obstacle, veto=slope.widest_pass(target) * per_slope)
+            veto = min(veto, slope.widest_pass(target) * per_slope)
+            # An error that barely shows along one direction may be plain along the next.
+            if obstacle is Obstacle.UNCONFIRMED:
+                continue
+            return Unproven(obstacle, veto=veto)
         if slope.differs:
             return proof
         known, error = slope, max(error, slope.error)
         caught, (scale, coarsest) = max(error, target) * per_slope, _scale(var, slope)
         if error * per_slope > _COARSE * scale and var.x.size > 1:
             needed = _MANY_DIRECTIONS if error * per_slope < scale else screen.DIRECTIONS
+    if math.isfinite(veto):
+        return Unproven(Obstacle.UNCONFIRMED, veto=veto)
     return Agreed(caught, scale) if caught <= coarsest * scale else Unproven(Obstacle.NOISY, caught)
 
 

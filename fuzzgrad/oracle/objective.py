@@ -135,9 +135,7 @@ class Variable:
             self.norm = norm(self.g)
         self.rounding = _GRADIENT_ROUNDINGS * max(limits(grad.dtype)[0], self.precision.eps)
         self.uncertainty = self._spread(uncertainty, "uncertainty") if np.count_nonzero(uncertainty) else None
-        # Those roundings come to several percent in 16 bits. Unless the caller expects that, it is no pass.
-        is_short = precision(limits(grad.dtype)[0]).is_16_bit and not self.precision.is_16_bit
-        self.has_coarse_gradient, self._grad_dtype = is_short and self.uncertainty is None, grad.dtype
+        self._grad_dtype = grad.dtype
 
         self.largest = float(np.abs(self.x).max())
         # Infinite elements, such as a mask of -inf before a softmax, stay where they are.
@@ -146,8 +144,6 @@ class Variable:
         if self.fixed is not None:
             self.largest = float(np.abs(moving).max())
         self.magnitude = norm(moving) / math.sqrt(moving.size) or 1.0
-        # One rounding of an intermediate value that is as large as the input, or as 1.
-        self.ordinary_rounding = self.precision.eps * objective.unit * max(self.largest, 1.0)
         self.bounds = None if bounds is None else self._inward(*bounds)
         self._plain = self.x.size <= BLOCK and self.dtype == np.float64 and bounds is None and self.fixed is None
 
@@ -223,6 +219,17 @@ class Variable:
         """The function's size over the input's, to stand in for a norm of zero. With `unit`, f counts as at least 1."""
         size = max(self.objective.size, self.objective.unit if unit else 0.0)
         return size / max(self.magnitude, 1.0)
+
+    @property
+    def ordinary_rounding(self) -> float:
+        """One rounding of an intermediate value that is as large as the input, or as 1."""
+        return self.precision.eps * self.objective.unit * max(self.largest, 1.0)
+
+    @property
+    def has_coarse_gradient(self) -> bool:
+        """Whether a wider function has a 16-bit gradient, whose rounding of several percent no caller declared."""
+        is_short = self._grad_dtype.itemsize == 2 and self._grad_dtype.kind not in "iu"
+        return is_short and not self.precision.is_16_bit and self.uncertainty is None
 
     def largest_gradient(self) -> float:
         return min(float(finfo(dtype).max) for dtype in (self.dtype, self._grad_dtype))

@@ -109,6 +109,13 @@ def measure_briefly(seq: StepSequence, order: int) -> Slope:
     return _slope(found, _best(found, found.proven), seq.var.allowance(seq.direction))
 
 
+def measure_kink(seq: StepSequence) -> float:
+    """The `kink` that `measure` would find, without the calls that go into explaining a wrong slope."""
+    allowance = seq.var.allowance(seq.direction)
+    found = _complete(seq, _refine(seq, _OWN_SHARE * allowance), allowance)
+    return 0.0 if found is None else irregular.kink(found)
+
+
 def quick_residual(family: Family, direction: np.ndarray, like: Slope) -> float:
     """The residual along another direction, from the fewest calls that showed `like`. It has no error bar."""
     return StepSequence(family, direction, like.cheap[0]).extrapolate(like.cheap[1])
