@@ -47,7 +47,9 @@ def with_fuzzgrad(bugs: Sequence[Bug], ops: Sequence[str], seed: int, limit: flo
         with contextlib.ExitStack() as stack:
             for bug in left:
                 stack.enter_context(bug.planted())
-            result = explore(Job(TARGET, "float64", tuple(ops), profile, turn, 10**9, min(seconds, 3), KNOWN, seen=seen))
+            result = explore(
+                Job(TARGET, "float64", tuple(ops), profile, turn, 10**9, min(seconds, 3), KNOWN, seen=seen)
+            )
         coverage.merge(seen, result.gained)
         for finding in result.findings:
             if found.get(finding.signature.op) == math.inf and not ProgramChecker(TARGET)(finding.case).failed:

@@ -46,7 +46,9 @@ def one_call(op, *operands, **attrs):
 def plant(monkeypatch, op, fault, forward=None):
     """Pass the built-in gradient of an op through `fault(gradient, x)`, and its value through `forward`."""
     rule, entries = RULES[op], load_backend("numpy").ops
-    monkeypatch.setitem(RULES, op, lambda g, y, x, *xs, **attrs: [fault(np.asarray(d), x) for d in rule(g, y, x, *xs, **attrs)])
+    monkeypatch.setitem(
+        RULES, op, lambda g, y, x, *xs, **attrs: [fault(np.asarray(d), x) for d in rule(g, y, x, *xs, **attrs)]
+    )
     (honest,) = entries[op]
 
     def shifted(x):

@@ -169,7 +169,9 @@ def test_the_api_page_has_exactly_the_fields_of_reports():
 
     assert listed("A `Report`") == public(fuzzgrad.Report)
     assert listed("One of its `mismatches`") == public(Mismatch)
-    assert listed("The report of `check`, `fuzz` and `check_program`, besides") == public(CheckReport) - public(fuzzgrad.Report)
+    assert listed("The report of `check`, `fuzz` and `check_program`, besides") == public(CheckReport) - public(
+        fuzzgrad.Report
+    )
 
 
 def test_the_manual_has_exactly_the_options_of_an_op():

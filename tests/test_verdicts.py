@@ -193,7 +193,9 @@ def drawn(dtype, count):
 
 
 @pytest.mark.filterwarnings("ignore:.*imprecise")
-@pytest.mark.parametrize(("dtype", "coarsest"), [("float64", 1e-6), ("float32", 1e-4), ("float16", 0.05), ("bfloat16", 0.3)])
+@pytest.mark.parametrize(
+    ("dtype", "coarsest"), [("float64", 1e-6), ("float32", 1e-4), ("float16", 0.05), ("bfloat16", 0.3)]
+)
 def test_fuzz_three_times_the_resolution_and_nan_are_reported(dtype, coarsest, monkeypatch):
     from fuzzgrad.backends.numpy import driver
 

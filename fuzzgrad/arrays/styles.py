@@ -52,4 +52,6 @@ def draw(
     x: np.ndarray = rng.standard_normal(shape)
     if dtype.kind == "c":
         x = (x + 1j * rng.standard_normal(shape)) / np.sqrt(2)
+    # So far out, a 16-bit float keeps too little of the differences between elements.
+    style = "negative" if style == "tail" and dtype.itemsize == 2 else style
     return np.asarray(STYLES[style](np.asarray(x * scale), rng))

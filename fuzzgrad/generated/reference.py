@@ -20,7 +20,6 @@ from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Subject
 from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.oracle import Witness
 from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
 from fuzzgrad.program.graph import Node, Program, interpret
 
@@ -53,7 +52,7 @@ class ProgramReference(Reference):
         self.dtypes = step_dtypes(program.steps, self.values)
         self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
         super().__init__(Subject(), case, {program.names[i]: self.values[i] for i in program.outputs})
-        self.inputs, self.insides = [self.values[i] for i in self.variables], self
+        self.inputs, self.graph = [self.values[i] for i in self.variables], self
         ends = itertools.accumulate(self.values[i].size for i in program.outputs)
         self.places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
         self._after: dict[tuple[int, ...], list[tuple[int, Node]]] = {}
@@ -176,26 +175,14 @@ class ProgramReference(Reference):
         changes = self.weights * (self.outputs_with({i: x + STEP * signs(x, self.rng)}) - self.value)
         return not np.linalg.norm(changes) / STEP < LARGEST[self.dtypes[i]] / HEADROOM
 
-    def clears(self, k: int, claim: np.ndarray, witness: Witness) -> bool:
-        """Whether the very finest differences, in long double, give the claimed slope at three steps in a row.
+    def finest_steps(self, k: int, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """In long double, where there is one, from a few last digits of each element up to the oracle's own steps.
 
         Behind a slope of 5e11, tan oscillates so fast that steps in float64 see only noise.
         """
-        i, eps, agreeing = self.variables[k], float(np.finfo(np.longdouble).eps), 0
-        x, direction = self.inputs[k].astype(np.longdouble), witness.direction
-        # From a step that moves every element by a few last digits, up to where the oracle's own steps begin.
-        finest = 8 * eps * float(np.abs(x[direction != 0] / direction[direction != 0]).max() or 1.0)
-        with contextlib.suppress(Exception):  # Special functions and linear algebra have no long double.
-            for step in finest * 4.0 ** np.arange(int(math.log(EPS["float64"] / eps, 4)) + 3):
-                ahead, behind = x + step * direction, x - step * direction
-                change = self.outputs_with({i: ahead}) - self.outputs_with({i: behind})
-                residual = float(self.weights @ change - np.sum(claim * (ahead - behind))) / (2 * step)
-                # A function that rounds to float64 inside stands still at such steps, which clears no claim.
-                visible = abs(self.weights @ change) / step > abs(witness.residual)
-                agreeing = agreeing + 1 if visible and abs(residual) < abs(witness.residual) / 8 else 0
-                if agreeing == 3:
-                    return True
-        return False
+        x, eps, moving = self.inputs[k], float(np.finfo(np.longdouble).eps), direction != 0
+        unit = float(np.abs(x[moving] / direction[moving]).max() or 1.0)
+        return x.astype(np.longdouble), direction, unit * np.geomspace(8 * eps, 128 * EPS["float64"], 8)
 
 
 def _rows(stack: np.ndarray) -> Iterable[np.ndarray]:

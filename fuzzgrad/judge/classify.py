@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 
 # An error beyond this share of a gradient's terms, and beyond this many roundings, is wrong whatever its cause. A sum
 # that is kept in bfloat16 stops growing at 256, and float64 would cure that too.
-_LARGE, _LARGE_ROUNDINGS = 0.05, 32
+_LARGE, _LARGE_ROUNDINGS = 0.05, 12
 # A rule that subtracts terms, as 1 - tanh(x)**2 does, may be off by this many of their roundings.
 _CANCELLED_ROUNDINGS = 4
 # Points nearby at which rounding gets a chance to show its other sign, and how many suffice if the error never moves.
 _NEARBY, _STEADY = 16, 4
+# A claim within this factor of the slope has its size.
+_FOLLOWS = 4
 _MOST_LISTED = 20
 
 
@@ -94,34 +96,67 @@ def floor_of(trial: Trial, eps: float) -> float:
     return max(trial.floor, math.sqrt(eps) / 4)
 
 
-def classify(trial: Trial, k: int, found: Discrepancy, sizes: object = None) -> Outcome:
-    """`sizes` is that of each element of the gradient, where the root mean square of them all is not the measure."""
-    point, name, claim = found.point, found.point.names[k], trial.claims[k]
+def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = None) -> Outcome:
+    """`element_sizes` is given where the root mean square of the whole gradient is not their measure."""
+    name, claim = found.point.names[k], trial.claims[k]
     if trial.detect_only:
         return failure("wrong-gradient", "", name)
-    error, true = found.sizes()
-    claimed = norm(claim * found.direction)
-    if sizes is None:
-        sizes = point.element_sizes(k, claim, trial.usual_size(k))
-    usual = max(true, claimed, norm(sizes * found.direction))
-    terms = max(usual, norm(point.terms(k) * found.direction))
-
-    kind, cause = "wrong-gradient", _small_cause(trial, k, found, error, (true, claimed), usual, terms)
-    if cause is None and _varies(trial, k, found, terms):
+    sizes, eps, kind = _measure(trial, k, found, element_sizes), found.point.eps(k), "wrong-gradient"
+    cause = _small_cause(trial, k, found, sizes)
+    if cause is None and _varies(trial, k, found, sizes):
         kind = "nondeterministic"
-    elif cause is None and not _is_large(k, found, error, terms):
-        if _scatters(trial, k, found, error):
+    elif cause is None and sizes.error <= max(_LARGE * sizes.terms, _LARGE_ROUNDINGS * eps * sizes.terms, sizes.hidden):
+        if _scatters(trial, k, found, sizes.error):
             cause = "its error changes sign between nearby points, as rounding does"
-        elif _fits_own_forward(trial, k, found, error):
+        elif _fits_own_forward(trial, k, found, sizes.error):
             cause = "it is the slope of a forward pass that is itself an approximation"
     mismatches, pattern = found.located() if trial.locate else ((), None)
     if cause is None:
         return replace(failure(kind, _reason(trial, k, kind), name), mismatches=tuple(mismatches), pattern=pattern)
-    share = error / max(true, claimed)
-    digits = f"keeps {count} digit{'s' * (count > 1)}" if (count := round(-math.log10(share))) > 0 else "keeps no digit"
-    reason = f"the gradient of {name} is imprecise: it {digits} here, and {cause}"
-    found_at = {"resolution": min(share, 1.0), "scale": norm(claim) or 1.0, "loss": error / terms}
-    return Outcome("pass", reason, IMPRECISE, input=name, mismatches=tuple(mismatches), **found_at)  # type: ignore[arg-type]
+    share = min(sizes.error / max(sizes.true, sizes.claimed), 1.0)
+    digits = round(-math.log10(share))
+    reason = (
+        f"the gradient of {name} is imprecise: it keeps {digits or 'no'} digit{'s' * (digits > 1)} here, and {cause}"
+    )
+    outcome = Outcome("pass", reason, IMPRECISE, input=name, mismatches=tuple(mismatches))
+    return replace(outcome, resolution=share, scale=norm(claim) or 1.0, loss=sizes.error / sizes.terms)
+
+
+class _Sizes(NamedTuple):
+    """Each is a typical slope along the direction of a discrepancy."""
+
+    error: float
+    true: float
+    claimed: float
+    # What the gradient is at ordinary points, if that is more than here.
+    usual: float
+    # The terms that add up to the gradient, if they are larger still.
+    terms: float
+    # The rounding of terms that may be hidden inside a rule.
+    hidden: float
+
+
+def _measure(trial: Trial, k: int, found: Discrepancy, element_sizes: object) -> _Sizes:
+    point, claim, direction = found.point, trial.claims[k], found.direction
+    if element_sizes is None:
+        element_sizes = point.element_sizes(k, claim, trial.usual_size(k))
+    (error, true), claimed = found.sizes(), norm(claim * direction)
+    usual = max(true, claimed, norm(element_sizes * direction))
+    hidden = _CANCELLED_ROUNDINGS * point.eps(k) * norm(_hidden_terms(point, k) * direction)
+    return _Sizes(error, true, claimed, usual, max(usual, norm(point.terms(k) * direction)), hidden)
+
+
+def _hidden_terms(point: Point, k: int) -> np.ndarray:
+    """Terms that no measurement of the function shows, because they cancel inside a rule.
+
+    The rules of sinc and layer_norm subtract terms as large as the result over the input, or over the input's spread.
+    That of logcumsumexp adds the input to a logarithm, and takes it off again.
+    """
+    x, results = finite_part(point.inputs[k]), np.abs(point.weights * point.value)
+    spread = x.std(-1, keepdims=True) if x.ndim else 0.0
+    divisors = np.minimum(np.abs(x), np.where(spread > 0, spread, np.inf))
+    results = results.reshape(x.shape) if results.size == x.size else np.full(x.shape, rms(results))
+    return results / np.where(divisors > 0, divisors, np.inf) + np.abs(x) * rms(point.weights) / _CANCELLED_ROUNDINGS
 
 
 def _reason(trial: Trial, k: int, kind: str) -> str:
@@ -133,42 +168,30 @@ def _reason(trial: Trial, k: int, kind: str) -> str:
     return f"the gradient of {name} is wrong"
 
 
-def _small_cause(
-    trial: Trial, k: int, found: Discrepancy, error: float, slopes: tuple[float, float], usual: float, terms: float
-) -> str | None:
+def _small_cause(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> str | None:
     """Why the error is too small to be a failure, if it is."""
-    eps, (true, claimed) = found.point.eps(k), slopes
-    if error <= (floor := floor_of(trial, eps)) * max(slopes):
+    eps, error = found.point.eps(k), sizes.error
+    if error <= (floor := floor_of(trial, eps)) * max(sizes.true, sizes.claimed):
         return f"its error is under the floor, {floor:.1g} of its norm"
-    if error > max(math.sqrt(eps) * terms, floor * usual):
+    if error > max(math.sqrt(eps) * sizes.terms, floor * sizes.usual, sizes.hidden):
         return None
-    cured = _is_cured_by_float64(trial, k, found)
-    if cured:
+    if cured := _is_cured_by_float64(trial, k, found):
         return "it is right in float64"
-    if cured is not None:
-        eps = EPS["float64"]
-    if error <= _CANCELLED_ROUNDINGS * op_error(eps) * terms:
+    # An error that stays in float64 is held to what float64 allows.
+    eps = eps if cured is None else EPS["float64"]
+    if error <= _CANCELLED_ROUNDINGS * op_error(eps) * sizes.terms:
         return "its error is the rounding of larger terms that cancel"
     # A claim that follows the slope into a tail, but with another sign or factor, is no approximation of it.
-    follows = error > _LARGE * true and true / 4 < claimed < 4 * true
-    if error <= floor_of(trial, eps) * usual and not follows:
+    follows = error > _LARGE * sizes.true and sizes.true / _FOLLOWS < sizes.claimed < _FOLLOWS * sizes.true
+    if error <= floor_of(trial, eps) * sizes.usual and not follows:
         return "its error is under the floor, beside the gradient's usual size"
     return None
 
 
-def _is_large(k: int, found: Discrepancy, error: float, terms: float) -> bool:
-    point, eps = found.point, found.point.eps(k)
-    # Near zero, a rule such as that of sinc or a norm subtracts terms as large as the result over the input.
-    x = np.abs(finite_part(point.inputs[k]))
-    quotients = rms(point.weights * point.value) / np.where(x == 0, np.inf, x)
-    hidden = _CANCELLED_ROUNDINGS * eps * norm(quotients * found.direction)
-    return error > max(_LARGE * terms, _LARGE_ROUNDINGS * eps * terms, hidden)
-
-
-def _varies(trial: Trial, k: int, found: Discrepancy, terms: float) -> bool:
+def _varies(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> bool:
     """Whether a second backward pass gives another gradient, beyond what a new order of additions does."""
     change = (trial.repeated_claims[k] - trial.claims[k]) * found.direction
-    return not np.isfinite(change).all() or norm(change) > _LARGE_ROUNDINGS * found.point.eps(k) * terms
+    return not np.isfinite(change).all() or norm(change) > _LARGE_ROUNDINGS * found.point.eps(k) * sizes.terms
 
 
 def _is_cured_by_float64(trial: Trial, k: int, found: Discrepancy) -> bool | None:
@@ -190,8 +213,8 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
     gives an error of the other sign.
     """
 
-    def nearby(share: float) -> Trial:
-        return trial.at(trial.case.perturbed(share, trial.rng))
+    def nearby(share: float, factor: float = 1.0) -> Trial:
+        return trial.at(trial.case.perturbed(share, trial.rng, factor))
 
     # The gradient must change by several times the error, or it would round the same way. Any further, or by more
     # than a tenth of itself, and the error of a wrong rule would change too.
@@ -201,7 +224,9 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
             share *= 3
     for tried in range(1, _NEARBY + 1):
         with contextlib.suppress(Exception):
-            residual, bar = found.at(nearby(min(share, _LARGE)))
+            # Any rule is linear in the cotangents, so a common factor changes nothing but the roundings.
+            factor = trial.rng.uniform(1, 2)
+            residual, bar = (value / factor for value in found.at(nearby(min(share, _LARGE), factor)))
             opposite = residual * math.copysign(1, found.residual) < -max(error / 8, bar / 3)
             if opposite and abs(residual - found.residual) > 0.8 * error:
                 return True
@@ -212,7 +237,7 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
 
 
 def _fits_own_forward(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
-    """Whether differences of the subject's own values agree with its gradient, sharply enough to have seen the error."""
+    """Whether differences of the subject's own values agree with its gradient, sharply enough to see the error."""
     if not isinstance(found.point, Reference) or not found.point.regular:
         return False
     claims = [finite_part(g) for g in trial.claims]

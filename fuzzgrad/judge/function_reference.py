@@ -17,12 +17,14 @@ from fuzzgrad.program.dtypes import is_inexact
 # Pairs of perturbed calls. The larger number is for a mismatch: rounding may carry an element over a kink, which
 # only some of the perturbations reveal.
 _FEW_PAIRS, _MANY_PAIRS = 3, 24
+# The roundings inside a forward pass are taken to do no more than this many of its inputs would.
+_INNER_ROUNDINGS = 8
 
 
 class FunctionReference(Reference):
     """`subject` in float64, at the case of `own`. Raises `Refused`, or whatever its backward pass raises.
 
-    Its sensitivity is measured by moving the inputs and cotangents as much as rounding in the dtype of `own` would move them.
+    Its sensitivity is measured by moving the inputs and cotangents as much as rounding in the dtype of `own` would.
     """
 
     gradients: Gradients
@@ -63,6 +65,15 @@ class FunctionReference(Reference):
         for pairs in (0, _MANY_PAIRS):
             self._perturb(pairs)
             yield 4 * (self._output_spread + self.eps(0) * sizes)
+
+    def approximation(self) -> np.ndarray:
+        """Results round on the way too, as the logits of attention do before their softmax."""
+        reach, rng = np.zeros(self.value.shape), np.random.default_rng(self.case.seed)
+        for _ in range(_MANY_PAIRS):
+            with contextlib.suppress(Exception):
+                moved = self.case.nearby(_INNER_ROUNDINGS * self.eps(0), rng)
+                reach = np.fmax(reach, np.abs(self([as_real(moved.arrays[i]) for i in moved.live]) - self.value))
+        return reach
 
     def gradient_error(self, k: int, claim: np.ndarray, pairs: int = _FEW_PAIRS) -> Any:
         self._perturb(pairs)

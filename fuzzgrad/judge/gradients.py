@@ -25,6 +25,7 @@ _SHARP = 0.01
 _DEVIATIONS = 6
 # A residual of this many error bars needs no second look with better ones.
 _PLAIN = 30
+_DIFFERS = "float64 differs"
 
 
 def judge(trial: Trial, wanted: Sequence[int], forward: Outcome) -> list[Outcome]:
@@ -96,7 +97,7 @@ def _conclude(trial: Trial, point: Point, k: int, answer: Agreed | Doubted | Wit
     if isinstance(answer, Agreed):
         outcome = passed(name, answer.caught, answer.scale)
     elif point.clears(k, claim, answer):
-        return doubted("too steep", f"in {name}, the function varies too fast for differences in float64", name)
+        return doubted("too steep", f"in {name}, the function varies too fast for ordinary steps to follow", name)
     elif point is trial.own and not trial.detect_only and (wide := _cleared_in_float64(trial, k, answer)):
         return wide
     else:
@@ -105,13 +106,17 @@ def _conclude(trial: Trial, point: Point, k: int, answer: Agreed | Doubted | Wit
 
 
 def _cleared_in_float64(trial: Trial, k: int, witness: Witness) -> Outcome | None:
-    """A step in float32 may cross many small kinks, such as a network's ReLUs, and they add up to a bias."""
+    """Where float64 gives the same gradient, its differences have the last word.
+
+    A step in float32 may cross many small kinks, such as a network's ReLUs, and they add up to a bias.
+    """
     if (wide := trial.in_float64) is None:
         return None
     gap = float(np.sum((wide.gradients[k] - trial.claims[k]) * witness.direction))
     if not abs(gap) < abs(witness.residual) / 2:
         return None
-    return outcome if (outcome := _by_exact_gradient(trial, wide, k)).passed else None
+    outcome = _by_exact_gradient(trial, wide, k)
+    return None if outcome.doubt == _DIFFERS else outcome
 
 
 def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
@@ -123,7 +128,7 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     name, claim, exact = reference.names[k], trial.claims[k], reference.gradients[k]
     floor = floor_of(trial, reference.eps(k))
     if not np.isfinite(exact).all():
-        return doubted("float64 differs", f"the gradient of {name} is not finite in float64", name)
+        return doubted(_DIFFERS, f"the gradient of {name} is not finite in float64", name)
     known = [finite_part(g) for g in reference.gradients]
     ((_, answer),) = reference.examine(known, [floor * rms(exact) / _DEVIATIONS] * len(known), [k], trial.rng)
     if isinstance(answer, Doubted):
@@ -131,11 +136,7 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     if isinstance(answer, Witness):
         # The reference's gradient is wrong, but it is the subject's that is on trial.
         (outcome,) = _by_differences(trial, reference, [k])
-        return (
-            outcome
-            if outcome.kind
-            else doubted("float64 differs", f"the gradient of {name} is wrong in float64 only", name)
-        )
+        return outcome if outcome.kind else doubted(_DIFFERS, f"the gradient of {name} is wrong in float64 only", name)
 
     gap = (reference.projection(k) or np.asarray)(exact - claim)
     # The scale is the norm of the gradient, unless that is zero, as it is for a bias before a batch norm.
@@ -147,5 +148,5 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     outcome = classify(trial, k, Discrepancy.between(reference, k, gap, claim, tolerance))
     if outcome.failed and reference is not trial.reference and not trial.detect_only:
         # The function may treat each dtype in its own way, so a gap between the two proves nothing.
-        return doubted("float64 differs", f"the gradient of {name} is another in float64; reference= can decide", name)
+        return doubted(_DIFFERS, f"the gradient of {name} is another in float64; reference= can decide", name)
     return outcome

@@ -49,7 +49,7 @@ def _outcome(trial: Trial, k: int, answer: Witness | Doubted, singular: Sequence
     regular = trial.reference is not None and trial.reference.regular
     if trial.point.may_overflow(name) and (regular or not _persists(trial, k, singular, tame=True)):
         return doubted("overflow", f"a partial result may have overflowed in the gradient of {name}", name)
-    # A function can be flat in one input and singular in another, as sqrt(a * b) is at b = 0. Then 0 * inf reaches both.
+    # sqrt(a * b) at b = 0 is flat in a and singular in b, and 0 * inf then reaches both.
     if singular and not regular and not _persists(trial, k, singular, tame=trial.point.may_overflow(name)):
         return doubted(
             "singular point", f"the gradient of {name} is not finite at a singular point of another input", name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,10 @@ from fuzzgrad.program.dtypes import EPS, epsilon, is_inexact, largest, widen
 
 Gradients = Sequence[np.ndarray]
 Errors = Sequence[Any]
+# The finest step from an exact zero, well inside the smallest epsilon that functions add to a denominator.
+_FINEST = 1e-18
+# A fine difference clears a claim if it is within one part in this many of the mismatch.
+_AGREEMENT = 16
 
 
 def op_error(eps: float) -> float:
@@ -26,11 +31,11 @@ def op_error(eps: float) -> float:
 class Point:
     """The subject's own forward pass. Inputs are numbered by their place in `case.live`.
 
-    Nothing is known of such a function's insides, so its rounding is guessed from the sizes of its numbers. A
+    Nothing is known of such a function's graph, so its rounding is guessed from the sizes of its numbers. A
     `Reference` measures it.
     """
 
-    insides: Any = None
+    graph: Any = None
 
     def __init__(self, subject: Subject, case: Case, outputs: Mapping[str, np.ndarray] | None = None) -> None:
         self.subject, self.case = subject, case
@@ -78,7 +83,7 @@ class Point:
             project=[self.projection(k) for k in each],
             only=only,
             smooth=smooth,
-            insides=self.insides,
+            graph=self.graph,
         )
 
     @cached_property
@@ -118,8 +123,34 @@ class Point:
         return any(x.size and not np.abs(widen(x)).max() < largest(x.dtype) ** 0.5 for x in arrays)
 
     def clears(self, k: int, claim: np.ndarray, witness: Witness) -> bool:
-        """Whether differences in more precision than the oracle's agree with the claim after all."""
+        """Whether steps finer than the oracle's give the claimed slope, three times in a row."""
+        x, direction, steps = self.finest_steps(k, witness.direction)
+        # The elements that these steps move must hold the mismatch.
+        if direction is not witness.direction and abs(np.sum(claim * direction)) < abs(witness.residual) / 2:
+            return False
+        agreeing = 0
+        with contextlib.suppress(Exception):  # The function takes no such values.
+            for step in steps:
+                ends = [np.asarray(x + sign * step * direction).astype(x.dtype) for sign in (1, -1)]
+                ahead, behind = (
+                    self([*self.inputs[:k], end, *self.inputs[k + 1 :]]).astype(np.longdouble) for end in ends
+                )
+                slope = self.weights @ (ahead - behind) / (2 * step)
+                residual = slope - np.sum(claim * (ends[0].astype(np.longdouble) - ends[1])) / (2 * step)
+                # A function that rounds inside stands still at such steps, which clears no claim.
+                agrees = abs(residual) < min(abs(witness.residual), abs(slope)) / _AGREEMENT
+                agreeing = agreeing + 1 if agrees else 0
+                if agreeing == 3:
+                    return True
         return False
+
+    def finest_steps(self, k: int, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An input, the part of `direction` along which it can take finer steps than the oracle's, and those steps.
+
+        Exact zeros can: x / max(norm(x), 1e-12) has its slope of 1e12 only within 1e-12 of zero.
+        """
+        x = self.inputs[k]
+        return x, direction * (x == 0), np.geomspace(_FINEST, epsilon(x.dtype), 16)
 
 
 class Reference(Point):
@@ -136,4 +167,4 @@ class Reference(Point):
 
     def approximation(self) -> Any:
         """How far each element of `value` may be off in a forward pass that is approximate, but not wrong."""
-        return 0.0
+        raise NotImplementedError

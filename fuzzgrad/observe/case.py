@@ -66,10 +66,10 @@ class Case:
             changes[i] = np.where(domain.holds(moved), moved, x) if domain.bounded else moved
         return self.with_arrays(changes)
 
-    def perturbed(self, share: float, rng: np.random.Generator) -> Case:
-        """As `nearby`, with the cotangents moved too."""
+    def perturbed(self, share: float, rng: np.random.Generator, factor: float = 1.0) -> Case:
+        """As `nearby`, with the cotangents moved too, and multiplied by `factor`."""
         cotangents = {
-            name: np.asarray(widen(w) * (1 + share * rng.uniform(-1, 1, w.shape))).astype(w.dtype)
+            name: np.asarray(widen(w) * factor * (1 + share * rng.uniform(-1, 1, w.shape))).astype(w.dtype)
             for name, w in self.cotangents.items()
         }
         return replace(self.nearby(share, rng), cotangents=cotangents, cotangent_layout="contiguous")

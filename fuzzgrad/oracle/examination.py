@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fuzzgrad.errors import UsageError
 from fuzzgrad.oracle.confirm import Refuted
 from fuzzgrad.oracle.decide import Agreed, Conclusion, Unproven, decide
-from fuzzgrad.oracle.objective import Insides, Objective, Variable
+from fuzzgrad.oracle.objective import KnownGraph, Objective, Variable
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
 from fuzzgrad.oracle.slope import Obstacle
 from fuzzgrad.oracle.witness import Witness
@@ -40,7 +40,7 @@ class Examination:
 
     `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
     that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
-    `insides` is what more is known of `f`, if anything. The caller silences NumPy's warnings.
+    `graph` is what more is known of `f`, if anything. The caller silences NumPy's warnings.
     """
 
     def __init__(
@@ -57,13 +57,13 @@ class Examination:
         project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
         only: Sequence[int] | None = None,
         smooth: bool = False,
-        insides: Insides | None = None,
+        graph: KnownGraph | None = None,
     ) -> None:
         options = {"grads": grads, "names": names, "uncertainty": uncertainty, "bounds": bounds, "project": project}
         for option, values in options.items():
             if values is not None and len(values) != len(inputs):
                 raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
-        self.objective, self.rng = Objective(f, inputs, weights, smooth, insides), np.random.default_rng(seed)
+        self.objective, self.rng = Objective(f, inputs, weights, smooth, graph), np.random.default_rng(seed)
         self.variables: list[Variable] = []
         for i, grad in enumerate(grads):
             if grad is not None and np.size(grad):

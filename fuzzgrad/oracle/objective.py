@@ -22,8 +22,8 @@ _GRADIENT_ROUNDINGS = 8  # No gradient is computed more exactly than a few round
 _TAIL_ROUNDINGS, _TAIL_SHARE = 16, 1e-4
 
 
-class Insides(Protocol):
-    """A function whose insides are known, which makes a check of it sharper and quicker."""
+class KnownGraph(Protocol):
+    """A function whose graph is known, which makes a check of it sharper and quicker."""
 
     @property
     def sizes(self) -> Sequence[float]:
@@ -42,7 +42,7 @@ class Objective:
         inputs: Sequence[np.ndarray],
         weights: np.ndarray | None,
         smooth: bool = False,
-        insides: Insides | None = None,
+        graph: KnownGraph | None = None,
     ) -> None:
         self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, 1
         self.raised: str | None = None
@@ -61,7 +61,7 @@ class Objective:
         self.eps = limits(value.dtype)[0]
         self.value = value.astype(np.float64).ravel()
         self.size = norm(self.weights * self.value)
-        self.insides, self.sizes = insides, insides.sizes if insides else [self.size] * len(self.inputs)
+        self.graph, self.sizes = graph, graph.sizes if graph else [self.size] * len(self.inputs)
         self.unit = float(np.abs(self.weights).max(initial=0.0)) or 1.0
         self.variation = 0.0
 
@@ -81,9 +81,9 @@ class Objective:
     def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
         """A row of outputs for each point. The inputs that move are stacked on a new first axis."""
         count = len(next(iter(stacks.values())))
-        if self.insides is not None:
+        if self.graph is not None:
             with contextlib.suppress(Exception):  # Point by point, it gives NaN where it raises.
-                rows = self.insides.at_each(stacks)
+                rows = self.graph.at_each(stacks)
                 self.calls += count
                 return rows
         return np.array([self({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(count)])

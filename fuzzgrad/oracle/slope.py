@@ -109,6 +109,12 @@ def measure_briefly(seq: StepSequence, order: int) -> Slope:
     return _slope(found, _best(found, found.proven), seq.var.allowance(seq.direction))
 
 
+def measure_roughly(seq: StepSequence, target: float) -> Slope:
+    """A slope to within `target` if that can be had, with no search for what could make it a false one."""
+    found = _refine(seq, target)
+    return Slope() if found is None else _slope(found, int(np.argmin(found.error)), 0.0)
+
+
 def measure_kink(seq: StepSequence) -> float:
     """The `kink` that `measure` would find, without the calls that go into explaining a wrong slope."""
     allowance = seq.var.allowance(seq.direction)

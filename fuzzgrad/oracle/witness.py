@@ -15,11 +15,13 @@ from fuzzgrad.oracle.locate import mismatches
 from fuzzgrad.oracle.objective import Objective, Variable
 from fuzzgrad.oracle.patterns import pattern
 from fuzzgrad.oracle.report import Mismatch, label
-from fuzzgrad.oracle.slope import measure_briefly, quick_residual
+from fuzzgrad.oracle.slope import measure_briefly, measure_roughly
 from fuzzgrad.oracle.steps import StepSequence
 
 # One random direction may show a tenth of an error by chance. With this many more, that is rare.
 _MORE_DIRECTIONS = 4
+# Their slopes are needed only to about one part in this many of the residual.
+_ACCURACY = 4
 
 
 class Witness:
@@ -50,8 +52,11 @@ class Witness:
         """The usual size of the residual, and of the true slope, along directions like this one."""
         family, slope = self._proof.family, self._proof.slope
         directions = [family.draw(self._rng) for _ in range(_MORE_DIRECTIONS if self._var.x.size > 1 else 0)]
-        pairs = [(self._proof.direction, self.residual), *((d, quick_residual(family, d, slope)) for d in directions)]
-        found = np.array([(r, r + self._var.g @ d) for d, r in pairs if math.isfinite(r)])
+        # The steps that served one direction may cross a kink along another, so each is measured afresh.
+        target = abs(self.residual) / _ACCURACY
+        slopes = [measure_roughly(StepSequence.fresh(family, d, self._rng, slope.step), target) for d in directions]
+        pairs = [(d, s.residual) for d, s in zip(directions, slopes, strict=True) if s.error < _ACCURACY * target]
+        found = np.array([(r, r + self._var.g @ d) for d, r in [(self._proof.direction, self.residual), *pairs]])
         error, true = (math.hypot(*column) / math.sqrt(len(found)) for column in found.T)
         return error, true
 

@@ -106,9 +106,7 @@ def test_compiled_kernels_are_dropped_from_time_to_time(monkeypatch):
     sine = jax.jit(lambda x: traced.append(x) or jnp.sin(x))
     monkeypatch.setattr(tuning, "_prepared", itertools.count(tuning._PROGRAMS_CACHED - 2))
 
-    counts = [
-        trial(judge_with(BACKEND, sin=sine), one_call("sin", X)).own and len(traced) for _ in range(3)
-    ]
+    counts = [trial(judge_with(BACKEND, sin=sine), one_call("sin", X)).own and len(traced) for _ in range(3)]
 
     assert counts == [1, 1, 2]
 

@@ -83,7 +83,11 @@ def test_a_sign_that_is_flipped_in_a_tail(sign, expected, dtype):
 
 
 SURROUNDINGS = {
-    "a masked logit": lambda op: (lambda x, mask: (op(x) + mask).log_softmax(0), normal(3), torch.tensor([0, 0, -torch.inf])),
+    "a masked logit": lambda op: (
+        lambda x, mask: (op(x) + mask).log_softmax(0),
+        normal(3),
+        torch.tensor([0, 0, -torch.inf]),
+    ),
     "a kink in another input": lambda op: (lambda a, b: op(a).sum() + b.abs().sum(), normal(3), torch.zeros(2)),
     "a large float16 value": lambda op: (lambda x: op(x / 300) * 300, torch.tensor([300, 150, 10]).half()),
 }
