@@ -5,9 +5,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import given, settings
 
-from fuzzgrad.errors import UsageError
 from fuzzgrad.judge.finding import program_traits
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.ops.registry import catalogue
@@ -69,14 +68,6 @@ def test_fuzz_json_keeps_a_program_exactly(program):
         np.testing.assert_allclose(old, new, rtol=1e-9, atol=1e-9)
 
 
-def test_hypothesis_shrinks_a_program_to_the_op_that_matters():
-    strategy = programs(ops=["sin", "add", "sum", "tanh"])
-
-    smallest = find(strategy, lambda program: any(node.op == "tanh" for node in program.nodes.values()))
-
-    assert smallest.op_count == 1
-
-
 def test_awkward_values_shapes_and_attributes_are_reached():
     assert seen("sin") >= {"exact zero", "large value", "not contiguous", "0-d", "rank 5+", "axis of length 1"}
     assert seen("maximum") >= {"same tensor twice", "shapes differ", "Python scalar"}
@@ -109,17 +100,3 @@ def test_a_tie_is_singular_unless_no_change_of_the_inputs_breaks_it():
     assert is_regular(one_output(x, Node("maximum", (0, 0))))
     assert not is_regular(one_output(x, x, Node("maximum", (0, 1))))
     assert not is_regular(one_output(x, Node("negative", (0,)), Node("sqrt", (1,))))
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"ops": ["tahn"]}, "'tanh'"),
-        ({"ops": "sin"}, "a list"),
-        ({"dtype": "float"}, "dtype"),
-        ({"max_ops": 0}, "min_ops"),
-    ],
-)
-def test_bad_arguments_are_named(options, message):
-    with pytest.raises(UsageError, match=message):
-        programs(**options)

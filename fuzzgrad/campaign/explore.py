@@ -126,7 +126,7 @@ class _Search:
         ]
         cumulative = list(accumulate(weights))
         while True:
-            # The length is geometric. Where compiling is costly, the longer of two lengths puts more ops in each compile.
+            # The length is geometric. Where compiling is costly, the longer of two puts more ops in each compile.
             extra = max(int(math.log(1 - self.random.random(), _ONE_MORE_OP)) for _ in range(2 if job.costly else 1))
             length = min(job.profile.min_ops + extra, job.profile.max_ops, self.haul.longest or job.profile.max_ops)
             names = self.random.choices(job.ops, cum_weights=cumulative, k=length)

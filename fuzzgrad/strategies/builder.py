@@ -74,6 +74,8 @@ def draw_values(domain: Domain, shape: Shape, choices: Choices, space: Space, aw
 
 
 class Builder:
+    """A program under construction. Every choice comes from `choices`, so one builder serves both generators."""
+
     def __init__(self, space: Space, choices: Choices) -> None:
         self.space, self.choices, self.rng = space, choices, choices.bulk.rng
         self.steps: list[Step] = []
@@ -82,7 +84,7 @@ class Builder:
         self.live: list[bool] = []  # Whether each step depends on a variable.
         self.pool: list[tuple[int, Shape]] = []  # The values that a later op may take.
         self.sinks: list[int] = []  # The results that no op has taken: the outputs.
-        self.folded: set[int] = set()
+        self.folded: set[int] = set()  # The steps of the ops that were folded into inputs.
 
     def add(self, op: Op, fold: bool = False) -> bool:
         """Whether a call of `op` could be placed. With `fold`, only an input that equals its result is left of it."""

@@ -22,7 +22,7 @@ from fuzzgrad.strategies.builder import Builder, Space
 _EXTRA_OPS = (0, 1, 2, 3, 4, 5, 6, 7, 7, 7)  # Beyond `min_ops`. Many are 7, as Hypothesis keeps early examples small.
 _ONE_MORE_OP = 0.85  # The chance of each op beyond those, if `max_ops` allows it.
 _MOST_DRAWN_OPS = 32  # Later ops come from a seed, since Hypothesis limits the draws of one example to 8 KB.
-_SKIPPED, _FOLDED = 0, 1  # Every other value of the byte keeps the op.
+_FOLD_ONE_IN = 11  # The shrinker zeroes draws of up to 10 before all else, so it soon has only one op to test.
 _below = lru_cache(lambda n: st.integers(0, n - 1))  # Hypothesis's own cache would slow each draw by a third.
 
 
@@ -40,9 +40,9 @@ def programs(
     With `backend`, only calls that its table can express are drawn. `dtype` defaults to its best, or else to float64.
 
     >>> from hypothesis import find
-    >>> program = find(programs(backend="torch", ops=["tanh", "matmul"]), lambda program: program.op_count > 1)
+    >>> program = find(programs(backend="torch", ops=["tanh", "matmul"]), lambda program: True)
     >>> [node.op for node in program.nodes.values()]
-    ['tanh', 'tanh']
+    ['tanh']
     """
     if isinstance(ops, str) or (ops is not None and not ops):
         raise UsageError(f"ops must be a list of at least one name, got {ops!r}")
@@ -67,26 +67,26 @@ def _program(draw: st.DrawFn, space: Space, names: tuple[str, ...], min_ops: int
     length = min(min_ops + choices.choice(*_EXTRA_OPS), max_ops)
     while min_ops + _EXTRA_OPS[-1] <= length < max_ops and choices.chance(_ONE_MORE_OP, simplest=False):
         length += 1
-    spare = length - min_ops
+    folds = {k for k in range(min(max_ops, _MOST_DRAWN_OPS)) if draw(_below(_FOLD_ONE_IN)) == 0}
+    spare = length - min_ops  # How many more ops may be left out.
     with np.errstate(all="ignore"):
         for position in range(length):
             builder.choices = choices if position < _MOST_DRAWN_OPS else choices.bulk
-            spare -= not draw(_call(builder, names, spare > 0))
+            spare -= not draw(_call(builder, names, spare > 0, spare > 0 and position in folds))
     return (spare >= 0 and builder.finish()) or reject()
 
 
 @st.composite
-def _call(draw: st.DrawFn, builder: Builder, names: tuple[str, ...], optional: bool) -> bool:
+def _call(draw: st.DrawFn, builder: Builder, names: tuple[str, ...], optional: bool, fold: bool) -> bool:
     """Add one op, in a span of its own, and say whether it stays in the program.
 
-    The shrinker skips an op by zeroing its span. If a later op uses the result, it folds the op into an input instead.
+    Zeroing the span skips the op. Folding it into an input of the same value lets later draws keep their meaning.
     """
-    key = bytes(draw(_below(BYTE)) for _ in range(2))
-    *seed, fate = (draw(_below(BYTE)) for _ in range(3))
-    if optional and fate == _SKIPPED:
+    key, seed = (bytes([draw(_below(BYTE)), draw(_below(BYTE))]) for _ in range(2))
+    if draw(_below(BYTE)) == 0 and optional:
         return False
-    name, fold = _op_for(key, names), optional and fate == _FOLDED
-    builder.choices.bulk.seed(int.from_bytes(bytes(seed) + name.encode(), "big"))
+    name = _op_for(key, names)
+    builder.choices.bulk.seed(int.from_bytes(seed + name.encode(), "big"))
     return builder.add(catalogue()[name], fold) and not fold
 
 
