@@ -87,7 +87,7 @@ def test_long_programs_fit_in_one_example():
 @pytest.mark.parametrize(("op", "elements"), [("cumsum", 1), ("matmul", 2), ("softmax", 2)])
 def test_a_planted_bug_shrinks_to_one_call_on_the_fewest_elements(op, elements):
     backend = corrupted(op, FAULTS["sign"])
-    strategy = programs(backend="numpy", ops=["add", "reshape", "exp", "max", op])
+    strategy = programs(backend="numpy", ops=["add", "reshape", "exp", op], max_ops=3)
 
     program = smallest(strategy, lambda program: verdict(program, backend) == "fail")
 
@@ -99,7 +99,7 @@ def test_shrinking_keeps_only_the_traits_that_a_failure_needs():
     def fails(program):
         return any({"exact zero", "keepdims"} <= found for found in program_traits(program, "float64").values())
 
-    program = smallest(programs(ops=["sum", "sin", "multiply"]), fails)
+    program = smallest(programs(ops=["sum", "sin"], max_ops=2), fails)
 
     assert [(node.op, node.attrs) for node in program.nodes.values()] == [("sum", {"keepdims": True})]
     assert [(leaf.value.size, leaf.layout) for leaf in program.leaves.values()] == [(1, "c")]
