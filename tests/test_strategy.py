@@ -7,22 +7,16 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from cells import plant, verdict
 from hypothesis import Phase, find, given, seed, settings
 from hypothesis.database import InMemoryExampleDatabase
 
 from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.corpus.finding import program_traits
 from fuzzgrad.errors import UsageError
-from fuzzgrad.judge.finding import program_traits
-from fuzzgrad.judge.outcome import Target
-from fuzzgrad.judge.verdict import Judge
 from fuzzgrad.program.codec import encode_program
-from fuzzgrad.selftest.rules import FAULTS, corrupted
 from fuzzgrad.strategies import programs
-
-
-def verdict(program, backend=None):
-    return Judge(Target("numpy"), backend)(program, thorough=False).verdict
 
 
 def examples(strategy, count=100):
@@ -85,11 +79,11 @@ def test_long_programs_fit_in_one_example():
 
 
 @pytest.mark.parametrize(("op", "elements"), [("cumsum", 1), ("matmul", 2), ("softmax", 2)])
-def test_a_planted_bug_shrinks_to_one_call_on_the_fewest_elements(op, elements):
-    backend = corrupted(op, FAULTS["sign"])
+def test_a_planted_bug_shrinks_to_one_call_on_the_fewest_elements(op, elements, monkeypatch):
+    plant(monkeypatch, op, lambda g, x: -g)
     strategy = programs(backend="numpy", ops=["add", "reshape", "exp", op], max_ops=3)
 
-    program = smallest(strategy, lambda program: verdict(program, backend) == "fail")
+    program = smallest(strategy, lambda program: verdict(program) == "wrong-gradient")
 
     assert op_names(program) == [op]
     assert sum(np.size(leaf.value) for leaf in program.leaves.values()) == elements

@@ -141,6 +141,11 @@ HARD = {
         "inconclusive",
         "sin",
     ),
+    "a slope that underflows float16": (
+        program(of("float16", [-30, -31]), of("float16"), Node("exp", (0,)), Node("sin", (1,)), outputs=(2, 3)),
+        "pass",
+        "sin",
+    ),
     "a saturated sigmoid": (one_call("expit", of("float32", [9, 10, 11])), "pass", "expit"),
 }
 

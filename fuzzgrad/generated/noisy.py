@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuzzgrad.arrays.values import rms
-from fuzzgrad.judge.point import op_error
+from fuzzgrad.arrays.values import norm, rms
+from fuzzgrad.judge.point import op_error, underflow
 from fuzzgrad.ops.reference import apply_to
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import EPS, is_float
@@ -56,8 +56,11 @@ class NoisyRun:
     def _rounded(self, x: Any, step: int) -> Any:
         return np.asarray(x * (1 + self.levels[step] * _jitter(x, self.rng))) if is_float(x) else x
 
-    def tangent(self, source: int, step: np.ndarray, cancelling: bool) -> np.ndarray:
-        """How far the outputs move when the variable `source` moves by `step`."""
+    def tangent(self, source: int, step: np.ndarray, cancelling: bool) -> tuple[np.ndarray, float]:
+        """How far the outputs move when the variable `source` moves by `step`.
+
+        Also the most that an underflow of some cotangent on the way can add to their weighted sum.
+        """
 
         def apply(i: int, node: Node, tangents: list[Any]) -> np.ndarray | None:
             moving = [t for t in tangents if t is not None]
@@ -75,7 +78,8 @@ class NoisyRun:
         for i, place in self.reference.places.items():
             if (tangent := tangents[i]) is not None:
                 outputs[place] = tangent.ravel()
-        return outputs
+        pairs = zip(tangents, self.reference.dtypes, strict=True)
+        return outputs, max(underflow(EPS[dtype]) * norm(t) for t, dtype in pairs if t is not None)
 
     def _terms(self, i: int, node: Node, cancelling: bool) -> float:
         """The size of the terms inside a rule, whose rounding stays however small the slope is.
@@ -85,7 +89,8 @@ class NoisyRun:
         """
         result = float(np.abs(self.values[i]).max())
         if not cancelling:
-            return min(1.0, result) / 2
+            eps = EPS[self.reference.dtypes[i]]
+            return max(min(1.0, result) / 2, underflow(eps) / op_error(eps))
         operands, poles = [self.reference.values[a] for a in node.args], catalogue()[node.op].poles
         distances = 1.0 if poles is None else poles(*operands, **node.attrs)
         clearance = max(_LEAST_CLEARANCE, float(np.min(np.abs(distances), initial=1.0)))

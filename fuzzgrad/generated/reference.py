@@ -120,9 +120,10 @@ class ProgramReference(Reference):
         for run in self._noisy_runs(count):
             step = STEP * signs(self.inputs[k], self.rng)
             true = self.outputs_with({i: self.inputs[k] + step}) - self.value
-            error = self.weights * (run.tangent(i, step, cancelling) - true) / (STEP * run.gain)
-            squares += error.dot(error) / step.size
-        return math.sqrt(squares / count) if count else 0.0
+            noisy, lost = run.tangent(i, step, cancelling)
+            error = self.weights * (noisy - true) / run.gain
+            squares += (error.dot(error) + lost**2) / (STEP**2 * step.size)
+        return math.sqrt(squares / count)
 
     def output_tolerances(self) -> Iterator[Any]:
         if self.precision == "float64":

@@ -156,7 +156,7 @@ def _hidden_terms(point: Point, k: int) -> np.ndarray:
     spread = x.std(-1, keepdims=True) if x.ndim else 0.0
     divisors = np.minimum(np.abs(x), np.where(spread > 0, spread, np.inf))
     results = results.reshape(x.shape) if results.size == x.size else np.full(x.shape, rms(results))
-    return results / np.where(divisors > 0, divisors, np.inf) + np.abs(x) * rms(point.weights) / _CANCELLED_ROUNDINGS
+    return results / np.where(divisors > 0, divisors, np.inf) + np.abs(x) * rms(point.weights) / 2
 
 
 def _reason(trial: Trial, k: int, kind: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzgrad.arrays.values import as_real, flatten, rms
 from fuzzgrad.judge.contracts import real_gradients
-from fuzzgrad.judge.point import Gradients, Point, Reference
+from fuzzgrad.judge.point import Gradients, Point, Reference, underflow
 from fuzzgrad.observe.subject import Refused, Subject
 from fuzzgrad.program.dtypes import is_inexact
 
@@ -79,7 +79,7 @@ class FunctionReference(Reference):
         self._perturb(pairs)
         exact, spread = self.gradients[k], self._spreads[k]
         # A few samples of one element may be small by luck, but not those of all its neighbours.
-        return 2 * spread + rms(spread) + 2 * self.eps(k) * (np.abs(exact) + rms(exact))
+        return 2 * spread + rms(spread) + 2 * self.eps(k) * (np.abs(exact) + rms(exact)) + underflow(self.eps(k))
 
     def careful_error(self, k: int, claim: np.ndarray) -> Any:
         return self.gradient_error(k, claim, _MANY_PAIRS)

@@ -28,6 +28,11 @@ def op_error(eps: float) -> float:
     return 1e-14 if eps == EPS["float64"] else 2 * eps if eps == EPS["float32"] else eps / 2
 
 
+def underflow(eps: float) -> float:
+    """The absolute error of a result near zero. Compilers flush subnormal numbers to zero, except in float16."""
+    return 6e-8 if eps == EPS["float16"] else 1e-307 if eps == EPS["float64"] else 1.2e-38
+
+
 class Point:
     """The subject's own forward pass. Inputs are numbered by their place in `case.live`.
 
@@ -96,7 +101,7 @@ class Point:
 
     def gradient_error(self, k: int, claim: np.ndarray) -> Any:
         """How far rounding may move each element of a right gradient."""
-        return self.eps(k) * (np.abs(claim) + self.element_sizes(k, claim))
+        return self.eps(k) * (np.abs(claim) + self.element_sizes(k, claim)) + underflow(self.eps(k))
 
     def careful_error(self, k: int, claim: np.ndarray) -> Any:
         """The same with a margin and at more cost, to confirm a mismatch. None if there is no better figure."""

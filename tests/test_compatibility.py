@@ -1,0 +1,117 @@
+"""What the first release offered still works, and what it saved still opens. `data/release1/` was made with it."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cells import X, one_call, verdict
+from test_docs import commands
+
+from fuzzgrad import GradientMismatch, check
+from fuzzgrad.backends import registry
+from fuzzgrad.campaign import coverage
+from fuzzgrad.cli import main
+from fuzzgrad.corpus import format, store
+from fuzzgrad.report.summary import Lane
+from fuzzgrad.strategies.profiles import load_profile
+
+DATA = Path(__file__).parent / "data/release1"
+SURFACE = json.loads((DATA / "surface.json").read_text())
+# None now stands for the back end's best dtype, and without a back end that is still float64.
+SAME_MEANING = {("fuzzgrad.strategies:programs", "dtype"): "None"}
+
+
+@pytest.mark.parametrize(("name", "old"), SURFACE["names"].items(), ids=SURFACE["names"])
+def test_each_name_takes_its_old_arguments_with_their_old_defaults(name, old):
+    module, path = name.split(":")
+    value = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    now = inspect.signature(value).parameters if old else {}
+
+    positional = [key for key, kind, _ in old if kind.startswith("POSITIONAL")]
+    assert list(now)[: len(positional)] == positional
+    for key, kind, default in old:
+        assert now[key].kind.name == kind
+        assert default in ("", "...") or repr(now[key].default) == SAME_MEANING.get((name, key), default)
+    assert all(now[key].default is not now[key].empty for key in now.keys() - {key for key, _, _ in old})
+
+
+def test_reports_commands_and_the_summary_keep_their_fields(tmp_path):
+    report = check(np.sum, X, jac=np.ones_like)
+    main(["run", "--examples", "2", "--workers", "1", "--corpus", str(tmp_path), "--json", str(tmp_path / "run.txt")])
+    summary = json.loads((tmp_path / "run.txt").read_text())
+
+    assert set(SURFACE["report"]) <= {field.name for field in dataclasses.fields(report)}
+    assert all(set(flags) <= commands()[command] for command, flags in SURFACE["commands"].items())
+    for part, fields in (("summary", summary), ("lane", summary["lanes"][0]), ("selftest", summary["selftest"])):
+        assert set(SURFACE[part]) <= set(fields)
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    info = tmp_path / "released-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: released\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[fuzzgrad.backends]\nreleased = driver:BACKEND\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(DATA)
+    registry._entry_points.cache_clear()
+    yield importlib.import_module("driver")
+    registry._entry_points.cache_clear()
+
+
+@pytest.mark.parametrize("mode", ["eager", "jvp", "jit", "second_order"])
+def test_a_driver_with_a_function_for_each_mode_is_still_judged_in_each(mode, released, monkeypatch):
+    assert verdict(one_call("square", X), backend="released", mode=mode) == "pass"
+
+    monkeypatch.setattr(released, "WRONG", {mode})
+
+    expected = "mode-mismatch" if mode == "jit" else "wrong-gradient"
+    assert verdict(one_call("square", X), backend="released", mode=mode) == expected
+
+
+@pytest.mark.parametrize(("mode", "words"), [("eager", "reverse mode"), ("jvp", "forward"), ("second_order", "second")])
+def test_such_a_driver_serves_check_in_each_mode(mode, words, released, monkeypatch):
+    run = functools.partial(check, released.square, X, backend="released", modes=["reverse", "forward"], order=2)
+    assert len(run().resolutions) == 3
+
+    monkeypatch.setattr(released, "WRONG", {mode})
+
+    with pytest.raises(GradientMismatch, match=words):
+        run()
+
+
+@pytest.mark.parametrize("name", ["numpy", pytest.param("torch", marks=pytest.mark.framework)])
+def test_a_saved_function_case_is_found_and_tried_first(name, tmp_path, monkeypatch):
+    pytest.importorskip(name)
+    monkeypatch.syspath_prepend(DATA)
+    corpus = shutil.copytree(DATA / "corpus", tmp_path / "corpus")
+    before = {path: path.read_text() for path in corpus.glob("functions/*")}
+
+    with pytest.raises(GradientMismatch, match="saved case") as caught:
+        getattr(importlib.import_module("functions"), f"fuzz_{name}")(cases=1, corpus=corpus)
+
+    assert caught.value.report.saved in before
+    assert {path: path.read_text() for path in corpus.glob("functions/*")} == before
+
+
+def test_a_corpus_entry_is_read_and_written_back_whole():
+    path = DATA.parent / "version1.json"
+
+    assert json.loads(format.dumps(store.read(path))) == json.loads(path.read_text())
+
+
+def test_a_profile_and_a_coverage_file_open(tmp_path):
+    (tmp_path / ".coverage").mkdir()
+    shutil.copy(DATA / "coverage.json", tmp_path / ".coverage/numpy-eager-float64")
+
+    assert (
+        coverage.load(tmp_path, Lane("numpy", "eager", "float64"))
+        == json.loads((DATA / "coverage.json").read_text())["ops"]
+    )
+    assert load_profile(DATA / "profile.toml").agreement["float16"] == (1e-5, 5e-3)
