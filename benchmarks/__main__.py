@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("throughput", "planted", "scaling", "growth", "checker", "functions", "opinfo")
+NAMES = ("verdicts", "shrinking", "throughput", "planted", "scaling", "growth", "checker", "functions", "opinfo")
 
 
 def main() -> int:

@@ -31,13 +31,16 @@ METHODS = ("symbolic", "symbolic-cinit", "concolic")
 
 def fuzzgrad_on_torch(tally: Tally) -> Callable[[float], int]:
     """Slices of the search as a worker runs them, with the shipped bugs known. Only passes and fails count."""
-    known = tuple(finding.signature for finding in store.load(shipped("corpus")).entries.values())
+    known = [finding.signature for finding in store.load(shipped("corpus")).entries.values()]
     ops, profile, seeds = tuple(load_backend("torch").spellings), load_profile("quick"), itertools.count()
     seen: coverage.Coverage = {}
 
     def work(seconds: float) -> int:
-        found = explore(Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, known, seen=seen))
+        found = explore(
+            Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, tuple(known), seen=seen)
+        )
         coverage.merge(seen, found.gained)
+        known.extend(finding.signature for finding in found.findings)
         tally.add(found.tally)
         return found.tally.decided
 

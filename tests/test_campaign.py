@@ -92,6 +92,26 @@ def test_a_finding_is_new_then_open_then_fixed_then_regressed(fuzzgrad_cli, tmp_
     assert (run("wrong").returncode, findings(tmp_path)) == (1, [("tanh", "wrong-gradient", "regressed")])
 
 
+def test_an_imprecise_op_is_saved_once_listed_apart_and_fails_only_a_strict_run(fuzzgrad_cli, tmp_path):
+    def run(*flags):
+        reports = ("--junit", "junit.xml", "--markdown", "page.md", "--html", "page.html")
+        return fuzzgrad_cli(*RUN, "--examples", 40, *reports, *flags, hazards="rough")
+
+    first = run()
+    assert (first.returncode, findings(tmp_path)) == (0, [("cos", "imprecise", "new")])
+    counts = summary(tmp_path)
+    assert counts["failed"] == 0 and counts["passed"] >= 38 and counts["imprecise"] > 5
+    pages = [first.stdout, *((tmp_path / name).read_text() for name in ("page.md", "page.html"))]
+    assert all("Imprecise ops" in page for page in pages) and "NEW:" not in first.stdout
+    assert "<failure" not in (tmp_path / "junit.xml").read_text()
+    (path,) = tmp_path.glob("corpus/hazard/*.json")
+    assert [run_script(fuzzgrad_cli, path, hazards).returncode for hazards in ("rough", "")] == [1, 0]
+
+    assert (run("--strict").returncode, findings(tmp_path)) == (0, [("cos", "imprecise", "still open")])
+    assert run("--strict", "--corpus", "empty").returncode == 1
+    assert "<failure" in (tmp_path / "junit.xml").read_text()
+
+
 def test_an_abort_is_shrunk_and_blamed_and_the_run_goes_on(fuzzgrad_cli, tmp_path):
     done = fuzzgrad_cli(*RUN, "--examples", 30, hazards="abort wrong")
 
@@ -99,7 +119,7 @@ def test_an_abort_is_shrunk_and_blamed_and_the_run_goes_on(fuzzgrad_cli, tmp_pat
     assert sorted(findings(tmp_path)) == [("sin", "crash", "new"), ("tanh", "wrong-gradient", "new")]
     crash = next(f for f in summary(tmp_path)["findings"] if f["kind"] == "crash")
     assert "SIGABRT" in crash["reason"]
-    assert store.read(tmp_path / crash["path"]).program.op_count == 1
+    assert store.read(tmp_path / crash["path"]).case.op_count == 1
     assert summary(tmp_path)["programs"] == 30
     assert run_script(fuzzgrad_cli, crash["path"], "abort").returncode == -signal.SIGABRT
 

@@ -18,6 +18,7 @@ from fuzzgrad.backends import registry
 from fuzzgrad.campaign import coverage
 from fuzzgrad.cli import main
 from fuzzgrad.corpus import format, store
+from fuzzgrad.ops.draw import Draw, RandomChoices
 from fuzzgrad.report.summary import Lane
 from fuzzgrad.strategies.profiles import load_profile
 
@@ -30,7 +31,10 @@ SAME_MEANING = {("fuzzgrad.strategies:programs", "dtype"): "None"}
 @pytest.mark.parametrize(("name", "old"), SURFACE["names"].items(), ids=SURFACE["names"])
 def test_each_name_takes_its_old_arguments_with_their_old_defaults(name, old):
     module, path = name.split(":")
-    value = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    if path.startswith("Draw."):  # A plug-in is handed an instance.
+        value, old = getattr(Draw(RandomChoices(), (), 1, ()), path.removeprefix("Draw.")), old[1:]
+    else:
+        value = getattr(importlib.import_module(module), path)
     now = inspect.signature(value).parameters if old else {}
 
     positional = [key for key, kind, _ in old if kind.startswith("POSITIONAL")]

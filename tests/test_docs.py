@@ -19,7 +19,7 @@ from fuzzgrad import pytest_plugin
 from fuzzgrad.cli.arguments import parser
 from fuzzgrad.functions import session
 from fuzzgrad.judge.report import CheckReport
-from fuzzgrad.ops.draw import Draw
+from fuzzgrad.ops.draw import Draw, RandomChoices
 from fuzzgrad.ops.registry import Op
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.report.summary import Summary
@@ -184,7 +184,10 @@ def test_the_methods_of_draw_that_the_manual_offers_exist():
     for call in first_cells((ROOT / "docs/plugins.md").read_text(), "Call"):
         name, arguments = re.fullmatch(r"d\.(\w+)\((.*)\)", call).groups()
         offered = arguments.replace("*", "").split(", ")
-        assert list(inspect.signature(getattr(Draw, name)).parameters)[1 : 1 + len(offered)] == offered, call
+        assert (
+            list(inspect.signature(getattr(Draw(RandomChoices(), (), 1, ()), name)).parameters)[: len(offered)]
+            == offered
+        ), call
 
 
 def test_the_api_page_has_exactly_the_commands_and_their_flags():

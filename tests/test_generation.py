@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from fuzzgrad.judge.finding import program_traits
 from hypothesis import given, settings
 
+from fuzzgrad.corpus.finding import program_traits
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program import codec

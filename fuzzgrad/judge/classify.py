@@ -173,7 +173,7 @@ def _small_cause(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> str
     eps, error = found.point.eps(k), sizes.error
     if error <= (floor := floor_of(trial, eps)) * max(sizes.true, sizes.claimed):
         return f"its error is under the floor, {floor:.1g} of its norm"
-    if error > max(math.sqrt(eps) * sizes.terms, floor * sizes.usual, sizes.hidden):
+    if error > max(floor * sizes.terms, sizes.hidden):
         return None
     if cured := _is_cured_by_float64(trial, k, found):
         return "it is right in float64"
