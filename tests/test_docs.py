@@ -9,6 +9,7 @@ import inspect
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,7 +42,7 @@ def python_examples():
             # `test_plugin.py` holds these to the files that they quote, which it installs and runs.
             if page.name == "plugins.md" and block.startswith("# tinydiff_fuzz/"):
                 continue
-            needs = FRAMEWORKS & set(re.findall(r"^(?:import|from) (\w+)", block, re.MULTILINE))
+            needs = FRAMEWORKS & set(re.findall(r'(?:^import |^from |backend=")(\w+)', block, re.MULTILINE))
             yield pytest.param(block, needs, id=f"{page.stem}-{number}", marks=[pytest.mark.framework] * bool(needs))
 
 
@@ -91,6 +92,7 @@ def test_a_python_example_runs_on_its_own(block, needs, tmp_path, monkeypatch):
         importlib.import_module("torch").manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(session, "current", session.Session(seed=0))
+    shutil.copytree(ROOT / "corpus", tmp_path / "corpus")
     (tmp_path / "example.py").write_text(block)
 
     for name, value in runpy.run_path("example.py").items():
