@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fuzzgrad.backends import registry
+
 HAZARD = Path(__file__).parent / "hazard"
 
 settings.register_profile(
@@ -52,3 +54,20 @@ class CommandLine:
 @pytest.fixture
 def fuzzgrad_cli(tmp_path):
     return CommandLine(tmp_path)
+
+
+@pytest.fixture
+def install_backend(tmp_path, monkeypatch):
+    """Register the `BACKEND` of a module in `folder` under `name`, as installing a plug-in would."""
+
+    def install(name, module, folder):
+        info = tmp_path / f"{name}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[fuzzgrad.backends]\n{name} = {module}:BACKEND\n")
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.syspath_prepend(folder)
+        registry._entry_points.cache_clear()
+
+    yield install
+    registry._entry_points.cache_clear()

@@ -14,7 +14,6 @@ from cells import X, one_call, verdict
 from test_docs import commands
 
 from fuzzgrad import GradientMismatch, check
-from fuzzgrad.backends import registry
 from fuzzgrad.campaign import coverage
 from fuzzgrad.cli import main
 from fuzzgrad.corpus import format, store
@@ -57,16 +56,9 @@ def test_reports_commands_and_the_summary_keep_their_fields(tmp_path):
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
-    info = tmp_path / "released-1.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: released\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[fuzzgrad.backends]\nreleased = driver:BACKEND\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.syspath_prepend(DATA)
-    registry._entry_points.cache_clear()
-    yield importlib.import_module("driver")
-    registry._entry_points.cache_clear()
+def released(install_backend):
+    install_backend("released", "driver", DATA)
+    return importlib.import_module("driver")
 
 
 @pytest.mark.parametrize("mode", ["eager", "jvp", "jit", "second_order"])

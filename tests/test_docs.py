@@ -10,6 +10,7 @@ import re
 import runpy
 import shlex
 import shutil
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -186,10 +187,8 @@ def test_the_methods_of_draw_that_the_manual_offers_exist():
     for call in first_cells((ROOT / "docs/plugins.md").read_text(), "Call"):
         name, arguments = re.fullmatch(r"d\.(\w+)\((.*)\)", call).groups()
         offered = arguments.replace("*", "").split(", ")
-        assert (
-            list(inspect.signature(getattr(Draw(RandomChoices(), (), 1, ()), name)).parameters)[: len(offered)]
-            == offered
-        ), call
+        method = getattr(Draw(RandomChoices(), (), 1, ()), name)
+        assert list(inspect.signature(method).parameters)[: len(offered)] == offered, call
 
 
 def test_the_api_page_has_exactly_the_commands_and_their_flags():
@@ -214,3 +213,10 @@ def test_the_api_page_has_exactly_the_pytest_options():
 
 def test_the_manual_has_exactly_the_fields_of_the_json_summary():
     assert set(first_cells((ROOT / "docs/nightly.md").read_text(), "JSON field")) == set(Summary().as_json())
+
+
+def test_a_class_name_has_one_meaning():
+    sources = "".join(path.read_text() for path in ROOT.glob("fuzzgrad/**/*.py"))
+    names = Counter(re.findall(r"^class _?(\w+)", sources, re.MULTILINE))
+
+    assert [name for name, count in names.items() if count > 1] == []

@@ -72,15 +72,14 @@ def _quoted(backend: Backend, finding: Finding, names: set[str], body: str) -> t
     wanted = used_names(ast.parse(body)) & {"eager", finding.signature.mode}
     composed = wanted - defined(backend.driver)
     functions = {mode: "compiled" if backend.modes[mode].compiled else mode for mode in sorted(composed)}
-    imports, generic = excerpt(modes.__name__, functions.values(), None) if composed else ([], [])
+    if not composed:
+        return excerpt(backend.driver, names | wanted, finding.device)
+    imports, generic = excerpt(modes.__name__, functions.values(), None)
     primitives = set(re.findall(r"driver(?:\.|, ')(\w+)", "\n".join(generic)))
     statements, definitions = excerpt(backend.driver, names | wanted | primitives, finding.device)
-    bindings = ["driver = types.SimpleNamespace(**globals())"] + [
-        f"{mode} = functools.partial({name}, driver{f', mode={mode!r}' * (name != mode)})"
-        for mode, name in functions.items()
-    ]
-    if not composed:
-        return statements, definitions
+    bindings = ["driver = types.SimpleNamespace(**globals())"]
+    for mode, name in functions.items():
+        bindings.append(f"{mode} = functools.partial({name}, driver{f', mode={mode!r}' * (name != mode)})")
     return ["import functools", "import types", *imports, *statements], [*definitions, *generic, "\n".join(bindings)]
 
 
@@ -139,9 +138,8 @@ def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
     for k, (name, evidence) in enumerate(zip(point.names, finding.evidence, strict=False)):
         if evidence.numeric is not None and kind != "forward-mismatch":
             tolerance = _tolerance(evidence, point.precision, any(m.input == name for m in finding.mismatches))
-            lines.append(
-                f'compare("the {what} {name}", gradients[{k}], {_rounded(evidence.numeric, tolerance)}, {tolerance:.1e})'
-            )
+            expected = _rounded(evidence.numeric, tolerance)
+            lines.append(f'compare("the {what} {name}", gradients[{k}], {expected}, {tolerance:.1e})')
     if kind in (*FATAL, "nondeterministic"):
         lines = [f"for attempt in range(5):  # It {KINDS[kind]}, though perhaps not at once.", *lines]
         return "\n".join(lines).replace("\n", "\n    ")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from fuzzgrad import GradientMismatch, check, fuzz
-from fuzzgrad.backends import registry
 
 X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]], np.float32)
 # How each framework makes a tensor, and holds one constant.
@@ -30,17 +29,9 @@ def test_a_right_function_passes_and_one_that_drops_a_term_fails(name):
 
 
 @pytest.fixture
-def tinydiff(tmp_path, monkeypatch):
-    """The example plug-in, registered as an installed package would be."""
-    info = tmp_path / "tinydiff-1.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: tinydiff\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[fuzzgrad.backends]\ntinydiff = tinydiff_fuzz:BACKEND\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/plugin")
-    registry._entry_points.cache_clear()
-    yield importlib.import_module("tinydiff")
-    registry._entry_points.cache_clear()
+def tinydiff(install_backend):
+    install_backend("tinydiff", "tinydiff_fuzz", Path(__file__).parents[2] / "examples/plugin")
+    return importlib.import_module("tinydiff")
 
 
 def test_a_plug_in_serves_check_and_fuzz(tinydiff):
