@@ -94,12 +94,15 @@ def second_order(driver: Any, f: Any) -> Any:
 
 
 def vmap(driver: Any, f: Any) -> Any:
-    """The inputs are the second of a batch of two. The first lies close by, as some ops raise outside their domain."""
+    """The inputs are the second of a batch of two. The first lies close by."""
     batched = driver.on_numpy(lambda xs, constants, ws: driver.batched_vjp(lambda *xs: f(*xs, *constants), xs, ws))
 
     def run(variables: Any, constants: Any, cotangents: Any) -> Any:
-        xs = [np.stack([x * (0.999 if x.itemsize > 2 else 0.96875), x]).astype(x.dtype) for x in variables]
         ws = [np.stack([w * -0.5, w]).astype(w.dtype) for w in cotangents]
-        return [[np.asarray(pair[1]) for pair in group] for group in batched(xs, constants, ws)]
+        try:
+            results = batched([np.stack([x * 0.96875, x]).astype(x.dtype) for x in variables], constants, ws)
+        except Exception:  # Some ops raise outside their domain, which the first member may have left.
+            results = batched([np.stack([x, x]) for x in variables], constants, ws)
+        return [[np.asarray(pair[1]) for pair in group] for group in results]
 
     return run

@@ -170,11 +170,19 @@ class ProgramReference(Reference):
         return False
 
     def _cotangent_overflows(self, i: int) -> bool:
-        """Whether the cotangent of a step comes near the end of its dtype's range, as it may in float16."""
-        if not is_float(x := self.values[i]):
-            return False
-        changes = self.weights * (self.outputs_with({i: x + STEP * signs(x, self.rng)}) - self.value)
-        return not np.linalg.norm(changes) / STEP < LARGEST[self.dtypes[i]] / HEADROOM
+        """Whether what a node hands back to an operand comes near the end of its dtype's range, as in float16 it may.
+
+        Each use of an operand counts alone, since two infinite shares do not cancel.
+        """
+        node = self.program.nodes[i]
+        operands = [self.values[a] for a in node.args]
+        for position, (a, x) in enumerate(zip(node.args, operands, strict=True)):
+            if is_float(x) and is_float(self.values[i]):
+                moved = [*operands[:position], np.asarray(x + STEP * signs(x, self.rng)), *operands[position + 1 :]]
+                changes = self.weights * (self.outputs_with({i: apply_to(node, moved)}) - self.value)
+                if np.linalg.norm(changes) / STEP > LARGEST[self.dtypes[a]] / HEADROOM:
+                    return True
+        return False
 
     def finest_steps(self, k: int, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In long double, where there is one, from a few last digits of each element up to the oracle's own steps.

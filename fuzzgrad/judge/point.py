@@ -101,7 +101,8 @@ class Point:
 
     def gradient_error(self, k: int, claim: np.ndarray) -> Any:
         """How far rounding may move each element of a right gradient."""
-        return self.eps(k) * (np.abs(claim) + self.element_sizes(k, claim)) + underflow(self.eps(k))
+        least = underflow(self.eps(k)) + self.subject.absolute_error
+        return self.eps(k) * (np.abs(claim) + self.element_sizes(k, claim)) + least
 
     def careful_error(self, k: int, claim: np.ndarray) -> Any:
         """The same with a margin and at more cost, to confirm a mismatch. None if there is no better figure."""

@@ -49,6 +49,8 @@ class Subject:
     conjugates = False
     # Whether the elements of one array may be unlike quantities, as the parameters of a fit are.
     has_units = False
+    # What rounding may add to each element of a gradient, however small the gradient is.
+    absolute_error = 0.0
 
     def values(self, case: Case) -> dict[str, np.ndarray]:
         """All float outputs, by name."""
@@ -128,6 +130,9 @@ def changed(names: Sequence[str], before: Sequence[np.ndarray], after: Sequence[
 
 class SecondOrder(Subject):
     """The gradient of `inner`, for fixed `cotangents`, as a function. Its own cotangents are the directions."""
+
+    # The second derivative of x / x at 0.04 is zero, as a sum of terms of 1,000 that each round by 1e-13.
+    absolute_error = 1e-11
 
     def __init__(self, inner: FrameworkSubject, mode: str, cotangents: dict[str, np.ndarray]) -> None:
         self.inner, self.mode, self.cotangents = inner, mode, cotangents

@@ -54,9 +54,12 @@ class Refuted:
         """Why the function is not differentiable here, although it is smooth along this one direction."""
         family, slope, var = self.family, self.slope, self.family.var
         size = max(abs(slope.residual), slope.error)
-        # Kinks of opposite signs can cancel along one direction, as in |x| - |y|.
-        for _ in range(2 if var.x.size > 1 else 0):
-            seq = StepSequence.fresh(family, family.draw(rng), rng, slope.step * var.precision.ratio)
+        # Kinks of opposite signs can cancel along one direction, as in |x| - |y|. Entries of about equal size make
+        # that likely, so the later directions leave some elements nearly still.
+        for power in (0, 0, 2, 2) if var.x.size > 1 else ():
+            uneven = rng.random(var.x.size, dtype=np.float32) ** power
+            direction = var.allowed(family.draw(rng) * (uneven / uneven.max()))
+            seq = StepSequence.fresh(family, direction, rng, slope.step * var.precision.ratio)
             while len(seq.pairs) < slope.order + SPARE and seq.add_smaller():
                 pass
             found = seq.estimates()

@@ -204,11 +204,32 @@ IMPRECISE = {
     "a float32 constant in a rule, beside a term that cancels it": program(
         np.array(-0.2), np.array(2.0), Node("multiply", (0, 1)), Node("hardsigmoid", (1,)), outputs=(2, 3)
     ),
+    "two cotangents that overflow when they are cast to float16": program(
+        np.array(61, np.float16),
+        *[Node("cast", (0,), {"dtype": "float32"})] * 2,
+        Node("kl_div_loss", (1, 2), {"log_target": True}),
+    ),
     "sinc near zero": one_call("sinc", single([0.011, -0.017, 0.02])),
     "logcumsumexp of large values": one_call("logcumsumexp", single([790.0, 800.0, 801.5, 799.0]), axis=0),
 }
 
 
 @pytest.mark.parametrize("case", IMPRECISE.values(), ids=IMPRECISE)
-def test_an_imprecise_formula_is_no_finding(case):
-    assert {ProgramChecker(Target("torch"))(case, seed).verdict for seed in range(5)} <= {"pass", "inconclusive"}
+def test_an_imprecise_formula_is_no_failure_and_a_wrong_rule_beside_it_is(case):
+    count = len(case.steps)
+    both = program(*case.steps, X.astype(case.dtype), Node("sin", (count,)), outputs=(*case.outputs, count + 1))
+
+    assert not any(ProgramChecker(Target("torch"))(case, seed).failed for seed in range(5))
+    assert judge(both, backend=sine(backward=lambda x: -torch.cos(x))).kind == "wrong-gradient"
+
+
+def test_a_member_of_a_batch_that_leaves_the_domain_is_no_finding():
+    case = program(
+        np.array([30.0]), Leaf(-29.5), np.array([0.5]), Node("add", (0, 1)), Node("binary_cross_entropy", (3, 2))
+    )
+
+    assert judge(case, "vmap").verdict == "pass"
+
+
+def test_a_float32_constant_in_a_rule_is_imprecise():
+    assert judge(one_call("hardsigmoid", X)).kind == "imprecise"

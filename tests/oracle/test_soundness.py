@@ -154,3 +154,13 @@ def test_stairs_whose_jumps_cancel_between_two_elements_are_no_false_alarm():
     assert "fail" not in {
         check(lambda x: (np.sin(x) + 22251.76) - 22251.76, x, np.cos(x), s).verdict for s in range(60)
     }
+
+
+def test_kinks_of_opposite_signs_are_no_fail_and_a_wrong_slope_without_them_is():
+    x, right = np.array([-2.0, 0.0, 0.0]), np.array([-4.0, 0.0, 0.0])
+
+    def kinked(x):
+        return x[0] ** 2 + 0.6 * np.minimum(x[1], 0) - 0.7 * np.minimum(x[2], 0)
+
+    assert {check(kinked, x, right, seed).verdict for seed in range(400)} == {"inconclusive"}
+    assert check(lambda x: x[0] ** 2 + 0.6 * x[1], x, right).verdict == "fail"

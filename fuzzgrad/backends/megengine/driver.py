@@ -71,7 +71,8 @@ def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
 
     def step(xs: Any, constants: Any, ws: Any) -> Any:
         if not replays:
-            others = [[mge.Tensor(t.numpy() * t.dtype(k)) for t in group] for k, group in ((0.75, xs), (-1, ws))]
+            pairs = (0.75, xs), (-1, ws)
+            others = [[mge.Tensor(np.asarray(k * t.numpy(), t.dtype)) for t in group] for k, group in pairs]
             to_numpy(traced(others[0], [mge.Tensor(c.numpy()) for c in constants], others[1]))
         results = traced(xs, constants, ws)
         if not replays[-1]:
