@@ -100,7 +100,7 @@ def test_an_imprecise_op_is_saved_once_listed_apart_and_fails_only_a_strict_run(
     first = run()
     assert (first.returncode, findings(tmp_path)) == (0, [("cos", "imprecise", "new")])
     counts = summary(tmp_path)
-    assert counts["failed"] == 0 and counts["passed"] >= 38 and counts["imprecise"] > 5
+    assert counts["failed"] == 0 and counts["passed"] >= 38
     pages = [first.stdout, *((tmp_path / name).read_text() for name in ("page.md", "page.html"))]
     assert all("Imprecise ops" in page for page in pages) and "NEW:" not in first.stdout
     assert "<failure" not in (tmp_path / "junit.xml").read_text()

@@ -35,8 +35,8 @@ from fuzzgrad.strategies.revalue import revalue
 
 # The chance that a program grows by one more op. Between 1 and 8 ops, that makes a mean of 4.8.
 _ONE_MORE_OP = 0.85
-# The share of passes that the self-test judges again.
-_INJECT = 0.01
+# The share of passes that the self-test judges again. Each takes as long as ten passes.
+_INJECT = 0.0025
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 # Those further points may take this share of the time that the first took.
@@ -50,6 +50,13 @@ _WEIGHING_SECONDS = 0.1
 _STEERED = 0.98
 # This share of calls is drawn again unless it has a rare trait.
 _PICKY = 0.25
+# A known bug that needs nothing cannot be steered around, and spoils each program that has its op. So that op is drawn
+# this many times less often, or by the second figure where programs are costly.
+_RARER, _RARER_IF_COSTLY = 2, 6
+# Forward mode takes a pass for each element, so its arrays have at most this many.
+_FORWARD_MODE_SIZE = 70
+# A slice gives up after this many draws for each program that it was asked for.
+_MOST_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -92,13 +99,17 @@ class _Slice:
         self.random, self.rng = random.Random(job.seed), np.random.default_rng(job.seed)
         self.ops = frozenset(job.ops)
         self.shunned: dict[str, list[frozenset[str]]] = {}
+        self.imprecise: set[str] = set()
         granted = set() if job.dtype == backend.dtypes[0] else dtype_traits(job.dtype)
         for s in job.known:
-            if s.backend == backend.name and s.kind != IMPRECISE and s.mode in ("eager", job.target.mode):
-                self.shunned.setdefault(s.op, []).append(s.traits - granted)
+            if s.backend == backend.name and s.mode in ("eager", job.target.mode):
+                if s.kind != IMPRECISE:
+                    self.shunned.setdefault(s.op, []).append(s.traits - granted)
+                elif s.traits == granted:
+                    self.imprecise.add(s.op)
         size = min(job.profile.max_size, backend.max_size or job.profile.max_size)
         if job.target.mode == "jvp":
-            size = min(size, 70)  # Forward mode takes a pass for each element.
+            size = min(size, _FORWARD_MODE_SIZE)
         self.space = Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept)
 
     def run(self) -> SliceResult:
@@ -114,7 +125,7 @@ class _Slice:
             except Exception as error:  # Our own fault, or a plug-in's: say so, and go on.
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 self.found.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
-            enough = self.found.tally.programs >= self.job.count or drawn >= 20 * self.job.count
+            enough = self.found.tally.programs >= self.job.count or drawn >= _MOST_DRAWS * self.job.count
             if enough or self.found.findings or (now := time.monotonic()) > end:
                 break
             if now > weighed + _WEIGHING_SECONDS:
@@ -126,12 +137,9 @@ class _Slice:
     def _instructions(self) -> Iterator[list[tuple[str, int]]]:
         job = self.job
         weights = coverage.weights(job.seen, job.ops)
-        # A bug that needs nothing cannot be steered around, and costs each program that it spoils a search for others.
-        weights = [
-            w / (6 if job.costly else 2) if frozenset() in self.shunned.get(op, ()) else w
-            for op, w in zip(job.ops, weights, strict=True)
-        ]
-        cumulative = list(accumulate(weights))
+        spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
+        rarer = _RARER_IF_COSTLY if job.costly else _RARER
+        cumulative = list(accumulate(w / rarer if op in spoiling else w for op, w in zip(job.ops, weights, strict=True)))
         while True:
             # The length is geometric. Where compiling is costly, the longer of two puts more ops in each compile.
             extra = max(int(math.log(1 - self.random.random(), _ONE_MORE_OP)) for _ in range(2 if job.costly else 1))
@@ -175,7 +183,6 @@ class _Slice:
         tally.verdicts[outcome.verdict] += 1
         tally.ops += program.op_count
         tally.approximate += outcome.approximate
-        tally.imprecise += outcome.kind == IMPRECISE
         if outcome.passed or outcome.failed:
             # The operands of a flat op stay outputs, so a gradient reaches every op.
             tally.covered.update(self.ops.intersection(node.op for node in program.nodes.values()))
@@ -186,7 +193,9 @@ class _Slice:
 
     def _judge(self, checker: ProgramChecker, program: Program) -> Outcome:
         child.note(program)
-        outcome, tally = checker(program, self.rng, locate=False), self.found.tally
+        # To prove a known imprecision again would take as long as twenty passes, and tell nothing.
+        to_floor = any(node.op in self.imprecise for node in program.nodes.values())
+        outcome, tally = checker(program, self.rng, locate=False, to_floor=to_floor), self.found.tally
         tally.points += 1
         if (self.random.random() < _INJECT or not tally.injected) and outcome.passed and not outcome.kind:
             tally.injected += 1

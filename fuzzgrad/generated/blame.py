@@ -60,7 +60,7 @@ def blame(
     Among the nodes that a wrong gradient passes through, first comes one that meets the conditions of a known bug of
     any kind, then one that sits on a tie (or for a NaN, on a zero), then the most awkward one, then the last.
     """
-    wrong = {mismatch.input for mismatch in outcome.mismatches}
+    wrong = {outcome.input, *(mismatch.input for mismatch in outcome.mismatches)}
     reached = program.downstream(i for i in program.variables if program.names[i] in wrong)
 
     def suspicion(k: int) -> tuple[int, ...]:

@@ -14,13 +14,15 @@ from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import Meter, ProgramSubject, directions
 from fuzzgrad.judge.outcome import Outcome, failure
-from fuzzgrad.judge.trial import Trial, quietly
+from fuzzgrad.judge.trial import FLOOR, Trial, quietly
 from fuzzgrad.observe.subject import SecondOrder
 from fuzzgrad.program.graph import Program
 
 _VALUE_KINDS = ("wrong-gradient", "non-finite", "wrong-shape", "forward-mismatch")
 # The usual slope of an op. Times the floor, it is the 3e-8 by which a constant that was kept in float32 is off.
 _USUAL_SLOPE = 1 / 32
+# So much error in each element leaves the resolution of a pass just finer than the floor.
+_UNDER_THE_FLOOR = FLOOR / 30
 # The self-test injects this many times the stated resolution. What is then not reported gets the second figure, and
 # a pass of that is a fault of the judge and not bad luck.
 INJECTED, GROSS = 3, 100
@@ -40,10 +42,17 @@ class ProgramChecker:
         self.target, self.backend, self.meter = target, backend or load_backend(target.backend), Meter(on_call)
         self._subjects: dict[str, ProgramSubject] = {}
 
-    def __call__(self, program: Program, seed: int | np.random.Generator = 0, *, locate: bool = True) -> Outcome:
-        """The outcome's `mode` is the one at fault, which is eager if eager fails too."""
+    def __call__(
+        self, program: Program, seed: int | np.random.Generator = 0, *, locate: bool = True, to_floor: bool = False
+    ) -> Outcome:
+        """The outcome's `mode` is the one at fault, which is eager if eager fails too.
+
+        With `to_floor`, errors well under the floor, which are never failures, are not looked for.
+        """
         with quietly():
-            return self._outcome(ProgramReference(program, np.random.default_rng(seed)), locate)
+            reference = ProgramReference(program, np.random.default_rng(seed))
+            reference.slack = _UNDER_THE_FLOOR * to_floor
+            return self._outcome(reference, locate)
 
     def begin(self, reference: ProgramReference, mode: str, locate: bool = True) -> Trial:
         """The trial of the reference's program in one mode. Nothing runs until it is asked something."""

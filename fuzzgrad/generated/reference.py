@@ -43,6 +43,8 @@ class ProgramReference(Reference):
     """`values` holds the value of every step, and `dtypes` the dtype that a back end should give it."""
 
     regular = True
+    # The share of each element of a gradient that is allowed beyond its rounding.
+    slack = 0.0
 
     def __init__(self, program: Program, rng: np.random.Generator, case: Case | None = None) -> None:
         """`case` has other values for the program's arrays and cotangents."""
@@ -78,16 +80,16 @@ class ProgramReference(Reference):
         return self.outputs_with({i: x for i, x in zip(self.variables, inputs, strict=True) if x is not self.values[i]})
 
     def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
-        """The outputs at many points, op by op. A ufunc of one operand takes them all in one call."""
+        """The outputs at many points, op by op. An elementwise op takes them all in one call."""
         moved, count = {self.variables[k]: stack for k, stack in stacks.items()}, len(next(iter(stacks.values())))
 
         def apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
-            forward = catalogue()[node.op].forward
-            if len(operands) == 1 and type(forward) is np.ufunc:
-                return forward(operands[0])
-            pairs = zip(node.args, operands, strict=True)
+            op, pairs = catalogue()[node.op], zip(node.args, operands, strict=True)
+            if op.elementwise:
+                rank = self.values[position].ndim
+                return op.forward(*[self.values[a] if x is None else _of_rank(x, rank) for a, x in pairs])
             columns = [[self.values[a]] * count if x is None else _rows(x) for a, x in pairs]
-            return np.array([forward(*row, **node.attrs) for row in zip(*columns, strict=True)])
+            return np.array([op.forward(*row, **node.attrs) for row in zip(*columns, strict=True)])
 
         stacked = interpret(self.after(*moved), [moved.get(i) for i in range(len(self.values))], apply)
         outputs = np.empty((count, self.value.size))
@@ -132,12 +134,13 @@ class ProgramReference(Reference):
             runs = self._noisy_runs(self._samples)
             spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / len(runs))
             spread += flatten([np.full(spread[place].size, rms(spread[place])) for place in self.places.values()])
-            self._tolerance = _OUTPUT_MARGIN * (spread + EPS[self.precision])
+            tolerance = _OUTPUT_MARGIN * (spread + EPS[self.precision])
             # Where rounding alone can overflow, or leave an op's domain, any value may come out.
-            yield np.where(self._tolerance < LARGEST[self.precision], self._tolerance, np.inf)
+            self._tolerance = np.where(tolerance < LARGEST[self.precision], tolerance, np.inf)
+            yield self._tolerance
 
     def approximation(self) -> np.ndarray:
-        allowed = _APPROXIMATE[self.precision] * np.nan_to_num(self._tolerance)
+        allowed = _APPROXIMATE[self.precision] * self._tolerance
         for i, place in self.places.items():
             operands = [self.values[a] for a in self.program.upstream([i]) - {i} if is_float(self.values[a])]
             allowed[place] += _CANCELLED[self.precision] * max(np.abs(x).max() for x in operands)
@@ -145,8 +148,8 @@ class ProgramReference(Reference):
 
     def gradient_error(self, k: int, claim: np.ndarray) -> Any:
         if not self._samples:
-            return 0.0
-        return self._spread(k, _FEW) + self.eps(k) / 2 * np.abs(claim)
+            return self.slack and self.slack * np.abs(claim)
+        return self._spread(k, _FEW) + (self.slack + self.eps(k) / 2) * np.abs(claim)
 
     def careful_error(self, k: int, claim: np.ndarray) -> Any:
         return _GRADIENT_MARGIN * (self._spread(k, _MANY) + self.eps(k) / 2 * np.abs(claim))
@@ -157,7 +160,8 @@ class ProgramReference(Reference):
     def may_overflow(self, name: str) -> bool:
         (step,) = (i for i, known in self.program.names.items() if known == name)
         if step in self.program.nodes:
-            return any(map(self._partial_overflows, self.program.upstream([step]).intersection(self.program.nodes)))
+            nodes = self.program.upstream([step]).intersection(self.program.nodes)
+            return bool(np.isinf(self._tolerance[self.places[step]]).any()) or any(map(self._partial_overflows, nodes))
         return any(self._partial_overflows(i) or self._cotangent_overflows(i) for i, _ in self.after(step))
 
     def _partial_overflows(self, i: int) -> bool:
@@ -192,6 +196,11 @@ class ProgramReference(Reference):
         x, eps, moving = self.inputs[k], float(np.finfo(np.longdouble).eps), direction != 0
         unit = float(np.abs(x[moving] / direction[moving]).max() or 1.0)
         return x.astype(np.longdouble), direction, unit * np.geomspace(8 * eps, 128 * EPS["float64"], 8)
+
+
+def _of_rank(stack: np.ndarray, rank: int) -> np.ndarray:
+    """The stack with axes of length 1 before each row's own, as broadcasting would add them."""
+    return stack.reshape(len(stack), *[1] * (rank + 1 - stack.ndim), *stack.shape[1:])
 
 
 def _rows(stack: np.ndarray) -> Iterable[np.ndarray]:

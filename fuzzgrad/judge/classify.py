@@ -30,6 +30,14 @@ _NEARBY, _STEADY = 16, 4
 # A claim within this factor of the slope has its size.
 _FOLLOWS = 4
 _MOST_LISTED = 20
+# The first move to a point nearby, in roundings. It grows until the gradient changes by this many times the error, or
+# it would round the same way; but by no more than this share of itself, or the error of a wrong rule would change too.
+_FIRST_MOVE, _MOVE_ERRORS, _MOVE_SHARE = 8, 4, 0.1
+# An error nearby has the other sign if it is beyond these shares of the usual error and of its own error bar, and has
+# swung by the third share. It is steady if it has moved by less than the fourth.
+_OPPOSITE, _OPPOSITE_BAR, _SWING, _UNMOVED = 1 / 8, 1 / 3, 0.8, 1 / 4
+# A check of an approximate forward pass clears an error only if its resolution is within this many times that error.
+_SHARP_ENOUGH = 4
 
 
 @dataclass(frozen=True)
@@ -216,9 +224,8 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
     def nearby(share: float, factor: float = 1.0) -> Trial:
         return trial.at(trial.case.perturbed(share, trial.rng, factor))
 
-    # The gradient must change by several times the error, or it would round the same way. Any further, or by more
-    # than a tenth of itself, and the error of a wrong rule would change too.
-    share, steady, enough = 8 * found.point.eps(k), 0, min(4 * error, norm(trial.claims[k] * found.direction) / 10)
+    share, steady = _FIRST_MOVE * found.point.eps(k), 0
+    enough = min(_MOVE_ERRORS * error, _MOVE_SHARE * norm(trial.claims[k] * found.direction))
     with contextlib.suppress(Exception):  # That left the function's domain.
         while share < _LARGE and norm((nearby(share).claims[k] - trial.claims[k]) * found.direction) <= enough:
             share *= 3
@@ -227,10 +234,10 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
             # Any rule is linear in the cotangents, so a common factor changes nothing but the roundings.
             factor = trial.rng.uniform(1, 2)
             residual, bar = (value / factor for value in found.at(nearby(min(share, _LARGE), factor)))
-            opposite = residual * math.copysign(1, found.residual) < -max(error / 8, bar / 3)
-            if opposite and abs(residual - found.residual) > 0.8 * error:
+            opposite = residual * math.copysign(1, found.residual) < -max(_OPPOSITE * error, _OPPOSITE_BAR * bar)
+            if opposite and abs(residual - found.residual) > _SWING * error:
                 return True
-            steady += abs(residual - found.residual) < error / 4
+            steady += abs(residual - found.residual) < _UNMOVED * error
         if steady == tried == _STEADY:
             break
     return False
@@ -245,4 +252,5 @@ def _fits_own_forward(trial: Trial, k: int, found: Discrepancy, error: float) ->
         ((_, answer),) = trial.own.examine(claims, [0.0] * len(claims), [k], trial.rng)
     except Exception:  # With no forward pass to difference, the reference stands.
         return False
-    return isinstance(answer, Agreed) and answer.caught * float(np.abs(found.direction).max()) < 4 * error
+    longest = float(np.abs(found.direction).max())
+    return isinstance(answer, Agreed) and answer.caught * longest < _SHARP_ENOUGH * error

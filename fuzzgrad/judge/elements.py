@@ -29,6 +29,8 @@ _MOST_IN_A_TAIL, _MOST_WITH_UNITS = 4, 16
 _UNLIKE = 100
 # The step of the first look at an element, as a share of its size.
 _STEP = 1e-4
+# An element gets a full trial if that look is off by this share of its claim.
+_SUSPECT = 0.1
 
 
 def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
@@ -40,7 +42,7 @@ def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
     if trial.subject.has_units and np.abs(x).max() > _UNLIKE * np.abs(x[x != 0]).min(initial=np.inf):
         suspects = trial.rng.permutation(claim.size)[:_MOST_WITH_UNITS].tolist()
         measure = point.element_sizes(k, claim, trial.usual_size(k))
-    elif point.value.dtype == np.float64 and sizes.min() < _TAIL * usual:
+    elif point.value.dtype == np.float64 and sizes.min(where=sizes > 0, initial=np.inf) < _TAIL * usual:
         measure = min(usual, trial.usual_size(k) or usual)
         tail = np.flatnonzero((sizes < _TAIL * usual) & (sizes > _RESIDUE * measure))
         suspects = [j for j in trial.rng.permutation(tail)[:_MOST_IN_A_TAIL] if _looks_wrong(point, k, j, claim)]
@@ -66,7 +68,7 @@ def _along(point: Point, k: int, j: int) -> Any:
 
 
 def _looks_wrong(point: Point, k: int, j: int, claim: np.ndarray) -> bool:
-    """Whether one central difference is a tenth away from the claim, and beyond its own rounding."""
+    """Whether one central difference is well away from the claim, and beyond its own rounding."""
     x = point.inputs[k].flat[j]
     step, (low, high) = _STEP * (abs(x) or 1.0), point.bounds(k) or (-np.inf, np.inf)
     if not np.broadcast_to((low <= x - step) & (x + step <= high), claim.shape).flat[j]:
@@ -77,7 +79,7 @@ def _looks_wrong(point: Point, k: int, j: int, claim: np.ndarray) -> bool:
         return False
     rounding = EPS["float64"] * np.abs(point.weights * ahead)[ahead != behind].sum() / step
     slope = point.weights @ (ahead - behind) / (2 * step)
-    return bool(slope and abs(slope - claim.flat[j]) > abs(claim.flat[j]) / 10 + rounding)
+    return bool(slope and abs(slope - claim.flat[j]) > _SUSPECT * abs(claim.flat[j]) + rounding)
 
 
 def _alone(trial: Trial, point: Point, k: int, j: int) -> Discrepancy | None:

@@ -72,7 +72,7 @@ def _by_own_values(trial: Trial, wanted: Sequence[int]) -> Iterator[Outcome]:
 def _by_differences(trial: Trial, point: Point, wanted: Sequence[int]) -> Iterator[Outcome]:
     claims = [g if k in wanted else finite_part(g) for k, g in enumerate(trial.claims)]
     errors = [point.gradient_error(k, g) if k in wanted else 0.0 for k, g in enumerate(claims)]
-    unknown = [k for k in wanted if not math.isfinite(np.sum(errors[k]))]
+    unknown = [k for k in wanted if not np.isfinite(errors[k]).all()]
     errors = [0.0 if k in unknown else error for k, error in enumerate(errors)]
     answers = iter(
         point.examine(claims, errors, [k for k in wanted if k not in unknown], trial.rng, trial.known_smooth)

@@ -29,7 +29,7 @@ class Op:
     either; that function may read only shapes, attributes and operands given by `Draw.constant`.
     `kinks` and `poles` take the call too, and return distances that must stay away from zero: to a corner or a
     tie, and to a jump or a blow-up. A kink that no change of the inputs leaves, as in `maximum(x, x)`, is smooth.
-    A `flat` op is piecewise constant, so no gradient flows through it.
+    A `flat` op is piecewise constant, so no gradient flows through it. An `elementwise` op broadcasts its operands.
     """
 
     name: str
@@ -39,6 +39,7 @@ class Op:
     kinks: Callable[..., Any] | None = None
     poles: Callable[..., Any] | None = None
     flat: bool = False
+    elementwise: bool = False
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -75,12 +76,12 @@ def op(draw: Callable[[Draw], Call], name: str | None = None, **options: Any) ->
 
 def unary(name: str, forward: Callable[..., Any], **options: Any) -> None:
     """Add an elementwise op of one operand."""
-    op(one_array(), name, **options)(forward)
+    op(one_array(), name, elementwise=True, **options)(forward)
 
 
 def binary(name: str, forward: Callable[..., Any], **options: Any) -> None:
     """Add an elementwise op of two operands that broadcast."""
-    op(broadcasting(), name, **options)(forward)
+    op(broadcasting(), name, elementwise=True, **options)(forward)
 
 
 @cache

@@ -46,7 +46,6 @@ class Tally:
     ops: int = 0
     points: int = 0
     approximate: int = 0
-    imprecise: int = 0
     injected: int = 0
     rejected: int = 0
     escaped: int = 0
@@ -85,7 +84,6 @@ class Tally:
             "unsupported": self.verdicts["unsupported"],
             "points": self.points,
             "approximate": self.approximate,
-            "imprecise": self.imprecise,
             "mean_ops": self.ops / self.programs if self.programs else 0.0,
             "resolution": self.resolution,
             "selftest": {"injected": self.injected, "rejected": self.rejected, "escaped": self.escaped},
