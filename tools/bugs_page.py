@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import Finding
-from fuzzgrad.judge.outcome import gravity
+from fuzzgrad.judge.outcome import IMPRECISE, gravity
 
 ROOT = Path(__file__).resolve().parent.parent
 INTRODUCTION = """\
@@ -26,7 +26,7 @@ framework. Where results vary, a script may pass by luck.
 Causes are model-labelled from the frameworks' source; where the faulty line was not found, the row gives the symptom.
 Each was looked for in a stored, incomplete copy of the framework's tracker, so a row with no link may still be known
 upstream. A row whose note starts with *Disputable* is a true mismatch that the maintainers may not call their bug, and
-is left out of the counts.
+is left out of the counts of causes, as is an imprecise op.
 """
 Cause = dict[Path, Finding]
 _SILENT = ("wrong-gradient", "mode-mismatch", "nondeterministic")
@@ -59,7 +59,8 @@ def row(cause: Cause) -> str:
 
 
 def counts(causes: list[Cause]) -> Counter[str]:
-    counted = [c for c in causes if gravest(c).cause and not gravest(c).note.startswith("Disputable")]
+    failing = [c for c in causes if gravest(c).signature.kind != IMPRECISE]
+    counted = [c for c in failing if gravest(c).cause and not gravest(c).note.startswith("Disputable")]
     silent = sum(gravest(c).signature.kind in _SILENT and bool(gravest(c).mismatches) for c in counted)
     known = sum(any(f.upstream for f in c.values()) for c in counted)
     return Counter(dict(zip(_COUNTS, (sum(map(len, causes)), len(counted), silent, known), strict=True)))

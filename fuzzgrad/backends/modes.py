@@ -100,7 +100,7 @@ def vmap(driver: Any, f: Any) -> Any:
     def run(variables: Any, constants: Any, cotangents: Any) -> Any:
         ws = [np.stack([w * -0.5, w]).astype(w.dtype) for w in cotangents]
         try:
-            results = batched([np.stack([x * 0.96875, x]).astype(x.dtype) for x in variables], constants, ws)
+            results = batched([np.stack([x * (31 / 32), x]).astype(x.dtype) for x in variables], constants, ws)
         except Exception:  # Some ops raise outside their domain, which the first member may have left.
             results = batched([np.stack([x, x]) for x in variables], constants, ws)
         return [[np.asarray(pair[1]) for pair in group] for group in results]

@@ -18,6 +18,12 @@ CALLS = "calls"
 AFTER = "after "
 _VERSION = 1
 _MAX_BYTES = 20_000_000
+# An op's need is its traits, and so many more, for each call. The power makes a small shortfall count.
+_BASE_TRAITS, _POWER = 4, 3
+# No op is starved, and none takes over: its weight is within these factors of the median's.
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.2, 8.0
+# A trait is rare in at most this share of an op's calls.
+_RARE = 0.1
 
 
 def merge(total: Coverage, more: Coverage) -> None:
@@ -26,19 +32,20 @@ def merge(total: Coverage, more: Coverage) -> None:
 
 
 def weights(coverage: Coverage, ops: Sequence[str]) -> list[float]:
-    """Most for the op with the fewest calls for each of its traits, but no op is starved."""
+    """Most for the op with the fewest calls for each of its traits."""
     needs = []
     for op in ops:
         counts = coverage.get(op, Counter())
-        needs.append(((4 + sum(not key.startswith(AFTER) for key in counts)) / (1 + counts[CALLS])) ** 3)
+        traits = _BASE_TRAITS + sum(not key.startswith(AFTER) for key in counts)
+        needs.append((traits / (1 + counts[CALLS])) ** _POWER)
     middle = statistics.median(needs)
-    return [min(max(need / middle, 0.2), 8.0) for need in needs]
+    return [min(max(need / middle, _LEAST_WEIGHT), _MOST_WEIGHT) for need in needs]
 
 
 def is_rare(coverage: Coverage, op: str, keys: Iterable[str]) -> bool:
     """Whether a call has a trait that is seldom drawn, or follows an op that it has never followed."""
     counts = coverage.get(op, Counter())
-    return any(counts[key] <= (0 if key.startswith(AFTER) else counts[CALLS] / 10) for key in keys)
+    return any(counts[key] <= (0 if key.startswith(AFTER) else _RARE * counts[CALLS]) for key in keys)
 
 
 def _path(corpus: Path, lane: Lane) -> Path:

@@ -139,7 +139,9 @@ class _Slice:
         weights = coverage.weights(job.seen, job.ops)
         spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
         rarer = _RARER_IF_COSTLY if job.costly else _RARER
-        cumulative = list(accumulate(w / rarer if op in spoiling else w for op, w in zip(job.ops, weights, strict=True)))
+        cumulative = list(
+            accumulate(w / rarer if op in spoiling else w for op, w in zip(job.ops, weights, strict=True))
+        )
         while True:
             # The length is geometric. Where compiling is costly, the longer of two puts more ops in each compile.
             extra = max(int(math.log(1 - self.random.random(), _ONE_MORE_OP)) for _ in range(2 if job.costly else 1))

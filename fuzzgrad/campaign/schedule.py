@@ -27,6 +27,12 @@ _MOST_REMARKS = 20
 # Each finding is shrunk for one of so many parts of the run, within these limits. A crash gets twice that, since each
 # costs a new process, and an imprecise op a tenth, since it fails no run.
 _SHRINK_PARTS, _SHRINK_SECONDS = 40, (4.0, 30.0)
+# The last findings are shrunk for this share of the run's time past its end, within these seconds.
+_GRACE, _GRACE_SECONDS = 0.04, (2.0, 20.0)
+# In a short run, each lane still gets so many slices, unless they would be shorter than this many seconds.
+_LEAST_SLICES, _SHORTEST_SLICE = 6, 0.3
+# The first programs of a process are slow on any back end, so votes on whether it is costly do not pile up past this.
+_MOST_VOTES = 20
 
 
 @dataclass
@@ -74,8 +80,8 @@ class Schedule:
 
     @property
     def time_left(self) -> float:
-        """Until every task is cut off. The last findings get a moment past the run's time to be shrunk."""
-        return self.seconds + max(2.0, min(0.04 * self.seconds, 20.0)) - self.elapsed
+        """Until every task is cut off."""
+        return self.seconds + min(max(_GRACE * self.seconds, _GRACE_SECONDS[0]), _GRACE_SECONDS[1]) - self.elapsed
 
     @property
     def waiting(self) -> bool:
@@ -106,8 +112,7 @@ class Schedule:
             self.ledger.settle(assignment.draft, result.shrunk)
         elif isinstance(task, Explore):
             self._empty_slices[lane] = 0 if result.found.tally.programs else self._empty_slices[lane] + 1
-            # The first programs of a process are slow on any back end, so old votes must not pile up.
-            self._costly[lane] = max(-20, min(20, self._costly[lane] + result.found.costly))
+            self._costly[lane] = max(-_MOST_VOTES, min(_MOST_VOTES, self._costly[lane] + result.found.costly))
             if result.found.longest is not None:
                 self._longest[lane] = result.found.longest
             coverage.merge(self._seen[lane], result.found.gained)
@@ -165,7 +170,8 @@ class Schedule:
         }
 
     def _slice(self) -> float:
-        return min(_SLICE_SECONDS, max(0.3, self.seconds * self.plan.workers / len(self.plan.lanes) / 6))
+        share = self.seconds * self.plan.workers / len(self.plan.lanes)
+        return min(_SLICE_SECONDS, max(_SHORTEST_SLICE, share / _LEAST_SLICES))
 
     def _programs_left(self, lane: Lane) -> float:
         """With a limit on programs, each lane gets an equal part."""

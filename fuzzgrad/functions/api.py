@@ -19,7 +19,7 @@ from fuzzgrad.functions.call import Request, UserCall
 from fuzzgrad.functions.checker import FORWARD, REVERSE, SECOND
 from fuzzgrad.functions.search import Budget, FunctionSearch
 from fuzzgrad.judge.report import CheckReport, warn_if_imprecise
-from fuzzgrad.judge.trial import quietly
+from fuzzgrad.judge.trial import FLOOR, quietly
 from fuzzgrad.oracle import Verdict
 from fuzzgrad.strategies.profiles import load_profile, parse_duration
 
@@ -41,7 +41,7 @@ def check(
     reference: Callable[..., Any] | None = None,
     modes: str | Sequence[str] = "reverse",
     order: int = 1,
-    floor: float = 1e-6,
+    floor: float = FLOOR,
     seed: int | None = None,
 ) -> CheckReport:
     """Check the gradient of `fn(*inputs, *args, **kwargs)` at that one point.
@@ -73,7 +73,7 @@ def fuzz(
     reference: Callable[..., Any] | None = None,
     modes: str | Sequence[str] = "reverse",
     order: int = 1,
-    floor: float = 1e-6,
+    floor: float = FLOOR,
     seed: int | None = None,
     profile: str | os.PathLike[str] | None = None,
     cases: int | None = None,

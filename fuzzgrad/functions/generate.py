@@ -26,6 +26,14 @@ T = TypeVar("T")
 
 # Cases for each shape, where a new shape costs a compilation.
 _REUSE = 3
+# Values "near" the example get noise of this share of its size. A last retreat moves each element by the second share.
+_NEAR, _NEAREST = 0.3, 0.05
+# The chance that each argument takes a case's layout, so that kernels also meet mixed layouts.
+_IN_LAYOUT = 0.7
+# Extreme values in a large array are seldom decided, so cases take turns at being about one or the other.
+_TURNS = ("both", "small values", "shape", "values", "shape")
+# In its turn of small values, an example with more elements than this is drawn small.
+_LARGE_EXAMPLE = 1024
 
 
 def _range_of(example: np.ndarray) -> InputDomain:
@@ -117,7 +125,7 @@ class CaseGenerator:
         if self.space.call.subject.has_units and not argument.spec:
             scale = np.where(example == 0, 1.0, np.abs(example))
         if style == "near":
-            return self.space.place(i, example + 0.3 * draw(rng, resized.shape, resized.dtype, "normal", scale))
+            return self.space.place(i, example + _NEAR * draw(rng, resized.shape, resized.dtype, "normal", scale))
         return self.space.place(i, draw(rng, resized.shape, resized.dtype, style, scale))
 
     def _retreats(self, case: Case, target: int | None) -> Iterator[Case]:
@@ -139,13 +147,13 @@ class CaseGenerator:
         near = list(case.arrays)
         for i in self._floats:
             example = widen(refit(self.arguments[i].example, near[i].shape))
-            near[i] = self.space.place(i, example * self.rng.uniform(0.95, 1.05, example.shape))
+            near[i] = self.space.place(i, example * self.rng.uniform(1 - _NEAREST, 1 + _NEAREST, example.shape))
         yield replace(case, arrays=tuple(near))
 
     def _circumstance(self, case: Case) -> Case:
         field, value = next(self._circumstances)
         if field == "layout":
-            chosen = self.rng.random(len(self.arguments)) < 0.7
+            chosen = self.rng.random(len(self.arguments)) < _IN_LAYOUT
             # A parameter's layout is its module's business.
             layouts = [
                 value if pick and not argument.in_module else old
@@ -173,15 +181,15 @@ class CaseGenerator:
         """Raises `Refused` if the function takes nothing of the kind that was dealt."""
         self._count += 1
         space, rng = self.space, self.rng
-        # Extreme values in a large array are seldom decided, so most cases are about one or the other.
-        about_shape = bool(space.base) and self._count % 5 not in (1, 3)
+        turn = _TURNS[self._count % len(_TURNS)]
+        about_shape = bool(space.base) and turn in ("shape", "both")
         if about_shape:
             sizes = next(self._sizes)
-        elif space.elements(space.base) > 1024 and not space.call.hooks.compiles and self._count % 5 == 1:
+        elif turn == "small values" and space.elements(space.base) > _LARGE_EXAMPLE and not space.call.hooks.compiles:
             sizes = self._small()
         else:
             sizes = space.base
-        style = next(self._styles) if not about_shape or self._count % 5 == 0 else "normal"
+        style = next(self._styles) if not about_shape or turn == "both" else "normal"
         target = next(self._targets[style])
         case = replace(space.resize(space.example, sizes), cotangents={}, seed=int(rng.integers(2**31)))
         for i in self.varied:

@@ -22,6 +22,10 @@ _ENOUGH = 0.2
 # Passes kept for each input, of which the middle one is reported. Each holds on to its arrays.
 _KEPT = 31
 _SHOWN = 6
+# A stated resolution is this many times the floor, so that an error of that size raises and is not just imprecise.
+_ABOVE_FLOOR = 4
+# If the injected error gets through, the resolution grows by this factor. So many passes get a chance to confirm one.
+_COARSER, _MOST_TRIED = 3, 3
 _CONTEXTS = {
     "fan-out": "with a residual branch that shares the cotangent",
     "twice": "used twice in one graph",
@@ -88,13 +92,12 @@ class Results:
     def _confirmed(self, name: str) -> tuple[float, float] | None:
         """The resolution and the scale of a typical case, once injected noise of that size has been caught there."""
         passes = sorted(self._passes[name], key=lambda pair: pair[0].resolution)
-        for outcome, trial in passes[len(passes) // 2 :: -1][:3]:
-            # Well clear of the floor, so that an error of the stated size raises, and is not just imprecise.
-            resolution = max(outcome.resolution, 4 * self.floor)
+        for outcome, trial in passes[len(passes) // 2 :: -1][:_MOST_TRIED]:
+            resolution = max(outcome.resolution, _ABOVE_FLOOR * self.floor)
             while (resolution := _round_up(resolution)) < 1:
                 if trial.spoiled(outcome.input or "", resolution * outcome.scale, "element", quick=True).failed:
                     return resolution, outcome.scale
-                resolution *= 3
+                resolution *= _COARSER
         return None
 
     def conclude(self, doubt: str | None = None) -> CheckReport:

@@ -32,6 +32,8 @@ _REFUSALS = 5
 _AT_ONE_POINT = 4.0
 # A profile's time is stretched by this for a framework that compiles each shape.
 _COMPILING = 2.5
+# Shrinking gets half of the search's time again, within these seconds.
+_SHRINK_SECONDS = (4.0, 300.0)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Budget:
     @property
     def afterwards(self) -> float:
         """Seconds for shrinking a failure."""
-        return min(max(self.seconds / 2, 4.0), 300.0)
+        return min(max(self.seconds / 2, _SHRINK_SECONDS[0]), _SHRINK_SECONDS[1])
 
 
 class FunctionSearch:

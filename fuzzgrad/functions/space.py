@@ -11,6 +11,7 @@ import numpy as np
 from fuzzgrad.arrays.domains import InputDomain, parse_domain
 from fuzzgrad.arrays.values import norm, refit, rms
 from fuzzgrad.functions.call import UserCall
+from fuzzgrad.judge.contracts import ASIDE
 from fuzzgrad.observe.case import Case, random_cotangents
 from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import is_inexact, widen
@@ -53,7 +54,7 @@ def infer_symmetry(call: UserCall, case: Case, outputs: dict[str, np.ndarray]) -
             continue
         if (domain := natural_domain(x)) is None or domain.name not in ("symmetric", "positive_definite"):
             continue
-        noise = 0.03 * (rms(x) or 1.0) * rng.uniform(0.5, 1, x.shape)
+        noise = ASIDE * (rms(x) or 1.0) * rng.uniform(0.5, 1, x.shape)
         changes = []
         for half in (np.triu(noise, 1), np.tril(noise, -1)):
             try:

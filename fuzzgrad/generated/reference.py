@@ -33,6 +33,8 @@ _EXACT = 1e-13
 _APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.0}
 # The same, as a share of the largest operand, for a formula that cancels. It is about half of the dtype's digits.
 _CANCELLED = {"float64": 3e-8, "float32": 2e-5, "float16": 2e-3, "bfloat16": 6e-3}
+# The finest steps run from so many roundings of long double to so many of float64, where the oracle's own begin.
+_FINEST_ROUNDINGS, _ORACLE_ROUNDINGS, _FINE_STEPS = 8, 128, 8
 
 
 def _apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
@@ -195,7 +197,8 @@ class ProgramReference(Reference):
         """
         x, eps, moving = self.inputs[k], float(np.finfo(np.longdouble).eps), direction != 0
         unit = float(np.abs(x[moving] / direction[moving]).max() or 1.0)
-        return x.astype(np.longdouble), direction, unit * np.geomspace(8 * eps, 128 * EPS["float64"], 8)
+        steps = np.geomspace(_FINEST_ROUNDINGS * eps, _ORACLE_ROUNDINGS * EPS["float64"], _FINE_STEPS)
+        return x.astype(np.longdouble), direction, unit * steps
 
 
 def _of_rank(stack: np.ndarray, rank: int) -> np.ndarray:

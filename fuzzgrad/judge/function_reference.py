@@ -19,6 +19,8 @@ from fuzzgrad.program.dtypes import is_inexact
 _FEW_PAIRS, _MANY_PAIRS = 3, 24
 # The roundings inside a forward pass are taken to do no more than this many of its inputs would.
 _INNER_ROUNDINGS = 8
+# Outputs may be off by this many of their spreads, since a few perturbed calls miss the worst rounding.
+_OUTPUT_MARGIN = 4
 
 
 class FunctionReference(Reference):
@@ -64,7 +66,7 @@ class FunctionReference(Reference):
         sizes = flatten([np.abs(y) + max(rms(y), parts) for y in used])[self.kept]
         for pairs in (0, _MANY_PAIRS):
             self._perturb(pairs)
-            yield 4 * (self._output_spread + self.eps(0) * sizes)
+            yield _OUTPUT_MARGIN * (self._output_spread + self.eps(0) * sizes)
 
     def approximation(self) -> np.ndarray:
         """Results round on the way too, as the logits of attention do before their softmax."""

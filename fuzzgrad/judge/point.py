@@ -19,8 +19,8 @@ Gradients = Sequence[np.ndarray]
 Errors = Sequence[Any]
 # The finest step from an exact zero, well inside the smallest epsilon that functions add to a denominator.
 _FINEST = 1e-18
-# A fine difference clears a claim if it is within one part in this many of the mismatch.
-_AGREEMENT = 16
+# Fine differences clear a claim if they are within one part in this many of the mismatch, so many times in a row.
+_AGREEMENT, _IN_A_ROW = 16, 3
 
 
 def op_error(eps: float) -> float:
@@ -129,7 +129,7 @@ class Point:
         return any(x.size and not np.abs(widen(x)).max() < largest(x.dtype) ** 0.5 for x in arrays)
 
     def clears(self, k: int, claim: np.ndarray, witness: Witness) -> bool:
-        """Whether steps finer than the oracle's give the claimed slope, three times in a row."""
+        """Whether steps finer than the oracle's give the claimed slope."""
         x, direction, steps = self.finest_steps(k, witness.direction)
         # The elements that these steps move must hold the mismatch.
         if direction is not witness.direction and abs(np.sum(claim * direction)) < abs(witness.residual) / 2:
@@ -146,7 +146,7 @@ class Point:
                 # A function that rounds inside stands still at such steps, which clears no claim.
                 agrees = abs(residual) < min(abs(witness.residual), abs(slope)) / _AGREEMENT
                 agreeing = agreeing + 1 if agrees else 0
-                if agreeing == 3:
+                if agreeing == _IN_A_ROW:
                     return True
         return False
 

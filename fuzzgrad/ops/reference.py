@@ -14,6 +14,12 @@ from fuzzgrad.program.graph import Leaf, Node, Program, Step, interpret
 
 # The largest magnitude that a value may have: rules square their operands, which must not overflow.
 LIMITS = {"float64": 1e6, "float32": 1e4, "float16": 120.0, "bfloat16": 1e3}
+# Values keep this far from a kink, or this many roundings if that is more, so that no rounding carries them over it.
+_KINK_MARGIN, _KINK_ROUNDINGS = 2e-3, 6
+# They keep further from a pole, near which the slope changes too fast for a step to follow.
+_POLE_MARGIN = 0.02
+# A change of the variables that is far inside these margins, and still breaks any tie that is there by chance.
+_NUDGE = 1e-6
 
 
 def apply(node: Node, values: Sequence[Any]) -> np.ndarray:
@@ -62,7 +68,7 @@ def nudged(steps: Sequence[Step]) -> list[Any]:
     """Every value after a slight, generic change of the variables. It shows which ties are structural."""
     rng = np.random.default_rng(0)
     moved = {
-        i: np.asarray(widen(step.value) + 1e-6 * rng.uniform(0.1, 1, step.value.shape))
+        i: np.asarray(widen(step.value) + _NUDGE * rng.uniform(0.1, 1, step.value.shape))
         for i, step in enumerate(steps)
         if isinstance(step, Leaf) and step.variable
     }
@@ -73,9 +79,9 @@ def too_close(node: Node, values: Sequence[Any], dtype: str, elsewhere: Callable
     """None if `node` is clear of its kinks and poles, or else a mask of the distances that are too small."""
     entry = catalogue()[node.op]
     operands = [values[a] for a in node.args]
-    margin = max(2e-3, 6 * EPS[dtype])
+    margin = max(_KINK_MARGIN, _KINK_ROUNDINGS * EPS[dtype])
     if entry.poles is not None:
-        close = ~(np.abs(entry.poles(*operands, **node.attrs)) >= max(margin, 0.02))
+        close = ~(np.abs(entry.poles(*operands, **node.attrs)) >= max(margin, _POLE_MARGIN))
         if np.count_nonzero(close):
             return close
     if entry.kinks is not None:
