@@ -171,7 +171,9 @@ def _non_finite(family: Family, others: Sequence[Variable], rng: np.random.Gener
         obstacle = proof.slope.obstacle
         if not obstacle and not broken.all():
             # It must be smooth along the broken elements themselves, however little they weigh in the whole.
-            obstacle = finite_slope(StepSequence.fresh(family, var.allowed(direction * broken), rng)).obstacle
+            alone = var.allowed(direction * broken)
+            usual = abs(proof.slope.residual + float(var.g @ direction)) * norm(alone) / norm(direction)
+            obstacle = finite_slope(StepSequence.fresh(family, alone, rng), usual).obstacle
         if obstacle and obstacle is not Obstacle.NOISY:
             return Unproven(obstacle)
         needed -= obstacle is None

@@ -127,8 +127,11 @@ def quick_residual(family: Family, direction: np.ndarray, like: Slope) -> float:
     return StepSequence(family, direction, like.cheap[0]).extrapolate(like.cheap[1])
 
 
-def finite_slope(seq: StepSequence) -> Slope:
-    """A slope without an obstacle if the function is smooth along a direction, however roughly the slope is known."""
+def finite_slope(seq: StepSequence, usual: float = 0.0) -> Slope:
+    """A slope without an obstacle if the function is smooth along a direction, however roughly the slope is known.
+
+    A slope of zero, as that of |x|^1.5 at 0, can only be sharp beside the `usual` slope of other elements.
+    """
     var, form = seq.var, seq.var.precision
     while seq.add_smaller() or seq.add_larger():
         pass
@@ -153,7 +156,8 @@ def finite_slope(seq: StepSequence) -> Slope:
     true = abs(slope.residual + float(var.g @ seq.direction))
     if (true + slope.error) / seq.family.shortest > _IN_RANGE * var.largest_gradient():
         return Slope(obstacle=Obstacle.OVERFLOW)
-    if slope.error < max(_SHARP * true, form.eps * var.objective.unit * seq.family.shortest):
+    size = true if form.is_16_bit else max(true, usual)  # In 16 bits, a kink could hide beside the usual slope.
+    if slope.error < max(_SHARP * size, form.eps * var.objective.unit * seq.family.shortest):
         return slope
     keenest = np.argmin(np.where(found.proven, found.kink_error, np.inf))
     kinked = found.kink[keenest] > _HINT * found.kink_error[keenest] / form.margin

@@ -164,3 +164,10 @@ def test_kinks_of_opposite_signs_are_no_fail_and_a_wrong_slope_without_them_is()
 
     assert {check(kinked, x, right, seed).verdict for seed in range(400)} == {"inconclusive"}
     assert check(lambda x: x[0] ** 2 + 0.6 * x[1], x, right).verdict == "fail"
+
+
+@pytest.mark.parametrize(("power", "verdict"), [(1.5, "fail"), (1.0, "inconclusive"), (0.5, "inconclusive")])
+def test_a_nan_at_a_fractional_power_of_zero_fails_only_if_there_is_a_slope(power, verdict):
+    x, grad = np.array([3.0, 0.0]), np.array([power * 3 ** (power - 1), np.nan])
+
+    assert {check(lambda x: np.abs(x) ** power, x, grad, seed).verdict for seed in range(10)} == {verdict}
