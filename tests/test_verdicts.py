@@ -238,3 +238,23 @@ def test_a_failure_says_which_element_in_which_program(monkeypatch):
     report = caught.value.report
     assert (report.verdict, report.pattern, list(report.inputs)) == ("fail", "the sign is flipped", ["x0"])
     assert report.mismatches[0].analytic == pytest.approx(-report.mismatches[0].numeric)
+
+
+def fraction_of_a_sum(x):
+    return program(of("bfloat16", x), Node("sum", (0,)), Node("frac", (1,)), Node("log10", (2,)))
+
+
+def tangent_of_a_gap(x):
+    return program(of("bfloat16", x), Node("diff", (0,)), Node("tan", (1,)), Node("arctanh", (2,)))
+
+
+@pytest.mark.parametrize(
+    ("case", "coarse", "fine"),
+    [(fraction_of_a_sum, [40, 0.95], [0.25, 0.3]), (tangent_of_a_gap, [-1.21875, 95.5], [-1.25, -0.75])],
+)
+def test_a_nan_that_rounding_makes_is_no_failure_and_one_that_a_rule_makes_is(case, coarse, fine, monkeypatch):
+    assert verdict(case(coarse)) == "inconclusive"
+
+    plant(monkeypatch, case(fine).steps[1].op, nan)
+
+    assert verdict(case(fine)) == "non-finite"

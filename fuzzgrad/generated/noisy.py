@@ -13,7 +13,7 @@ from fuzzgrad.arrays.values import norm, rms
 from fuzzgrad.judge.point import op_error, underflow
 from fuzzgrad.ops.reference import apply_to
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import EPS, is_float
+from fuzzgrad.program.dtypes import EPS, is_float, rounded
 from fuzzgrad.program.graph import Node, interpret
 
 if TYPE_CHECKING:
@@ -37,6 +37,27 @@ def signs(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.copysign(1.0, rng.random(like.shape) - 0.5)
 
 
+def _or_nan(node: Node, operands: list[Any], like: np.ndarray) -> np.ndarray:
+    """Noise may have made an operand NaN, at which some ops raise, as svd does."""
+    try:
+        return apply_to(node, operands)
+    except (ValueError, IndexError):
+        return np.full(like.shape, np.nan)
+
+
+def rounded_run(reference: ProgramReference) -> list[Any]:
+    """Every value, with each result rounded up or down at random to a number of its dtype.
+
+    Unlike noise, that can land exactly on a singular point: in bfloat16, frac(40.95) is 0.
+    """
+
+    def apply(i: int, node: Node, operands: list[Any]) -> np.ndarray:
+        y, dtype = _or_nan(node, operands, reference.values[i]), reference.dtypes[i]
+        return rounded(y * (1 + EPS[dtype] * reference.rng.uniform(-0.5, 0.5, y.shape)), dtype) if is_float(y) else y
+
+    return interpret(reference.program.nodes.items(), list(reference.values), apply)
+
+
 class NoisyRun:
     """Each use of a value gets its own noise, so that nothing cancels exactly. All of it is `gain` times too large."""
 
@@ -48,7 +69,7 @@ class NoisyRun:
 
         def apply(i: int, node: Node, operands: list[Any]) -> np.ndarray:
             self.operands[i] = list(map(self._rounded, operands, node.args))
-            return apply_to(node, self.operands[i])
+            return _or_nan(node, self.operands[i], reference.values[i])
 
         self.values = interpret(program.nodes.items(), list(reference.values), apply)
         self.outputs = np.concatenate([self._rounded(self.values[i], i) for i in program.outputs], axis=None)
@@ -68,7 +89,7 @@ class NoisyRun:
                 return None
             triples = zip(node.args, self.operands[i], tangents, strict=True)
             moved = [x if t is None else np.asarray(x + self._rounded(t, a)) for a, x, t in triples]
-            tangent = np.asarray(apply_to(node, moved) - self.values[i])
+            tangent = np.asarray(_or_nan(node, moved, self.values[i]) - self.values[i])
             incoming = sum(np.abs(t) if t.shape == tangent.shape else rms(t) for t in moving)
             size = np.abs(tangent) + incoming * self._terms(i, node, cancelling)
             return np.asarray(tangent + self.levels[i] * _jitter(tangent, self.rng) * size)

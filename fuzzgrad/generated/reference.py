@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.arrays.values import flatten, rms
-from fuzzgrad.generated.noisy import STEP, NoisyRun, signs
+from fuzzgrad.generated.noisy import STEP, NoisyRun, rounded_run, signs
 from fuzzgrad.generated.subject import as_case
 from fuzzgrad.judge.non_finite import HEADROOM
 from fuzzgrad.judge.point import Reference, op_error
@@ -163,8 +163,16 @@ class ProgramReference(Reference):
         (step,) = (i for i, known in self.program.names.items() if known == name)
         if step in self.program.nodes:
             nodes = self.program.upstream([step]).intersection(self.program.nodes)
-            return bool(np.isinf(self._tolerance[self.places[step]]).any()) or any(map(self._partial_overflows, nodes))
-        return any(self._partial_overflows(i) or self._cotangent_overflows(i) for i, _ in self.after(step))
+            unbounded = np.isinf(self._tolerance[self.places[step]]).any()
+            return bool(unbounded) or any(i in self._unsafe or self._partial_overflows(i) for i in nodes)
+        nodes = {i for i, _ in self.after(step)}
+        return any(i in self._unsafe or self._partial_overflows(i) or self._cotangent_overflows(i) for i in nodes)
+
+    @cached_property
+    def _unsafe(self) -> set[int]:
+        """The nodes that rounding alone can make NaN or infinite, by taking an operand out of their domain."""
+        runs = [run.values for run in self._noisy_runs(_MANY)] + [rounded_run(self) for _ in range(_MANY)]
+        return {i for values in runs for i in self.program.nodes if not np.isfinite(values[i]).all()}
 
     def _partial_overflows(self, i: int) -> bool:
         """Whether an op would leave its dtype's range but for its small operands, as 800**14 * 0 does in float32."""
