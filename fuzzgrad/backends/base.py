@@ -16,7 +16,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +30,8 @@ from fuzzgrad.program.dtypes import NAMES, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program, interpret
 
 Run = Callable[..., Any]
+# Reading a package's metadata takes as long as a small check.
+_version = cache(importlib.metadata.version)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +95,7 @@ class Backend:
         if importlib.util.find_spec(self.package) is None:
             return None
         try:
-            return importlib.metadata.version(self.requirement.split()[0])
+            return _version(self.requirement.split()[0])
         except importlib.metadata.PackageNotFoundError:
             return "unknown"
 
