@@ -141,6 +141,20 @@ HARD = {
         "inconclusive",
         "sin",
     ),
+    "an operand that rounding carries up to a pole": (
+        program(
+            of("bfloat16", [2.4375]),
+            of("bfloat16", [58.5]),
+            of("bfloat16"),
+            Node("multiply", (0, 1)),
+            Node("tan", (3,)),
+            Node("sinh", (4,)),
+            Node("sin", (2,)),
+            outputs=(5, 6),
+        ),
+        "inconclusive",
+        "sin",
+    ),
     "a slope that underflows float16": (
         program(of("float16", [-30, -31]), of("float16"), Node("exp", (0,)), Node("sin", (1,)), outputs=(2, 3)),
         "pass",

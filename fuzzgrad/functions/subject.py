@@ -102,7 +102,7 @@ class FunctionSubject(FrameworkSubject):
     def may_overwrite(self, case: Case, name: str) -> bool:
         """The forward pass may update what is not differentiated, such as running statistics."""
         fixed = [name for i, name in enumerate(case.names) if i not in case.live]
-        return name == _COPY or (name in fixed and name in self.run(case, "forward")[1])
+        return name == _COPY or (name in fixed and name in self.run(case, "forward")[1]())
 
     def observe(self, case: Case) -> Observation:
         if self.hooks.one_input_a_pass and len(case.live) > 1:

@@ -45,30 +45,27 @@ def _or_nan(node: Node, operands: list[Any], like: np.ndarray) -> np.ndarray:
         return np.full(like.shape, np.nan)
 
 
-def rounded_run(reference: ProgramReference) -> list[Any]:
-    """Every value, with each result rounded up or down at random to a number of its dtype.
+class NoisyRun:
+    """Each use of a value gets its own noise, so that nothing cancels exactly. All of it is `gain` times too large.
 
-    Unlike noise, that can land exactly on a singular point: in bfloat16, frac(40.95) is 0.
+    With `snap`, each operand is instead moved by up to so many roundings, and then rounded to its dtype. Unlike noise,
+    that finds the very numbers that a framework gets: in bfloat16, frac(40.95) is 0, and tan(142.6) is tan(143).
     """
 
-    def apply(i: int, node: Node, operands: list[Any]) -> np.ndarray:
-        y, dtype = _or_nan(node, operands, reference.values[i]), reference.dtypes[i]
-        return rounded(y * (1 + EPS[dtype] * reference.rng.uniform(-0.5, 0.5, y.shape)), dtype) if is_float(y) else y
-
-    return interpret(reference.program.nodes.items(), list(reference.values), apply)
-
-
-class NoisyRun:
-    """Each use of a value gets its own noise, so that nothing cancels exactly. All of it is `gain` times too large."""
-
-    def __init__(self, reference: ProgramReference) -> None:
+    def __init__(self, reference: ProgramReference, snap: float | None = None) -> None:
         self.reference, self.rng, program = reference, reference.rng, reference.program
         self.gain = max(1.0, _LEAST_NOISE / op_error(EPS[reference.precision]))
         self.levels = [op_error(EPS[dtype]) * self.gain if dtype in EPS else 0.0 for dtype in reference.dtypes]
         self.operands: dict[int, list[Any]] = {}
 
+        def operand(x: Any, step: int) -> Any:
+            if snap is None or not is_float(x):
+                return self._rounded(x, step)
+            dtype = reference.dtypes[step]
+            return rounded(x * (1 + snap * EPS[dtype] * self.rng.uniform(-1, 1, x.shape)), dtype)
+
         def apply(i: int, node: Node, operands: list[Any]) -> np.ndarray:
-            self.operands[i] = list(map(self._rounded, operands, node.args))
+            self.operands[i] = list(map(operand, operands, node.args))
             return _or_nan(node, self.operands[i], reference.values[i])
 
         self.values = interpret(program.nodes.items(), list(reference.values), apply)

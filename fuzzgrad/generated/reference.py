@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.arrays.values import flatten, rms
-from fuzzgrad.generated.noisy import STEP, NoisyRun, rounded_run, signs
+from fuzzgrad.generated.noisy import STEP, NoisyRun, signs
 from fuzzgrad.generated.subject import as_case
 from fuzzgrad.judge.non_finite import HEADROOM
 from fuzzgrad.judge.point import Reference, op_error
@@ -25,6 +25,8 @@ from fuzzgrad.program.graph import Node, Program, interpret
 
 # Noisy runs for the first figure of each error, and for the figure that confirms a mismatch.
 _FEW, _MANY = 2, 12
+# In low precision, the second figure also has runs that round: to the nearest number, and up or down at random.
+_SNAPS = (0.0, 0.5, 0.5, 0.5)
 # Outputs may be off by this many of their spreads, and a gradient by this many before a mismatch is confirmed.
 _OUTPUT_MARGIN, _GRADIENT_MARGIN = 8, 2.5
 # In float64, outputs that agree this closely show that rounding is far below any resolution, so none is measured.
@@ -116,7 +118,11 @@ class ProgramReference(Reference):
 
     def _noisy_runs(self, count: int) -> list[NoisyRun]:
         self._runs += [NoisyRun(self) for _ in range(len(self._runs), count)]
-        return self._runs[:count]
+        return self._runs[:count] + (self._snapped_runs if count == _MANY else [])
+
+    @cached_property
+    def _snapped_runs(self) -> list[NoisyRun]:
+        return [] if self.precision == "float64" else [NoisyRun(self, snap) for snap in _SNAPS]
 
     def _spread(self, k: int, count: int, cancelling: bool = False) -> float:
         """The typical error that rounding leaves in an element of a gradient."""
@@ -126,7 +132,7 @@ class ProgramReference(Reference):
             true = self.outputs_with({i: self.inputs[k] + step}) - self.value
             noisy, lost = run.tangent(i, step, cancelling)
             error = self.weights * (noisy - true) / run.gain
-            squares += (error.dot(error) + lost**2) / (STEP**2 * step.size)
+            squares += (error.dot(error) + lost * lost) / (STEP**2 * step.size)
         return math.sqrt(squares / count)
 
     def output_tolerances(self) -> Iterator[Any]:
@@ -134,7 +140,7 @@ class ProgramReference(Reference):
             yield _EXACT * (1 + np.abs(self.value).max())
         for self._samples in (_FEW, _MANY):
             runs = self._noisy_runs(self._samples)
-            spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / len(runs))
+            spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / self._samples)
             spread += flatten([np.full(spread[place].size, rms(spread[place])) for place in self.places.values()])
             tolerance = _OUTPUT_MARGIN * (spread + EPS[self.precision])
             # Where rounding alone can overflow, or leave an op's domain, any value may come out.
@@ -171,8 +177,8 @@ class ProgramReference(Reference):
     @cached_property
     def _unsafe(self) -> set[int]:
         """The nodes that rounding alone can make NaN or infinite, by taking an operand out of their domain."""
-        runs = [run.values for run in self._noisy_runs(_MANY)] + [rounded_run(self) for _ in range(_MANY)]
-        return {i for values in runs for i in self.program.nodes if not np.isfinite(values[i]).all()}
+        runs = self._noisy_runs(_MANY)
+        return {i for run in runs for i in self.program.nodes if not np.isfinite(run.values[i]).all()}
 
     def _partial_overflows(self, i: int) -> bool:
         """Whether an op would leave its dtype's range but for its small operands, as 800**14 * 0 does in float32."""

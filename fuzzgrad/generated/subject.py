@@ -14,7 +14,7 @@ from fuzzgrad.arrays.domains import ANYWHERE
 from fuzzgrad.backends.base import Backend, Run
 from fuzzgrad.errors import Unsupported
 from fuzzgrad.observe.case import Case
-from fuzzgrad.observe.subject import FrameworkSubject, Observation
+from fuzzgrad.observe.subject import FrameworkSubject, Observation, Overwritten
 from fuzzgrad.program.dtypes import NAMES
 from fuzzgrad.program.graph import Leaf, Program
 
@@ -77,7 +77,7 @@ class ProgramSubject(FrameworkSubject):
         ]
         return arrays, [Leaf(w, layout=leaf.layout).array() for w, leaf in cotangents]
 
-    def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, list[str]]:
+    def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, Overwritten]:
         return self.meter.time(lambda: FrameworkSubject.run(self, case, mode, *more))
 
     def values(self, case: Case) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from fuzzgrad.observe.case import Case
 
 # Prepared runs that are kept, since a framework may have compiled each for its shapes.
 _MOST_RUNS = 64
+# Comparing large arrays takes longer than most forward passes, so it is done only on request.
+Overwritten = Callable[[], list[str]]
 
 
 class Refused(Exception):
@@ -95,8 +97,8 @@ class FrameworkSubject(Subject):
     def refuses(self, error: Exception) -> bool:
         return self.backend.refuses(error)
 
-    def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, list[str]]:
-        """What the back end returns in `mode`, and the names of the arguments that it overwrote."""
+    def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, Overwritten]:
+        """What the back end returns in `mode`, and the way to learn which arguments it overwrote."""
         case = replace(case, cotangents={}, context="alone") if mode == "forward" else case
         key = mode, case.live, case.context, *case.cotangents, *[(x.shape, x.dtype) for x in case.arrays]
         if key not in self._runs:
@@ -106,19 +108,19 @@ class FrameworkSubject(Subject):
         arrays, cotangents = self.arguments(case)
         groups = [arrays[i] for i in case.live], [x for i, x in enumerate(arrays) if i not in case.live]
         if mode == "forward":
-            return self._runs[key](*groups), changed(case.names, case.arrays, arrays)
+            return self._runs[key](*groups), lambda: changed(case.names, case.arrays, arrays)
         returned = self._runs[key](*groups, cotangents, *more)
         names = *case.names, *[f"the cotangent of {name}" for name in case.cotangents]
-        return returned, changed(names, (*case.arrays, *case.cotangents.values()), arrays + cotangents)
+        return returned, lambda: changed(names, (*case.arrays, *case.cotangents.values()), arrays + cotangents)
 
     def may_overwrite(self, case: Case, name: str) -> bool:
         return False
 
     def observe_in(self, mode: str, case: Case, *more: Any) -> Observation:
         returned, overwritten = self.run(case, mode, *more)
-        for name in overwritten:
+        for name in overwritten():
             if not self.may_overwrite(case, name):
-                by = "forward" if name in self.run(case, "forward")[1] else "backward"
+                by = "forward" if name in self.run(case, "forward")[1]() else "backward"
                 raise Breach("mutation", f"the {by} pass overwrites {name}, which its caller may still need", name)
         groups: list[Any] = [[None if x is None else np.array(x) for x in group] for group in returned]
         return Observation(*groups)
