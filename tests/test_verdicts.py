@@ -128,6 +128,17 @@ HARD = {
         "inconclusive",
         "sin",
     ),
+    "a partial product that overflows float64 beside an initial zero": (
+        program(
+            floats(2),
+            np.array([0, *[900.0] * 120]),
+            Node("sin", (0,)),
+            Node("prod", (1,), {"initial": 0.0}),
+            outputs=(2, 3),
+        ),
+        "inconclusive",
+        "sin",
+    ),
     "a cotangent that overflows float16": (
         program(
             of("float16", [100, 110]),

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -183,10 +184,13 @@ class ProgramReference(Reference):
     def _partial_overflows(self, i: int) -> bool:
         """Whether an op would leave its dtype's range but for its small operands, as 800**14 * 0 does in float32."""
         node = self.program.nodes[i]
-        operands = [self.values[a] for a in node.args]
-        raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x)) if is_float(x) else x for x in operands]
-        with contextlib.suppress(Exception):  # That left the op's domain.
-            return LARGEST.get(self.dtypes[i], math.inf) < np.abs(apply_to(node, raised)).max() < math.inf
+        operands, wider = [self.values[a] for a in node.args], np.longdouble if self.dtypes[i] == "float64" else float
+        raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x), wider) if is_float(x) else x for x in operands]
+        # An attribute can be such an operand too, as the initial value of a product is.
+        attrs = {key: value or 1.0 if isinstance(value, float) else value for key, value in node.attrs.items()}
+        with contextlib.suppress(Exception):  # That left the op's domain, or it has no long double.
+            result = apply_to(replace(node, attrs=attrs), raised)
+            return bool(LARGEST.get(self.dtypes[i], math.inf) < np.abs(result).max() < math.inf)
         return False
 
     def _cotangent_overflows(self, i: int) -> bool:
