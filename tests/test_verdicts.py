@@ -139,6 +139,17 @@ HARD = {
         "inconclusive",
         "sin",
     ),
+    "a float32 partial product that would overflow float64 too": (
+        program(
+            of("float32"),
+            of("float32", [0, *[900] * 120]),
+            Node("sin", (0,)),
+            Node("prod", (1,), {"initial": 0.0}),
+            outputs=(2, 3),
+        ),
+        "inconclusive",
+        "sin",
+    ),
     "a cotangent that overflows float16": (
         program(
             of("float16", [100, 110]),

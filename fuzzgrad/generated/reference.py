@@ -184,13 +184,14 @@ class ProgramReference(Reference):
     def _partial_overflows(self, i: int) -> bool:
         """Whether an op would leave its dtype's range but for its small operands, as 800**14 * 0 does in float32."""
         node = self.program.nodes[i]
-        operands, wider = [self.values[a] for a in node.args], np.longdouble if self.dtypes[i] == "float64" else float
-        raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x), wider) if is_float(x) else x for x in operands]
+        operands = [self.values[a] for a in node.args]
         # An attribute can be such an operand too, as the initial value of a product is.
         attrs = {key: value or 1.0 if isinstance(value, float) else value for key, value in node.attrs.items()}
-        with contextlib.suppress(Exception):  # That left the op's domain, or it has no long double.
-            result = apply_to(replace(node, attrs=attrs), raised)
-            return bool(LARGEST.get(self.dtypes[i], math.inf) < np.abs(result).max() < math.inf)
+        for wide in (np.float64, np.longdouble):
+            raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x), wide) if is_float(x) else x for x in operands]
+            with contextlib.suppress(Exception):  # That left the op's domain, or it has no long double.
+                if np.isfinite(largest := np.abs(apply_to(replace(node, attrs=attrs), raised)).max()):
+                    return bool(largest > LARGEST.get(self.dtypes[i], math.inf))
         return False
 
     def _cotangent_overflows(self, i: int) -> bool:
