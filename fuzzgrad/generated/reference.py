@@ -90,7 +90,7 @@ class ProgramReference(Reference):
 
         def apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
             op, pairs = catalogue()[node.op], zip(node.args, operands, strict=True)
-            if op.elementwise:
+            if op.elementwise and not node.attrs:
                 rank = self.values[position].ndim
                 return op.forward(*[self.values[a] if x is None else _of_rank(x, rank) for a, x in pairs])
             columns = [[self.values[a]] * count if x is None else _rows(x) for a, x in pairs]
