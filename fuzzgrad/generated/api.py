@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from fuzzgrad.backends.base import Target
-from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.errors import GradientMismatch, UsageError
@@ -41,8 +40,9 @@ def check_program(
         raise UsageError(f"the first argument is a program drawn from programs(), got {type(program).__name__}")
     if not (isinstance(backend, str) and isinstance(mode, str)):
         raise UsageError(f"backend and mode must be names, got {backend!r} and {mode!r}")
-    load_backend(backend).require_mode(mode)
-    checker, known = ProgramChecker(Target(backend, mode)), _open_entries(corpus)
+    checker = ProgramChecker(Target(backend, mode))
+    checker.backend.require_mode(mode)
+    known = _open_entries(corpus)
     outcome = checker(program)
     # Each op is tried alone where that could show a failure behind a doubt, or a new bug beside a known one.
     explained = outcome.failed and is_known(checker.backend, program, outcome, known)

@@ -40,10 +40,6 @@ _CANCELLED = {"float64": 3e-8, "float32": 2e-5, "float16": 2e-3, "bfloat16": 6e-
 _FINEST_ROUNDINGS, _ORACLE_ROUNDINGS, _FINE_STEPS = 8, 128, 8
 
 
-def _apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
-    return np.asarray(catalogue()[node.op].forward(*operands, **node.attrs))
-
-
 class ProgramReference(Reference):
     """`values` holds the value of every step, and `dtypes` the dtype that a back end should give it."""
 
@@ -78,7 +74,7 @@ class ProgramReference(Reference):
         values = self.values.copy()
         for i, x in changes.items():
             values[i] = np.asarray(x)
-        interpret(self.after(*changes), values, _apply)
+        interpret(self.after(*changes), values, lambda _, node, operands: apply_to(node, operands))
         return np.concatenate([values[i] for i in self.program.outputs], axis=None)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
