@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,44 @@ from fuzzgrad.backends.base import Backend
 
 # From the framework's tensors, one for each array of a call, to its float outputs by name.
 Call = Callable[[list[Any]], dict[str, Any]]
-Swap = Callable[[Sequence[Any], Callable[[], Any]], Any]
+
+
+class Pattern(NamedTuple):
+    """Where a sparse array has its values."""
+
+    layout: str
+    shape: tuple[int, ...]
+    indices: tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class Reached:
+    """What a call was seen to use besides its arguments: outermost `modules`, and `tensors` that get a gradient.
+
+    The `stale` tensors reach the result through something that was computed before the call, and does not follow them.
+    """
+
+    modules: Sequence[Any] = ()
+    tensors: Sequence[Any] = ()
+    stale: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call inside a user's function, with its arguments, in the module at `path`.
+
+    `rule` names its backward rule, and is None if it cuts the gradient off. A `custom` rule is not the framework's own.
+    `cotangents` are those that its float outputs got, by position, or None where the framework does not tell.
+    """
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    path: str
+    name: str
+    rule: str | None
+    custom: bool
+    cotangents: dict[int, Any] | None
 
 
 class Hooks:
@@ -29,16 +67,23 @@ class Hooks:
     # Whether each new shape costs a compilation.
     compiles = False
     differentiates_numbers = True
-    # Whether the driver's pullback can be called a second time.
-    retains_graph = False
+    # The modes that give a gradient, of which the first that the function allows is used. See `modes.py`.
+    reverse_modes: tuple[str, ...] = ("eager",)
+    # Whether a function can tell one array that is given twice from two equal ones.
+    has_identity = False
+    # What a backward pass that was not written to be differentiated raises, besides the back end's refusals.
+    second_order_refusals = r"Tracer\w+Error|ConcretizationTypeError|loop of ufunc|argument must be a|with a sequence"
     # Whether the gradient of each input needs a backward pass of its own.
     one_input_a_pass = False
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
-    def driver(self, originals: Sequence[Sequence[Any]]) -> Any:
-        """The driver for a call whose variables and constants stand for the user's `originals`."""
+    def driver(self, originals: Sequence[Sequence[Any]], nested: bool = False) -> Any:
+        """The driver for a call whose variables and constants stand for the user's `originals`.
+
+        With `nested`, its forward mode is taken twice.
+        """
         return self.backend.module
 
     def owns(self, value: Any) -> bool:
@@ -52,10 +97,28 @@ class Hooks:
             return np.array(value)
         return np.array(self.backend.prepare(lambda: (value,), "forward")([], [])[0])
 
+    def is_sparse(self, value: Any) -> bool:
+        """Such an array is checked on its pattern: `to_numpy` gives its stored values."""
+        return False
+
+    def pattern(self, sparse: Any) -> Pattern:
+        raise NotImplementedError
+
+    def with_values(self, pattern: Pattern, values: Any) -> Any:
+        raise NotImplementedError
+
+    def from_numpy(self, array: np.ndarray, pattern: Pattern | None) -> Any:
+        """An argument for `check` with these values."""
+        return array
+
     def layout_of(self, value: Any) -> str:
         """The layout in which the user's own array is passed on."""
         column_major = isinstance(value, np.ndarray) and np.isfortran(value) and "transposed" in self.layouts
         return "transposed" if column_major else "contiguous"
+
+    def strides_of(self, cotangent: Any) -> str:
+        """The one of `cotangent_layouts` that is most like this array's."""
+        return "contiguous"
 
     def lay_out(self, array: np.ndarray, layout: str, original: Any) -> np.ndarray:
         return lay_out(array, layout)
@@ -69,6 +132,10 @@ class Hooks:
     def call(self, call: Call, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
         """`call(tensors)`, with whatever the framework needs around it. The tensors at `live` are differentiated."""
         return call(tensors)
+
+    def works_in_place(self) -> bool:
+        """Whether the function has been seen to write to an argument that it differentiates."""
+        return False
 
     def track(self, tensors: list[Any]) -> list[Any]:
         """The tensors, marked as needing a gradient if the framework has such a mark."""
@@ -88,6 +155,10 @@ class Hooks:
         """Those of `values` that hold parameters of their own."""
         return {}
 
+    def paths(self, modules: Mapping[str, Any]) -> dict[int, str]:
+        """The path of each of the named modules and of each module inside them, by its id."""
+        return {}
+
     def state(self, module: Any) -> Iterator[tuple[str, Any]]:
         """The name and the array of each parameter and buffer."""
         return iter(())
@@ -95,9 +166,19 @@ class Hooks:
     def is_parameter(self, value: Any) -> bool:
         return False
 
-    def swapper(self, modules: Sequence[Any], originals: Sequence[Any]) -> Swap:
-        """The way to make a call while the modules hold other arrays in place of `originals`, and then these again."""
-        return lambda arrays, run: run()
+    def reached(self, run: Callable[[], Any]) -> Reached:
+        """What `run` uses, which calls the function. A framework with no state in its functions need not call it."""
+        return Reached()
+
+    def hold(self, modules: Sequence[Any], held: Mapping[int, Any]) -> None:
+        """From now until the end of `scope`, the tensors at these places of a call go into what the function holds."""
+
+    def assign(self, tensors: list[Any]) -> None:
+        """Put the tensors of a call into what the function holds."""
+
+    def steps(self, forward: Callable[[], Any], backward: Callable[[], Any], paths: Mapping[int, str]) -> list[Step]:
+        """The steps of the function, from a call of one of these passes. `paths` names its modules by their ids."""
+        return []
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -108,6 +189,16 @@ class Hooks:
         finally:
             random.setstate(python)
             np.random.set_state(numpy)
+
+    def warm_up(self) -> None:
+        """In a new process, load what a first call would. The process may then fork, so start no thread."""
+
+    def settings(self) -> dict[str, Any]:
+        """The framework's global settings that change results, for `adopt` in another process."""
+        return {}
+
+    def adopt(self, settings: dict[str, Any]) -> None:
+        pass
 
     def reseed(self, seed: int) -> None:
         random.seed(seed)

@@ -53,6 +53,11 @@ def repeated(driver: Any, f: Any) -> Any:
     return driver.on_numpy(step)
 
 
+def accumulated(driver: Any, f: Any) -> Any:
+    """As `eager`, by the pass that stores each gradient beside its array, as torch's `backward` does."""
+    return driver.on_numpy(reverse_pass(driver, f, accumulate=True))
+
+
 def jvp(driver: Any, f: Any) -> Any:
     """Forward mode, with one pass for each input element. Given a `basis` of tangents, the slopes along those."""
 

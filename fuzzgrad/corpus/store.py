@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,8 +34,8 @@ def read(path: Path) -> Finding[Program]:
     return _read(path, MAX_BYTES, format.loads)
 
 
-def read_function_case(path: Path, names: Sequence[str]) -> Finding[Case]:
-    return _read(path, _MAX_CASE_BYTES, lambda text: function_format.loads(text, names))
+def read_function_case(path: Path) -> function_format.SavedCase:
+    return _read(path, _MAX_CASE_BYTES, function_format.loads)
 
 
 def _read(path: Path, max_bytes: int, loads: Callable[[str], Finding]) -> Finding:

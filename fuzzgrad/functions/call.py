@@ -2,248 +2,258 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from fuzzgrad.arrays.domains import InputDomain, parse_domain
-from fuzzgrad.backends.hooks import Hooks
+from fuzzgrad.arrays.domains import parse_domain
+from fuzzgrad.backends.hooks import Hooks, Reached
 from fuzzgrad.errors import Unsupported, UsageError, unknown_name
 from fuzzgrad.functions import recognise, trees
-from fuzzgrad.functions.callables import argument_names, captured, identify, owner
+from fuzzgrad.functions.arguments import Argument, Request, differentiated_by_default, wanted_names, within
+from fuzzgrad.functions.callables import argument_names, captured, identify, owner, paths_from
 from fuzzgrad.functions.jacobian import JacobianSubject, derivatives, first_argument, parse_bounds
 from fuzzgrad.functions.subject import FunctionSubject
+from fuzzgrad.judge.trial import quietly
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Refused, Subject
 from fuzzgrad.program.dtypes import is_inexact
 from fuzzgrad.strategies.specs import Spec, dimensions
 
-
-@dataclass(eq=False)
-class Argument:
-    """One array among the arguments, or a parameter or buffer of a module."""
-
-    name: str
-    example: np.ndarray
-    # What the user passed: the framework's own array, a number or a spec.
-    original: Any
-    # The place among the flattened arguments, or None for what a module holds.
-    slot: int | None
-    live: bool = False
-    domain: InputDomain = field(default_factory=InputDomain)
-
-    @property
-    def spec(self) -> Spec | None:
-        return self.original if isinstance(self.original, Spec) else None
-
-    @property
-    def in_module(self) -> bool:
-        return self.slot is None
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `check` and `fuzz` that describe the function."""
-
-    fn: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    wrt: Any
-    jac: Any
-    hess: Any
-    bounds: Any
-    domains: Mapping[str, Any]
-    backend: str | None
-    reference: Callable[..., Any] | None
-
-    def __post_init__(self) -> None:
-        __tracebackhide__ = True
-        if not callable(self.fn):
-            raise UsageError(f"the first argument is the function to check, got {type(self.fn).__name__}")
-        if self.reference is not None and (not callable(self.reference) or self.jac is not None):
-            raise UsageError("reference must be a function that the framework can differentiate, so not with jac=")
+T = TypeVar("T")
 
 
 class UserCall:
-    """`subject` and `reference` take one NumPy array for each of `arguments`."""
+    """`subject` and `reference` take one NumPy array for each of `arguments`. Use them inside `running`.
 
-    def __init__(self, request: Request, rng: np.random.Generator) -> None:
+    `unchecked` gives the reason for each input or output that is left out, and `missed` names those of them that need
+    a gradient. `on_call` is told of each call of the function, and `on_case` of each case before it is run.
+    """
+
+    def __init__(self, request: Request, seed: int) -> None:
+        self.request, self.seed = request, seed
         fn, args = request.fn, request.args
         if request.jac is not None:
             args = (first_argument(args), *args[1:])
         self.name, self.identity = identify(fn)
         self.unchecked: dict[str, str] = {}
+        self.missed: set[str] = set()
         self.notes: list[str] = []
         self.calls = 0
-        self._positions = argument_names(fn, len(args))
-        self._keywords = list(request.kwargs)
-        roots = list(zip([*self._positions, *self._keywords], [*args, *request.kwargs.values()], strict=True))
+        self.on_call: Callable[[], None] = lambda: None
+        self.on_case: Callable[[Case], None] = lambda case: None
+        self.positions = argument_names(fn, len(args))
+        roots = list(zip([*self.positions, *request.kwargs], [*args, *request.kwargs.values()], strict=True))
         parts = [trees.flatten(value, name) for name, value in roots]
-        taken: set[str] = set()
-        flat = [(trees.unique(name, taken), value) for leaves, _ in parts for name, value in leaves]
+        self._taken: set[str] = set()
+        self._flat = [(trees.unique(name, self._taken), value) for leaves, _ in parts for name, value in leaves]
         self._rebuilds = [rebuild for _, rebuild in parts]
-        self._values = [value for _, value in flat]
+        self.values = [value for _, value in self._flat]
         self.has_jac = request.jac is not None
-        self.hooks: Hooks = recognise.choose(fn, self._values, request.backend, request.jac, request.hess)
-        wanted = self._wanted(request.wrt)
-
-        specs = [value for value in self._values if isinstance(value, Spec)]
+        self.hooks: Hooks = recognise.choose(fn, self.values, request.backend, request.jac, request.hess)
+        self._wanted = wanted_names(request.wrt, self.positions)
+        self.fixed_integers = {int(v) for v in self.values if isinstance(v, int | np.integer)}
         # Unequal sizes, so that the first case already tells the axes apart.
+        specs = [value for value in self.values if isinstance(value, Spec)]
         self.spec_sizes = {name: (3 + i % 4,) for i, name in enumerate(dimensions(specs))}
+
+        self.arguments: list[Argument] = []
+        # What the user passed for each argument: the framework's own array, a number or a spec.
+        self.originals: list[Any] = []
         # As in SciPy, `jac` is the derivative in the first argument, and the others are data.
-        open_to_us = flat[: len(parts[0][0])] if self.has_jac else flat
-        self.arguments = self._arguments(flat, len(open_to_us), wanted, rng)
-        around = {**captured(fn), **dict(flat)}
-        modules = self._add_modules({"": owner(fn), **around}, taken)
-        self._swap = self.hooks.swapper(
-            modules, [argument.original for argument in self.arguments if argument.in_module]
-        )
-        self._choose_live(wanted)
-        self._set_domains(request.bounds, request.domains)
-        self._list_skipped(flat, fn, wanted)
+        self._add_arguments(len(parts[0][0]) if self.has_jac else len(self._flat))
+        self._around = {**captured(fn), **dict(self._flat)}
+        self.modules = self.hooks.modules({"": owner(fn), **self._around})
+        self._add_state(self.modules)
+        self._domains = dict(request.domains)
+        self._confine(request.bounds)
 
         attributes = getattr(owner(fn), "__dict__", {})
-        nearby = [*around.values(), *attributes.values(), *captured(request.jac).values()]
+        nearby = [*self._around.values(), *attributes.values(), *captured(request.jac).values()]
         self._rewinds = [rewind for value in nearby if (rewind := self.hooks.rewind(value))]
-        self.fixed_integers = {int(v) for v in self._values if isinstance(v, int | np.integer)}
-        self.subject, self.reference = self._bind(request)
+        self.subject, self.reference = self._bind()
 
     @property
     def live(self) -> tuple[int, ...]:
         return tuple(i for i, argument in enumerate(self.arguments) if argument.live)
 
-    def rewind(self) -> None:
-        """Put the random generators that the function can reach back where the caller left them."""
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Afterwards, the function's modules, tensors and random generators are as the caller left them."""
+        with self.hooks.scope(), quietly():
+            self._hold(self.modules, 0)
+            try:
+                yield
+            finally:
+                self._rewind()
+
+    def apply(self, function: Callable[..., T], *args: Any) -> T:
+        """`function(self, *args)`, in the process in which the user's function runs."""
+        return function(self, *args)
+
+    def example(self, seed: int = 0) -> Case:
+        """The call as the user gave it, as yet without cotangents."""
+        arrays, names, layouts, domains = (
+            tuple(getattr(each, key) for each in self.arguments) for key in ("example", "name", "layout", "domain")
+        )
+        first: dict[int, int] = {}
+        given = [i for i, each in enumerate(self.arguments) if each.is_float and not (each.held or each.sparse)]
+        twice = [(j, first.setdefault(id(self.originals[j]), j)) for j in given if self.hooks.owns(self.originals[j])]
+        case = Case(arrays, {}, self.live, names, layouts, domains, seed, sizes=dict(self.spec_sizes))
+        return case.aliased([(j, i) for j, i in twice if i != j and self.hooks.has_identity])
+
+    def leave_out(self, name: str, why: str, *, needed: bool) -> None:
+        self.unchecked[name] = why
+        if needed:
+            self.missed.add(name)
+
+    def discover(self) -> None:
+        """Call the function, and add the modules and tensors that it turns out to hold."""
+        for chosen in (differentiated_by_default(self.arguments), [a for a in self.arguments if a.marked]):
+            for argument in self.arguments:
+                argument.live = argument in chosen
+            self.on_case(case := self.example())
+            with contextlib.suppress(Refused, Unsupported):  # The example's own trial will report that.
+                return self._add_reached(self.hooks.reached(functools.partial(self.subject.evaluate, case)))
+
+    def choose_live(self) -> None:
+        """Settle which arguments are differentiated, and list the others."""
+        for name, domain in self._domains.items():
+            for argument in self._select(name, "domains="):
+                argument.confine(parse_domain(domain))
+        if self._wanted is None:
+            chosen = differentiated_by_default(self.arguments)
+        else:
+            chosen = [argument for prefix in self._wanted for argument in self._select(prefix, "wrt=")]
+            self.missed = {name for name in self.missed if any(within(name, prefix) for prefix in self._wanted)}
+        for argument in self.arguments:
+            argument.live = argument in chosen and argument.name not in self.unchecked
+        for pair in self.example().aliases:
+            first, second = (self.arguments[i] for i in pair)
+            first.live = second.live = first.live or second.live
+        if not chosen and not self.unchecked:
+            raise UsageError("there is nothing to differentiate: no argument or parameter is an array of floats")
+        if self._wanted is None and not self.has_jac:
+            self._list_skipped()
+
+    def _rewind(self) -> None:
         for rewind in self._rewinds:
             rewind()
 
-    def _wanted(self, wrt: Any) -> list[str] | None:
-        if wrt is None:
-            return None
-        items = list(wrt) if isinstance(wrt, list | tuple | set | range) else [wrt]
-        if not items:
-            raise UsageError("wrt is empty, so there would be nothing to check")
-        for item in items:
-            if isinstance(item, bool) or not isinstance(item, str | int):
-                raise UsageError(f"wrt takes names and positions, got {type(item).__name__}")
-            if isinstance(item, int) and not 0 <= item < len(self._positions):
-                raise UsageError(f"wrt={item} is not a position among {len(self._positions)} positional arguments")
-        return [item if isinstance(item, str) else self._positions[item] for item in items]
-
-    def _arguments(
-        self, flat: list[tuple[str, Any]], count: int, wanted: list[str] | None, rng: np.random.Generator
-    ) -> list[Argument]:
-        hooks = self.hooks
-        native = any(isinstance(value, Spec) or hooks.owns(value) for _, value in flat[:count])
-        arrays = native or any(isinstance(value, np.ndarray) for _, value in flat[:count])
-        arguments = []
-        for slot, (name, value) in enumerate(flat):
-            named = any(_within(name, prefix) for prefix in wanted or ())
+    def _add_arguments(self, count: int) -> None:
+        """Only the first `count` leaves may be differentiated."""
+        hooks, rng = self.hooks, np.random.default_rng([self.seed, 1])
+        native = any(isinstance(value, Spec) or hooks.owns(value) for value in self.values[:count])
+        arrays = native or any(isinstance(value, np.ndarray) for value in self.values[:count])
+        for slot, (name, value) in enumerate(self._flat):
+            named = any(within(name, prefix) for prefix in self._wanted or ())
             if slot >= count:
                 if isinstance(value, Spec):
                     raise UsageError(f"with jac=, only the first argument can be a spec, and {name} is one")
             elif isinstance(value, Spec):
-                arguments.append(Argument(name, value.sample(rng, self.spec_sizes), value, slot, domain=value.domain))
+                example = value.sample(rng, self.spec_sizes)
+                self.arguments.append(Argument(name, example, slot, spec=value, domain=value.domain))
+                self.originals.append(value)
             elif (
                 hooks.owns(value)
                 or (isinstance(value, np.ndarray) and not native)
                 or (isinstance(value, float | complex) and (named or not arrays or self.has_jac))
             ):
-                arguments += self._argument(name, value, slot)
-        return arguments
+                self._add(name, value, slot)
 
-    def _argument(self, name: str, value: Any, slot: int | None) -> list[Argument]:
+    def _add(self, name: str, value: Any, slot: int | None, **traits: Any) -> None:
+        marked, sparse = self.hooks.wants_gradient(value), self.hooks.is_sparse(value)
         try:
+            if sparse and slot is None:
+                raise Unsupported("a sparse tensor is checked only as an argument")
             example = self.hooks.to_numpy(value)
         except Unsupported as error:
-            self.unchecked[name] = str(error)
-            return []
-        return (
-            [Argument(name, example, value, slot)] if is_inexact(example.dtype) or example.dtype.kind in "iub" else []
-        )
+            return self.leave_out(name, str(error), needed=marked)
+        if is_inexact(example.dtype) or example.dtype.kind in "iub":
+            layout, pattern = self.hooks.layout_of(value), self.hooks.pattern(value) if sparse else None
+            self.arguments.append(Argument(name, example, slot, layout, marked=marked, sparse=pattern, **traits))
+            self.originals.append(value)
 
-    def _add_modules(self, around: dict[str, Any], taken: set[str]) -> list[Any]:
-        modules = self.hooks.modules(around)
-        seen: set[int] = set()
+    def _held(self) -> dict[int, Argument]:
+        """By the id of the user's tensor."""
+        return {id(x): argument for x, argument in zip(self.originals, self.arguments, strict=True) if argument.held}
+
+    def _add_state(self, modules: Mapping[str, Any], discovered: bool = False) -> None:
+        seen = set(self._held())
         for prefix, module in modules.items():
-            for name, value in self.hooks.state(module):
-                if id(value) not in seen:
-                    seen.add(id(value))
-                    self.arguments += self._argument(trees.unique(f"{prefix}.{name}".lstrip("."), taken), value, None)
-        return list(modules.values())
+            for path, x in self.hooks.state(module):
+                if id(x) not in seen:
+                    seen.add(id(x))
+                    name = trees.unique(f"{prefix}.{path}".lstrip("."), self._taken)
+                    self._add(name, x, None, buffer=not self.hooks.is_parameter(x), discovered=discovered)
+
+    def _add_reached(self, reached: Reached) -> None:
+        count, known = len(self.arguments), self.hooks.paths(self.modules)
+        new = [module for module in reached.modules if id(module) not in known]
+        held, fn, prefixes = self._held(), self.request.fn, set(self.modules)
+        things = [*new, *(x for x in reached.tensors if id(x) not in held)]
+        paths = paths_from({"self": owner(fn), **self._around}, things) if things else {}
+        modules = {trees.unique(paths.get(id(m), type(m).__name__), prefixes): m for m in new}
+        self.modules |= modules
+        self._add_state(modules, discovered=True)
+        for x in reached.tensors:
+            if id(x) not in self._held():
+                self._add(trees.unique(paths.get(id(x), "captured"), self._taken), x, None, discovered=True)
+        with_gradient, stale = set(map(id, reached.tensors)), set(map(id, reached.stale))
+        for key, argument in self._held().items():
+            if key in stale:
+                why = "it reaches the result through a tensor that was computed before the call"
+                self.leave_out(argument.name, why, needed=True)
+            elif argument.discovered and argument.marked and key not in with_gradient:
+                self.leave_out(argument.name, "the call's graph does not reach it", needed=True)
+        self._hold(modules, count)
+
+    def _hold(self, modules: Mapping[str, Any], start: int) -> None:
+        held = {i: self.originals[i] for i in range(start, len(self.arguments)) if self.arguments[i].held}
+        self.hooks.hold(list(modules.values()), held)
 
     def _select(self, prefix: str, what: str) -> list[Argument]:
-        floats = [argument for argument in self.arguments if is_inexact(argument.example.dtype)]
-        if found := [argument for argument in floats if _within(argument.name, prefix)]:
+        floats = [argument for argument in self.arguments if argument.is_float]
+        if found := [argument for argument in floats if within(argument.name, prefix)]:
             return found
-        if any(_within(name, prefix) for name in self.unchecked):
+        if any(within(name, prefix) for name in self.unchecked):
             return []
-        if prefix in (*self._positions, *self._keywords, *(argument.name for argument in self.arguments)):
+        if prefix in (*self.positions, *self.request.kwargs, *(argument.name for argument in self.arguments)):
             raise UsageError(f"{what} names {prefix}, which holds no floats that can be differentiated")
         raise unknown_name(f"input in {what}", prefix, [argument.name for argument in floats])
 
-    def _choose_live(self, wanted: list[str] | None) -> None:
-        floats = [argument for argument in self.arguments if is_inexact(argument.example.dtype)]
-        if wanted is not None:
-            chosen = [argument for prefix in wanted for argument in self._select(prefix, "wrt=")]
-        else:
-            marked = [argument for argument in floats if self.hooks.wants_gradient(argument.original)]
-            # Whoever marks one argument has said which ones have gradients.
-            choosy = any(not argument.in_module for argument in marked)
-            chosen = [
-                argument
-                for argument in floats
-                if argument in marked or argument.spec or not (choosy or argument.in_module)
-            ]
-        for argument in chosen:
-            argument.live = True
-        if not chosen and not self.unchecked:
-            raise UsageError("there is nothing to differentiate: no argument or parameter is an array of floats")
-
-    def _set_domains(self, bounds: Any, domains: Mapping[str, Any]) -> None:
-        given = [
-            (argument, parse_domain(each))
-            for name, each in domains.items()
-            for argument in self._select(name, "domains=")
-        ]
+    def _confine(self, bounds: Any) -> None:
+        """Before the first call. The domains of tensors that are not yet known stay in `_domains`."""
+        for name in [name for name in self._domains if any(within(each.name, name) for each in self.arguments)]:
+            domain = parse_domain(self._domains.pop(name))
+            for argument in self._select(name, "domains="):
+                argument.confine(domain)
         if bounds is not None:
-            first = [
-                argument for argument in self.arguments if argument.slot == 0 and argument.name in self._positions[:1]
-            ]
-            if not first or first[0].example.dtype.kind == "c" or not is_inexact(first[0].example.dtype):
+            first = [each for each in self.arguments if each.slot == 0 and each.name in self.positions[:1]]
+            if not first or first[0].example.dtype.kind == "c" or not first[0].is_float:
                 raise UsageError("bounds= needs a first argument that is one array of real floats; see domains=")
-            given.append((first[0], parse_bounds(bounds, first[0].example.shape)))
-        for argument, domain in given:
-            if not domain.fits(argument.example.shape):
-                raise UsageError(f"{argument.name} has shape {argument.example.shape}, so it cannot be {domain}")
-            if argument.domain.bounded or argument.domain.name != "real":
-                raise UsageError(f"{argument.name} is given two domains: {argument.domain}, and {domain}")
-            if argument.spec:
-                argument.example = domain.conform(argument.example, argument.example.dtype)
-            elif not domain.contains(argument.example):
-                raise UsageError(f"{argument.name} is not {domain}")
-            argument.domain = domain
+            first[0].confine(parse_bounds(bounds, first[0].example.shape))
 
-    def _list_skipped(self, flat: list[tuple[str, Any]], fn: Any, wanted: list[str] | None) -> None:
-        if wanted is not None or self.has_jac:
-            return
+    def _list_skipped(self) -> None:
+        hooks, slots = self.hooks, {argument.slot for argument in self.arguments}
         for argument in self.arguments:
-            buffer = argument.in_module and not self.hooks.is_parameter(argument.original)
-            if not argument.live and is_inexact(argument.example.dtype) and not buffer:
-                self.unchecked[argument.name] = "it does not require a gradient"
-        slots = {argument.slot for argument in self.arguments}
-        for slot, (name, value) in enumerate(flat):
-            if slot not in slots and isinstance(value, float) and self.hooks.differentiates_numbers:
+            if argument.is_float and not (argument.live or argument.buffer):
+                self.unchecked.setdefault(argument.name, "it does not require a gradient")
+        for slot, (name, value) in enumerate(self._flat):
+            if slot not in slots and isinstance(value, float) and hooks.differentiates_numbers:
                 self.unchecked[name] = "a Python number is held fixed unless wrt= names it"
-        for name, value in trees.flatten(owner(fn), "self")[0]:
-            if self.hooks.owns(value) and self.hooks.is_output(value):
-                self.unchecked[name] = "it is part of the callable; pass that as an argument"
-        for name, value in captured(fn).items():
-            if self.hooks.wants_gradient(value) and not any(value is argument.original for argument in self.arguments):
-                self.unchecked[name] = "it is captured by the function; pass it as an argument"
+        names = {argument.name for argument in self.arguments}
+        for name, value in trees.flatten(owner(self.request.fn), "self")[0]:
+            if hooks.owns(value) and hooks.is_output(value) and name not in names:
+                # Without marks, a framework's own array in a callable is most likely a parameter.
+                needed = not (hooks.has_identity or isinstance(value, np.ndarray | np.generic))
+                self.leave_out(name, "it is part of the callable; pass that as an argument", needed=needed)
 
-    def _bind(self, request: Request) -> tuple[FunctionSubject | JacobianSubject, FunctionSubject | None]:
+    def _bind(self) -> tuple[Subject, Subject | None]:
+        request = self.request
         if self.has_jac:
             parts = derivatives(request.fn, request.jac, request.hess)
             return JacobianSubject(self.hooks, [functools.partial(self._call, part) for part in parts]), None
@@ -257,23 +267,25 @@ class UserCall:
             """Its outputs stand for the function's in their order, whatever container they come in."""
             return dict(zip(names, self._outputs(self._call(request.reference, arrays)).values(), strict=True))
 
-        originals = [argument.original for argument in self.arguments]
-        subject = FunctionSubject(self.hooks, own, originals)
-        return subject, FunctionSubject(self.hooks, reference, originals) if request.reference else None
+        subject = FunctionSubject(self.hooks, own, self.originals, self.arguments)
+        return subject, request.reference and FunctionSubject(self.hooks, reference, self.originals, self.arguments)
+
+    def with_leaves(self, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and the keyword arguments, with `values` for their leaves."""
+        supply, count = iter(values), len(self.positions)
+        roots = [rebuild(supply) for rebuild in self._rebuilds]
+        return roots[:count], dict(zip(self.request.kwargs, roots[count:], strict=True))
 
     def _call(self, fn: Any, arrays: Sequence[Any]) -> Any:
         self.calls += 1
-        self.rewind()
-        values, state = list(self._values), []
+        self.on_call()
+        self._rewind()
+        values = list(self.values)
         for argument, array in zip(self.arguments, arrays, strict=True):
-            if argument.slot is None:
-                state.append(array)
-            else:
-                values[argument.slot] = array
-        supply, count = iter(values), len(self._positions)
-        roots = [rebuild(supply) for rebuild in self._rebuilds]
-        run = functools.partial(fn, *roots[:count], **dict(zip(self._keywords, roots[count:], strict=True)))
-        return self._swap(state, run)
+            if argument.slot is not None:
+                values[argument.slot] = self.hooks.with_values(argument.sparse, array) if argument.sparse else array
+        args, kwargs = self.with_leaves(values)
+        return fn(*args, **kwargs)
 
     def _outputs(self, result: Any) -> dict[str, Any]:
         if self.hooks.is_output(result):
@@ -283,9 +295,6 @@ class UserCall:
             if self.hooks.is_output(value):
                 outputs[name] = value
             elif not (value is None or isinstance(value, int | str) or hasattr(value, "dtype")):
-                self.unchecked[name] = f"a {type(value).__name__} is not an array or a known container"
+                needed = any(map(self.hooks.wants_gradient, getattr(value, "__dict__", {}).values()))
+                self.leave_out(name, f"a {type(value).__name__} is not an array or a known container", needed=needed)
         return outputs
-
-
-def _within(name: str, prefix: str) -> bool:
-    return name == prefix or name.startswith((f"{prefix}.", f"{prefix}["))

@@ -7,9 +7,13 @@ import dis
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator
-from types import CodeType
+from collections import ChainMap, deque
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, ModuleType
 from typing import Any
+
+# A search for the name of a tensor gives up after this many objects.
+_MOST_VISITED = 20_000
 
 
 def owner(fn: Any) -> Any:
@@ -76,3 +80,39 @@ def captured(fn: Any) -> dict[str, Any]:
             with contextlib.suppress(ValueError):  # Not yet assigned.
                 found[name] = cell.cell_contents
     return found
+
+
+def paths_from(roots: Mapping[str, Any], wanted: Iterable[Any]) -> dict[int, str]:
+    """The shortest way to each wanted object, by its id, through attributes, items and functions' variables."""
+    missing, queue = set(map(id, wanted)), deque(roots.items())
+    found: dict[int, str] = {}
+    seen: set[int] = set()
+    while queue and missing and len(seen) < _MOST_VISITED:
+        path, value = queue.popleft()
+        if id(value) in missing:
+            missing.remove(id(value))
+            found[id(value)] = path
+        elif id(value) not in seen:
+            seen.add(id(value))
+            queue.extend(itertools.islice(_children(path, value), _MOST_VISITED))
+    return found
+
+
+def _children(path: str, value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, dict):
+        return ((path + step(key), child) for key, child in value.items())
+    if isinstance(value, list | tuple):
+        return ((path + step(k), child) for k, child in enumerate(value))
+    if inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, functools.partial):
+        return [(path, owner(value)), *captured(value).items()]
+    if isinstance(value, ModuleType) or not hasattr(value, "__dict__"):
+        return ()
+    # A torch Module keeps its children and parameters in tables, and finds them as attributes.
+    tables = [vars(value).get(table, {}) for table in ("_modules", "_parameters")]
+    attributes = ChainMap(*tables, dict(vars(value)), dict(vars(type(value))))
+    return ((f"{path}.{name}", child) for name, child in attributes.items() if not name.startswith("__"))
+
+
+def step(key: Any) -> str:
+    """The way from a container to its item, as part of a name."""
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuzzgrad.arrays.values import norm, rms
 from fuzzgrad.errors import Unsupported, brief
 from fuzzgrad.functions.call import UserCall
-from fuzzgrad.functions.subject import ForwardMode
 from fuzzgrad.judge.function_reference import FunctionReference
 from fuzzgrad.judge.outcome import Outcome, doubted, failure
 from fuzzgrad.judge.point import Point
@@ -21,8 +20,30 @@ from fuzzgrad.observe.subject import Refused, Subject
 from fuzzgrad.program.dtypes import epsilon, widen
 
 REVERSE, FORWARD, SECOND = "reverse mode", "forward mode", "second order"
+# Each mode as the mode that is on trial, and the mode whose result it differentiates, if any.
+MODES: dict[str, tuple[str, str | None]] = {
+    REVERSE: (REVERSE, None),
+    FORWARD: (FORWARD, None),
+    SECOND: (REVERSE, REVERSE),
+    "second order, forward over reverse": (FORWARD, REVERSE),
+    "second order, reverse over forward": (REVERSE, FORWARD),
+    "second order, forward over forward": (FORWARD, FORWARD),
+}
 # Two calls of a function may add its terms in another order, which changes at most this share of its result.
 _REORDERED = 1e-5
+
+
+class Fatal(BaseException):
+    """A call ended the isolated process, or hung it. It is no `Exception`, which the judge takes for a refusal."""
+
+    def __init__(self, kind: str, reason: str) -> None:
+        super().__init__(reason)
+        self.failure = replace(failure(kind, reason), mode=REVERSE)
+        # Set by whoever knows the user's case, and not just one that the judge derived from it.
+        self.case: Case | None = None
+
+    def at(self, case: Case) -> Found:
+        return Found(case, Judged(failure=self.failure))
 
 
 @dataclass
@@ -33,10 +54,37 @@ class Judged:
     failure: Outcome | None = None
     cause: BaseException | None = None
     unchecked: dict[str, str] = field(default_factory=dict)
+    # The trial that gave the failure.
+    trial: Trial | None = None
+
+    def located(self) -> Outcome:
+        """The failure with its wrong elements, which take more calls."""
+        assert self.failure is not None
+        if self.trial is None:
+            return self.failure
+        found = self.trial.located(self.failure)
+        if self.trial.subject.basis is None or not found.mismatches:
+            return found
+        # Those are coordinates along the tangents, which mean nothing to the user.
+        worst = found.mismatches[0]
+        slopes = f"along a random tangent it gives {worst.analytic:.6g}, and the slope is {worst.numeric:.6g}"
+        return replace(self.failure, reason=f"{found.reason}: {slopes}")
 
     @property
     def passed(self) -> bool:
         return not self.failure and bool(self.inputs) and all(outcome.passed for outcome, _ in self.inputs)
+
+
+class Found(NamedTuple):
+    """A failing case, and how it was judged."""
+
+    case: Case
+    judged: Judged
+
+    @property
+    def failure(self) -> Outcome:
+        assert self.judged.failure is not None
+        return self.judged.failure
 
 
 class FunctionChecker:
@@ -46,56 +94,80 @@ class FunctionChecker:
         self.call, self.modes, self.floor = call, tuple(modes), floor
         self._usual: dict[tuple[str, ...], dict[str, float]] = {}
 
-    def __call__(self, case: Case, *, locate: bool = True, like: Outcome | None = None) -> Judged:
-        """Raises `Refused` if the forward pass does. With `like`, looks only for a failure of the same sort."""
-        judged, wanted = Judged(), self.modes if like is None else (like.mode,)
-        only = like.input if like and like.kind == "wrong-gradient" else None
-        outputs = self.call.subject.evaluate(case)
-        if doubt := self._obstacle(case, outputs):
-            judged.inputs = [(replace(doubt, input=case.names[i], mode=wanted[0]), None) for i in case.live]
-            return judged
-        for mode in wanted:
-            try:
-                for subject, reference, variant in self._variants(mode, _fitted(case, outputs)):
-                    if not judged.failure:
-                        self._try(judged, mode, subject, reference, variant, locate, only)
-            except (Unsupported, Refused) as error:
-                # Few backward passes are written to be recorded, and frameworks refuse the rest with these two.
-                if isinstance(error, Unsupported) or isinstance(error.__cause__, RuntimeError | TypeError | None):
-                    judged.unchecked[mode] = str(error)
-                else:
-                    judged.failure, judged.cause = failure("backward-error", str(error)), error.__cause__
-            if judged.failure:
-                judged.failure = replace(judged.failure, mode=mode)
-                break
+    def __call__(self, case: Case, *, mode: str = "", only: str | None = None, hasty: bool = False) -> Judged:
+        """In one `mode` or in all, and for the input `only` or for all. Raises `Refused` if the forward pass does.
+
+        `hasty` is explained in `Trial.hasty`.
+        """
+        judged, wanted = Judged(), (mode,) if mode else self.modes
+        self.call.on_case(case)
+        try:
+            outputs = self.call.subject.evaluate(case)
+            if doubt := self._obstacle(case, outputs, repeat=not hasty):
+                judged.inputs = [(replace(doubt, input=case.names[i], mode=wanted[0]), None) for i in case.live]
+                return judged
+            for mode in wanted:
+                if not (judged.failure or _rests_on(mode) & judged.unchecked.keys()):
+                    self._try_mode(judged, mode, _fitted(case, outputs), only, hasty)
+        except Fatal as fatal:
+            judged.failure = replace(fatal.failure, mode=mode or wanted[0])
         return judged
 
-    def _obstacle(self, case: Case, outputs: dict[str, np.ndarray]) -> Outcome | None:
+    def drop(self, unchecked: Collection[str]) -> None:
+        """Ask no more for these modes, or for those that rest on them."""
+        self.modes = tuple(mode for mode in self.modes if not {mode, *_rests_on(mode)} & set(unchecked))
+
+    def _try_mode(self, judged: Judged, mode: str, case: Case, only: str | None, hasty: bool) -> None:
+        try:
+            for subject, reference, variant in self._variants(mode, case, only):
+                if not judged.failure:
+                    self._try(judged, mode, subject, reference, variant, only, hasty)
+        except Unsupported as error:
+            judged.unchecked[mode] = str(error)
+        except Refused as error:
+            judged.failure = failure("backward-error", f"differentiating raises {error}")
+            judged.cause = error.__cause__
+        judged.failure = judged.failure and replace(judged.failure, mode=mode)
+
+    def _obstacle(self, case: Case, outputs: dict[str, np.ndarray], repeat: bool) -> Outcome | None:
         if any(np.isnan(y).any() for y in outputs.values()):
             return doubted("not finite", "the function's result is NaN here")
-        again = self.call.subject.evaluate(case)
+        used = [y for name, y in outputs.items() if name in case.cotangents and y.size]
+        if used and not any(np.isfinite(y).any() for y in used):
+            return doubted("not finite", "the function's result is infinite here")
+        again = self.call.subject.evaluate(case) if repeat else outputs
         if again.keys() != outputs.keys() or any(_differ(y, again[name]) for name, y in outputs.items()):
             reason = "the function's results do not repeat, although the random generators in reach were replayed"
             return doubted("not repeatable", reason)
         return None
 
-    def _variants(self, mode: str, case: Case) -> Iterator[tuple[Subject, Subject | None, Case]]:
+    def _variants(self, mode: str, case: Case, only: str | None) -> Iterator[tuple[Subject, Subject | None, Case]]:
         """Forward mode and second order are reverse mode of another subject, so one judge serves them all."""
-        subject, reference = self.call.subject, self.call.reference
-        if mode == REVERSE:
+        (outer, inner), subject, reference = MODES[mode], self.call.subject, self.call.reference
+        if inner:
+
+            def derive(subject: Subject) -> tuple[Subject, Case]:
+                return subject.derivative(case) if inner == REVERSE else subject.tangent(case, outer == FORWARD)
+
+            (subject, variant), reference = derive(subject), reference and derive(reference)[0]
+            try:
+                outputs = subject.evaluate(variant)
+            except Refused as refusal:
+                # Few backward passes are written to be recorded.
+                if isinstance(refusal.__cause__, Exception) and subject.refuses(refusal.__cause__):
+                    raise Unsupported(str(refusal)) from refusal
+                raise
+            cotangents = random_cotangents(outputs, np.random.default_rng([case.seed, 2]))
+            case = _fitted(replace(variant, cotangents=cotangents), outputs)
+        if outer == REVERSE:
             yield subject, reference, case
-        elif mode == FORWARD:
-            for i in (i for i in case.live if case.arrays[i].size):
+        else:
+            for i in (i for i in case.live if case.arrays[i].size and only in (None, case.names[i])):
                 forward, variant = subject.forward_mode(case, i)
                 yield forward, reference and reference.forward_mode(case, i)[0], variant
-        else:
-            derivative, variant = subject.derivative(case)
-            outputs = derivative.evaluate(variant)
-            variant = replace(variant, cotangents=random_cotangents(outputs, np.random.default_rng([case.seed, 2])))
-            yield derivative, reference and reference.derivative(case)[0], _fitted(variant, outputs)
 
     def _try(
-        self, judged: Judged, mode: str, subject: Subject, reference: Any, case: Case, locate: bool, only: str | None
+        self, judged: Judged, mode: str, subject: Subject, reference: Any, case: Case, only: str | None, hasty: bool
     ) -> None:
         def make_reference(trial: Trial) -> FunctionReference:
             try:
@@ -105,7 +177,8 @@ class FunctionChecker:
 
         usual = self._usual.setdefault((mode, *case.cotangents), {})
         rng = np.random.default_rng(case.seed)
-        trial = Trial(subject, case, rng, reference and make_reference, usual, self.floor, locate)
+        trial = Trial(subject, case, rng, reference and make_reference, usual, self.floor, locate=False)
+        trial = trial.hasty() if hasty else trial
         try:
             outcome = trial.outcome(only)
         except _NoReference as error:
@@ -116,9 +189,11 @@ class FunctionChecker:
         if outcome.verdict == "unsupported":
             raise Unsupported(outcome.reason)
         if outcome.failed:
-            judged.failure, judged.cause = _worded(outcome, subject), trial.cause
+            judged.failure, judged.cause, judged.trial = _worded(outcome), trial.cause, trial
             return
         names = [case.names[i] for i in case.live if case.arrays[i].size and only in (None, case.names[i])]
+        if not (names or only):  # The backward pass has kept its contracts, and no element can be wrong.
+            judged.inputs += [(Outcome("pass", mode=mode, input=case.names[i], resolution=0), None) for i in case.live]
         for each in outcome.inputs or [replace(outcome, input=name) for name in names]:
             judged.inputs.append((replace(each, mode=mode), trial))
             if each.passed and each.input and (weight := rms(trial.point.weights)):
@@ -130,6 +205,12 @@ class FunctionChecker:
 
 class _NoReference(Exception):
     """The user's reference cannot be run or differentiated in float64."""
+
+
+def _rests_on(mode: str) -> set[str]:
+    """The modes without which a nesting with forward mode cannot work, and need not be mentioned."""
+    outer, inner = MODES[mode]
+    return {FORWARD, SECOND if inner == REVERSE else FORWARD} if inner and FORWARD in (outer, inner) else set()
 
 
 def _fitted(case: Case, outputs: dict[str, np.ndarray]) -> Case:
@@ -152,12 +233,7 @@ def _differ(a: np.ndarray, b: np.ndarray) -> bool:
     return norm(widen(a) - widen(b)) > allowed or bool(np.any(np.isfinite(a) != np.isfinite(b)))
 
 
-def _worded(outcome: Outcome, subject: Subject) -> Outcome:
-    if isinstance(subject, ForwardMode) and subject.basis is not None and outcome.mismatches:
-        # Those are coordinates along the tangents, which mean nothing to the user.
-        worst = outcome.mismatches[0]
-        slopes = f"along a random tangent it gives {worst.analytic:.6g}, and the slope is {worst.numeric:.6g}"
-        return failure(outcome.kind, f"{outcome.reason}: {slopes}", outcome.input)
+def _worded(outcome: Outcome) -> Outcome:
     if outcome.kind == "backward-error":
         return replace(outcome, reason=f"differentiating raises {outcome.reason}")
     if outcome.kind == "forward-mismatch":

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzgrad.arrays.values import norm, refit, rms
-from fuzzgrad.functions.checker import FunctionChecker
-from fuzzgrad.functions.shrink import plainer
+from fuzzgrad.functions.checker import Fatal, FunctionChecker
+from fuzzgrad.functions.shrink import like, plainer
 from fuzzgrad.functions.space import SearchSpace
-from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.observe.case import Case, random_cotangents
 from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import widen
@@ -31,10 +31,10 @@ def passes_when(
         if time.monotonic() > deadline:
             break
         try:
-            judged = checker(space.complete(other, rng)[0], locate=False, like=failure)
-        except Refused:
+            judged = like(checker, space.complete(other, rng)[0], failure, hasty=True)
+        except (Refused, Fatal):
             continue
-        if failure.kind in ("mutation", "wrong-shape", "backward-error"):
+        if failure.kind in ("mutation", "wrong-shape", "backward-error", *FATAL):
             if judged.inputs and not judged.failure:
                 return change
         elif judged.passed and all(outcome.resolution < share and not outcome.kind for outcome, _ in judged.inputs):
@@ -44,18 +44,24 @@ def passes_when(
 
 def _changes(space: SearchSpace, case: Case, failure: Outcome, rng: np.random.Generator) -> Iterator[tuple[str, Case]]:
     yield from plainer(case)
-    if len(case.cotangents) < len(space.example.cotangents):
+    if 0 < len(case.cotangents) < len(space.example.cotangents):
         every, used = space.complete(replace(case, cotangents={}), rng)[0].cotangents, " and ".join(case.cotangents)
         for name in (name for name in every if name not in case.cotangents):
             yield f"{name} is differentiated in place of {used}", replace(case, cotangents={name: every[name]})
+    for i in (*space.masks, *space.constants):
+        if not np.array_equal(x := refit(space.call.arguments[i].example, case.arrays[i].shape), case.arrays[i]):
+            yield f"{case.names[i]} has the example's values", case.with_arrays({i: x})
     for change, i, values in _other_values(space, case, failure, rng):
         if not np.array_equal(x := space.place(i, values), case.arrays[i]):
             yield f"{case.names[i]} {change}", case.with_arrays({i: x})
     for name, size in case.sizes.items():
         for other in dict.fromkeys([(*size[:-1], size[-1] + step) for step in (-1, 1) if size] + [space.base[name]]):
-            if other != size and all(other):
+            if other != size and min(other, default=1) > 0:
                 shown = other if name[0] == "*" else other[0]
                 yield f"{name} has size {shown}", space.resize(case, {**case.sizes, name: other})
+    # Shrinking has tried plainer values for a lone number, and 1 is the plainest.
+    if [w.tolist() for w in case.cotangents.values()] in ([], [1]):
+        return
     if case.cotangent_layout != "broadcast":
         yield "the cotangent has other values", replace(case, cotangents=random_cotangents(case.cotangents, rng))
     ones = {name: np.ones_like(w) for name, w in case.cotangents.items()}

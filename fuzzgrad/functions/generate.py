@@ -6,8 +6,9 @@ draws would need several times as many cases to be as sure of that.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ import numpy as np
 from fuzzgrad.arrays.domains import InputDomain, box
 from fuzzgrad.arrays.styles import EDGES, MOST_ELEMENTS, STYLES, draw
 from fuzzgrad.arrays.values import finite_part, refit, rms
+from fuzzgrad.functions.classes import classes_of
+from fuzzgrad.functions.extremes import extremes, mask
 from fuzzgrad.functions.space import SearchSpace, natural_domain
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Refused
@@ -31,7 +34,9 @@ _NEAR, _NEAREST = 0.3, 0.05
 # The chance that each argument takes a case's layout, so that kernels also meet mixed layouts.
 _IN_LAYOUT = 0.7
 # Extreme values in a large array are seldom decided, so cases take turns at being about one or the other.
-_TURNS = ("both", "small values", "shape", "values", "shape")
+_TURNS = ("both", "small values", "shape", "extreme", "shape", "values", "both", "extreme")
+# The chance that a case has other masks, and that it has other values in the inputs that need no gradient.
+_OTHER_MASKS, _OTHER_CONSTANTS = 0.5, 0.3
 # In its turn of small values, an example with more elements than this is drawn small.
 _LARGE_EXAMPLE = 1024
 
@@ -46,13 +51,18 @@ def _range_of(example: np.ndarray) -> InputDomain:
 
 
 class CaseGenerator:
-    def __init__(self, space: SearchSpace, finite: bool, rng: np.random.Generator) -> None:
-        """`finite` says whether the example's result is, and so whether a case with infinities is a stray."""
-        self.space, self.finite, self.rng = space, finite, rng
+    """The decks are dealt from `rng`. Each case has a generator of its own, so that none depends on an earlier one."""
+
+    def __init__(self, space: SearchSpace, exclude: Collection[str], rng: np.random.Generator) -> None:
+        self.space, self.exclude, self.rng = space, exclude, rng
         call, hooks = space.call, space.call.hooks
         self.arguments = call.arguments
         self.varied = [i for i, argument in enumerate(self.arguments) if argument.live or argument.spec]
-        self._floats = [i for i in self.varied if is_inexact(self.arguments[i].example.dtype)]
+        self._floats = space.floats
+        self._constants = [] if "constants" in exclude else space.constants
+        self._masks = [] if "masks" in exclude else space.masks
+        cards = [(make, self._all_targets()) for name, make in extremes(space) if name not in exclude]
+        self._extremes = self._deck(cards) if cards else None
         self._limit = max(MOST_ELEMENTS, space.elements(space.base))
         self._sizes = self._all_sizes()
         self._styles = self._deck([*STYLES, "near"])
@@ -76,7 +86,7 @@ class CaseGenerator:
     def _all_targets(self) -> Iterator[int | None]:
         """The argument that gets a style: first all of them (None), then one at a time."""
         yield None
-        parameters = [i for i in self._floats if self.arguments[i].in_module]
+        parameters = [i for i in self._floats if self.arguments[i].held]
         arguments = [i for i in self._floats if i not in parameters]
         # However many parameters there are, the arguments keep their share of the turns.
         while True:
@@ -116,10 +126,10 @@ class CaseGenerator:
             yield base
             plans = []
 
-    def _values(self, i: int, resized: np.ndarray, sizes: Sizes, style: str) -> np.ndarray:
-        argument, rng = self.arguments[i], self.rng
+    def _values(self, i: int, resized: np.ndarray, sizes: Sizes, style: str, rng: np.random.Generator) -> np.ndarray:
+        argument = self.arguments[i]
         if argument.spec and not is_inexact(resized.dtype):
-            return argument.spec.sample(rng, sizes)
+            return mask(resized, rng) if resized.dtype.kind == "b" else argument.spec.sample(rng, sizes)
         example = finite_part(refit(argument.example, resized.shape))
         scale: float | np.ndarray = 1.0 if argument.spec else rms(argument.example) or 1.0
         if self.space.call.subject.has_units and not argument.spec:
@@ -128,9 +138,13 @@ class CaseGenerator:
             return self.space.place(i, example + _NEAR * draw(rng, resized.shape, resized.dtype, "normal", scale))
         return self.space.place(i, draw(rng, resized.shape, resized.dtype, style, scale))
 
-    def _retreats(self, case: Case, target: int | None) -> Iterator[Case]:
+    def _retreats(self, case: Case, target: int | None, rng: np.random.Generator) -> Iterator[Case]:
         """`case`, and then ever more like the example, for a function whose domain nobody has stated."""
         yield case
+        plain = self.space.resize(self.space.example, case.sizes)
+        for group in filter(None, (self._constants, self._masks)):
+            if any(not np.array_equal(case.arrays[i], plain.arrays[i]) for i in group):
+                yield (case := case.with_arrays({i: plain.arrays[i] for i in group}))
         for step in ("structure", "range"):
             # The argument that the case is about keeps its values longest.
             for group in ([i for i in self._floats if i != target], [] if target is None else [target]):
@@ -147,7 +161,7 @@ class CaseGenerator:
         near = list(case.arrays)
         for i in self._floats:
             example = widen(refit(self.arguments[i].example, near[i].shape))
-            near[i] = self.space.place(i, example * self.rng.uniform(1 - _NEAREST, 1 + _NEAREST, example.shape))
+            near[i] = self.space.place(i, example * rng.uniform(1 - _NEAREST, 1 + _NEAREST, example.shape))
         yield replace(case, arrays=tuple(near))
 
     def _circumstance(self, case: Case) -> Case:
@@ -156,14 +170,13 @@ class CaseGenerator:
             chosen = self.rng.random(len(self.arguments)) < _IN_LAYOUT
             # A parameter's layout is its module's business.
             layouts = [
-                value if pick and not argument.in_module else old
+                value if pick and not argument.held else old
                 for argument, pick, old in zip(self.arguments, chosen, case.layouts, strict=True)
             ]
             return replace(case, layouts=tuple(layouts))
         return case if field == "plain" else replace(case, **{field: value})  # type: ignore[arg-type]
 
-    def _cotangents(self, case: Case) -> Case:
-        style, only = next(self._cotangent_styles), next(self._outputs)
+    def _cotangents(self, case: Case, style: str, only: str | None, rng: np.random.Generator) -> Case:
         cotangents = {}
         for name, c in case.cotangents.items():
             if only not in case.cotangents or name == only:
@@ -172,7 +185,7 @@ class CaseGenerator:
                 elif style == "ones":
                     c = np.ones_like(c)
                 elif style != "plain":
-                    values = STYLES[style](widen(c), self.rng)
+                    values = STYLES[style](widen(c), rng)
                     c = np.asarray(values).astype(c.dtype) if np.any(values) else c
                 cotangents[name] = c
         return replace(case, cotangents=cotangents)
@@ -180,24 +193,37 @@ class CaseGenerator:
     def next(self) -> Case:
         """Raises `Refused` if the function takes nothing of the kind that was dealt."""
         self._count += 1
-        space, rng = self.space, self.rng
+        space, rng = self.space, np.random.default_rng(self.rng.integers(2**63))
         turn = _TURNS[self._count % len(_TURNS)]
         about_shape = bool(space.base) and turn in ("shape", "both")
         if about_shape:
             sizes = next(self._sizes)
-        elif turn == "small values" and space.elements(space.base) > _LARGE_EXAMPLE and not space.call.hooks.compiles:
+        elif turn != "values" and space.elements(space.base) > _LARGE_EXAMPLE and not space.call.hooks.compiles:
             sizes = self._small()
         else:
             sizes = space.base
-        style = next(self._styles) if not about_shape or turn == "both" else "normal"
-        target = next(self._targets[style])
-        case = replace(space.resize(space.example, sizes), cotangents={}, seed=int(rng.integers(2**31)))
-        for i in self.varied:
+        style = "normal" if turn == "extreme" or (turn == "shape" and about_shape) else next(self._styles)
+        make, targets = next(self._extremes) if turn == "extreme" and self._extremes else (None, self._targets[style])
+        target, cotangents = next(targets), (next(self._cotangent_styles), next(self._outputs))
+        case = self._circumstance(replace(space.example, cotangents={}, seed=int(rng.integers(2**31))))
+        case = space.resize(case, sizes)
+        for i in [*self.varied, *(self._constants if rng.random() < _OTHER_CONSTANTS else ())]:
             own = style if target in (None, i) else str(rng.choice(["normal", "near"]))
-            case = case.with_arrays({i: self._values(i, case.arrays[i], sizes, own)})
-        case = self._circumstance(case)
-        refusal = Refused("the result is not finite")
-        for candidate in self._retreats(case, target):
+            case = case.with_arrays({i: self._values(i, case.arrays[i], sizes, own, rng)})
+        if rng.random() < _OTHER_MASKS:
+            case = case.with_arrays({i: mask(case.arrays[i], rng) for i in self._masks})
+        if make:
+            # A function need not take such a case, and then gets the ordinary one.
+            with contextlib.suppress(Refused):
+                special = make(case, self._floats if target is None else [target], rng)
+                return self._cotangents(self._accepted(special, target, rng), *cotangents, rng)
+        return self._cotangents(self._accepted(case, target, rng), *cotangents, rng)
+
+    def _accepted(self, case: Case, target: int | None, rng: np.random.Generator) -> Case:
+        space, refusal = self.space, Refused("the result is not finite")
+        for candidate in self._retreats(case, target, rng):
+            if classes_of(space, candidate, self.exclude):
+                continue
             try:
                 candidate, finite = space.complete(candidate, rng)
             except Refused as error:
@@ -206,6 +232,6 @@ class CaseGenerator:
                 if space.call.hooks.compiles:
                     break
                 continue
-            if finite or not self.finite:
-                return self._cotangents(candidate)
+            if finite or not space.finite:
+                return candidate
         raise refusal

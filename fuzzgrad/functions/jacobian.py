@@ -49,7 +49,7 @@ def _array(value: Any) -> np.ndarray:
 class JacobianSubject(Subject):
     """`calls` are a function of a list of arrays, and its derivatives in order. `label` names the first of those."""
 
-    has_units = True
+    has_units = observed_twice = True
 
     def __init__(self, hooks: Hooks, calls: Sequence[Any], label: str = "jac", out: str = "out") -> None:
         self.hooks, self.calls, self.label, self.out = hooks, calls, label, out
@@ -65,10 +65,6 @@ class JacobianSubject(Subject):
         return {self.out: _array(self._call(0, case))}
 
     def observe(self, case: Case) -> Observation:
-        (value, first), (_, again) = self._product(case), self._product(case)
-        return Observation([value], first, again)
-
-    def _product(self, case: Case) -> tuple[np.ndarray, list[np.ndarray]]:
         # SciPy asks for the value first, and a jac may rely on what the function has cached.
         value = _array(self._call(0, case, "the function" if self.label == "jac" else "jac"))
         result, cotangent = self._call(1, case, self.label), case.cotangents[self.out]
@@ -76,7 +72,8 @@ class JacobianSubject(Subject):
         blocks = [result] if case.names[0].isidentifier() else [leaf for _, leaf in trees.flatten(result, "")[0]]
         if (count := len(blocks)) <= max(case.live):
             raise Breach("wrong-shape", f"{self.label} returns {count} arrays, and none for {case.names[count]}")
-        return value, [self._contract(_array(blocks[i]), case.arrays[i], cotangent, case.names[i]) for i in case.live]
+        gradients = [self._contract(_array(blocks[i]), case.arrays[i], cotangent, case.names[i]) for i in case.live]
+        return Observation([value], gradients)
 
     def _contract(self, jacobian: np.ndarray, x: np.ndarray, cotangent: np.ndarray, name: str) -> np.ndarray:
         right = [(*cotangent.shape, *x.shape), (cotangent.size, x.size)]

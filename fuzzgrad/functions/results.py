@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from fuzzgrad.functions.call import UserCall
-from fuzzgrad.functions.checker import REVERSE, Judged
-from fuzzgrad.judge.outcome import IMPRECISE, Outcome
+from fuzzgrad.functions.checker import MODES, REVERSE, Judged
+from fuzzgrad.judge.outcome import IMPRECISE, OF_ONE_INPUT, Outcome
 from fuzzgrad.judge.report import CheckReport, percent
 from fuzzgrad.judge.trial import Trial
 from fuzzgrad.observe.case import Case
 from fuzzgrad.oracle import Name, Verdict
-from fuzzgrad.program.dtypes import is_inexact, widen
+from fuzzgrad.report.function_case import describe
 
 # An input must be decided in this share of the cases, or the few that were say little about the function.
 _ENOUGH = 0.2
@@ -26,11 +26,6 @@ _SHOWN = 6
 _ABOVE_FLOOR = 4
 # If the injected error gets through, the resolution grows by this factor. So many passes get a chance to confirm one.
 _COARSER, _MOST_TRIED = 3, 3
-_CONTEXTS = {
-    "fan-out": "with a residual branch that shares the cotangent",
-    "twice": "used twice in one graph",
-    "interleaved": "called again before the backward pass",
-}
 
 
 def _round_up(value: float) -> float:
@@ -39,21 +34,37 @@ def _round_up(value: float) -> float:
     return math.ceil(value / unit) * unit
 
 
-def _show(name: str, x: np.ndarray, layout: str) -> str:
-    strides = {"contiguous": "", "given": ", strided as given"}.get(layout, f", {layout}")
-    text = f"{name}: {x.dtype.name} {x.shape}{strides}"
-    if not 0 < x.size <= 12:
-        return text
-    # The shortest digits that give the same number back.
-    shown = np.array2string(widen(x) if x.dtype.name == "bfloat16" else x, separator=", ", formatter={"all": str})
-    return f"{text} = {' '.join(shown.split())}"
+def _label(name: str | None, mode: str) -> str:
+    return f"{name}" if mode == REVERSE else f"{name} ({mode})"
+
+
+def _caught(resolutions: dict[Name, float]) -> str:
+    worst = sorted(resolutions, key=resolutions.__getitem__, reverse=True)[:_SHOWN]
+    caught = ", ".join(f"{name} {percent(resolutions[name])}" for name in resolutions if name in worst)
+    more = f", and less in {len(resolutions) - _SHOWN} more" * (len(resolutions) > _SHOWN)
+    return f"would have caught errors above: {caught}{more}"
+
+
+class Failure(NamedTuple):
+    """All that is known of a failure. `others` are the failures of further inputs, and `title` labels the case."""
+
+    case: Case
+    outcome: Outcome
+    title: str
+    others: Sequence[Outcome]
+    passes_when: str | None
+    culprit: str | None
+    hints: Sequence[str]
+    saved: Path | None
 
 
 class Results:
-    """`imprecise` is the outcome that has lost the most digits so far, if any has."""
+    """`imprecise` is the outcome that has lost the most digits so far. A `doubt` forbids a pass."""
 
-    def __init__(self, call: UserCall, floor: float, seed: int) -> None:
-        self.call, self.floor, self.seed = call, floor, seed
+    def __init__(self, call: UserCall, floor: float) -> None:
+        self.call, self.floor = call, floor
+        self.doubt: str | None = None
+        self.strays = 0
         self.cases = self.undecided = 0
         self.unchecked: dict[str, str] = {}
         self.notes: list[str] = []
@@ -66,15 +77,26 @@ class Results:
         self.cases += 1
         self.undecided += not (judged.passed or judged.failure)
         self.unchecked = judged.unchecked | self.unchecked
+        self.add_inputs(judged)
+
+    def forget_passes(self) -> None:
+        """After a failure, only what holds in the failing case is stated."""
+        self._passes, self._tried, self._reasons = {}, Counter(), {}
+
+    def stray(self, path: Path, why: str) -> None:
+        self.strays += 1
+        self.notes.append(f"the saved case {path} no longer applies: {why}")
+
+    def add_inputs(self, judged: Judged) -> None:
         for outcome, trial in judged.inputs:
-            name = f"{outcome.input}" if outcome.mode == REVERSE else f"{outcome.input} ({outcome.mode})"
+            name = _label(outcome.input, outcome.mode)
             self._tried[name] += 1
-            if not (outcome.passed and trial):
+            if not outcome.passed:
                 self._reasons.setdefault(name, Counter())[outcome.reason] += 1
-            elif len(passes := self._passes.setdefault(name, [])) < _KEPT:
+            elif trial and len(passes := self._passes.setdefault(name, [])) < _KEPT:
                 passes.append((outcome, trial))
             if outcome.kind == IMPRECISE and (self.imprecise is None or outcome.loss > self.imprecise.loss):
-                self.imprecise = outcome
+                self.imprecise = trial.located(outcome) if trial else outcome
 
     def _report(self, verdict: Verdict, reason: str, **fields: object) -> CheckReport:
         return CheckReport(
@@ -85,12 +107,14 @@ class Results:
             undecided=self.undecided,
             unchecked=self.call.unchecked | self.unchecked,
             notes=tuple(dict.fromkeys([*self.call.notes, *self.notes])),
-            seed=self.seed,
+            seed=self.call.seed,
             **fields,  # type: ignore[arg-type]
         )
 
     def _confirmed(self, name: str) -> tuple[float, float] | None:
         """The resolution and the scale of a typical case, once injected noise of that size has been caught there."""
+        if name not in self._passes:  # It is empty, so no error can get through.
+            return 0.0, 0.0
         passes = sorted(self._passes[name], key=lambda pair: pair[0].resolution)
         for outcome, trial in passes[len(passes) // 2 :: -1][:_MOST_TRIED]:
             resolution = max(outcome.resolution, _ABOVE_FLOOR * self.floor)
@@ -100,8 +124,8 @@ class Results:
                 resolution *= _COARSER
         return None
 
-    def conclude(self, doubt: str | None = None) -> CheckReport:
-        """A pass, unless too little was decided, or there is another `doubt`."""
+    def _resolutions(self) -> tuple[dict[Name, float], dict[Name, float], list[tuple[str, str]]]:
+        """The resolution and the scale of each input that passed, and a row of the message for each other one."""
         resolutions: dict[Name, float] = {}
         scales: dict[Name, float] = {}
         rows = []
@@ -114,55 +138,67 @@ class Results:
                 resolutions[name], scales[name] = confirmed
             else:
                 rows.append(("undecided", f"{name}: noise that was injected into its gradient went unnoticed"))
-        if rows or doubt or not resolutions:
-            why = doubt or ("too little could be decided" if rows else "nothing could be checked")
+        for j, i in self.call.example().aliases:  # One tensor under two names.
+            first, second = self.call.arguments[i].name, self.call.arguments[j].name
+            for mode in (mode for mode in MODES if _label(first, mode) in resolutions):
+                for table in (resolutions, scales):
+                    table[_label(second, mode)] = table[_label(first, mode)]
+        return resolutions, scales, rows
+
+    def conclude(self) -> CheckReport:
+        """A pass, unless too little was decided, or there is another doubt."""
+        resolutions, scales, rows = self._resolutions()
+        if rows or self.doubt or not resolutions:
+            why = self.doubt or ("too little could be decided" if rows else "nothing could be checked")
             reason = f"{self.call.name} is inconclusive: {why}"
             return self._report(Verdict.INCONCLUSIVE, reason, resolutions=resolutions, scales=scales, _rows=tuple(rows))
-        worst = sorted(resolutions, key=resolutions.__getitem__, reverse=True)[:_SHOWN]
-        caught = ", ".join(f"{name} {percent(resolutions[name])}" for name in resolutions if name in worst)
-        if len(resolutions) > _SHOWN:
-            caught += f", and less in {len(resolutions) - _SHOWN} more"
         count = f" {self.cases - self.undecided} cases, {self.undecided} undecided" if self.cases > 1 else ""
-        reason = f"{self.call.name} passed{count}; would have caught errors above: {caught}"
-        found: dict[str, object] = {"resolution": resolutions[worst[0]], "resolutions": resolutions, "scales": scales}
+        reason = f"{self.call.name} passed{count}; {_caught(resolutions)}"
+        found: dict[str, object] = {
+            "resolution": max(resolutions.values()),
+            "resolutions": resolutions,
+            "scales": scales,
+        }
         if self.imprecise:
             self.notes.append(self.imprecise.reason)
             found |= {"kind": IMPRECISE, "mismatches": self.imprecise.mismatches}
         return self._report(Verdict.PASS, reason, **found)
 
-    def failed(
-        self, case: Case, failure: Outcome, title: str, passes_when: str | None = None, saved: Path | None = None
-    ) -> CheckReport:
-        arguments = self.call.arguments
-        # Of a module's many parameters, only the one at fault is worth the room.
-        crowded = len(arguments) > _SHOWN
-        shown = [
-            i
-            for i, argument in enumerate(arguments)
-            if not (crowded and argument.in_module) or argument.name == failure.input
-        ]
-        rows = [(title, _show(case.names[i], case.arrays[i], case.layouts[i])) for i in shown]
-        rows += [(title, _show(f"cotangent of {n}", c, case.cotangent_layout)) for n, c in case.cotangents.items()]
-        if case.context != "alone":
-            rows.append((title, _CONTEXTS[case.context]))
+    def failed(self, found: Failure) -> CheckReport:
+        case, failure = found.case, found.outcome
+        rows = [("culprit", found.culprit)] if found.culprit else []
+        if found.others:
+            rows.append(("also wrong", ", ".join(f"{other.input}" for other in found.others)))
+        resolutions, scales, undecided = self._resolutions() if failure.kind in OF_ONE_INPUT else ({}, {}, [])
+        rows += [("right", _caught(resolutions))] if resolutions else []
+        rows += [*undecided, *((found.title, line) for line in self._case(case, failure))]
         complex_inputs = {name for name, x in zip(case.names, case.arrays, strict=True) if x.dtype.kind == "c"}
-        for mismatch in failure.mismatches[:3]:
+        for mismatch in [*failure.mismatches[:3], *(m for other in found.others for m in other.mismatches[:1])]:
             part = " (the last index is 0 for the real part, 1 for the imaginary)" * (mismatch.input in complex_inputs)
             rows.append(("worst element", f"{mismatch}{part}"))
-        optional = (("pattern", failure.pattern), ("passes when", passes_when), ("saved", saved), ("seed", self.seed))
+        # Of several outputs, shrinking has kept those whose cotangents the failure needs.
+        output = " and ".join(case.cotangents) if list(case.cotangents) not in ([], ["out"]) else None
+        optional = [("through", output), ("pattern", failure.pattern), ("passes when", found.passes_when)]
+        optional += [*(("hint", hint) for hint in found.hints), ("saved", found.saved), ("seed", self.call.seed)]  # type: ignore[list-item]
         rows += [(name, str(value)) for name, value in optional if value is not None]
-        dtypes = "/".join(
-            dict.fromkeys(case.arrays[i].dtype.name for i in case.live if is_inexact(case.arrays[i].dtype))
-        )
+        dtypes = "/".join(dict.fromkeys(case.arrays[i].dtype.name for i in case.live))
         return self._report(
             Verdict.FAIL,
             f"{self.call.name} ({self.call.hooks.backend.name}, {failure.mode}, {dtypes}): {failure.reason}",
-            mismatches=failure.mismatches,
+            resolutions=resolutions,
+            scales=scales,
+            mismatches=tuple(m for outcome in (failure, *found.others) for m in outcome.mismatches),
             pattern=failure.pattern,
             kind=failure.kind,
-            inputs=dict(zip(case.names, case.arrays, strict=True)),
+            inputs=dict(zip(case.names, case.aliased(case.aliases).arrays, strict=True)),
             cotangents=case.cotangents,
-            passes_when=passes_when,
-            saved=saved,
+            passes_when=found.passes_when,
+            culprit=found.culprit,
+            saved=found.saved,
             _rows=tuple(rows),
         )
+
+    def _case(self, case: Case, failure: Outcome) -> list[str]:
+        # Of a module's many parameters, only the one at fault is worth the room.
+        crowded = len(case.names) > _SHOWN
+        return describe(case, [a.name for a in self.call.arguments if crowded and a.held and a.name != failure.input])

@@ -1,25 +1,29 @@
-"""The course of a call: the example, the saved cases, the search, and what becomes of a failure."""
+"""The course of a call: the example, the saved cases, and the search."""
 
 from __future__ import annotations
 
+import contextlib
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import Unsupported, UsageError, brief
 from fuzzgrad.functions.call import UserCall
-from fuzzgrad.functions.checker import FunctionChecker
-from fuzzgrad.functions.explain import passes_when
+from fuzzgrad.functions.checker import SECOND, Fatal, Found, FunctionChecker
+from fuzzgrad.functions.classes import classes_of
+from fuzzgrad.functions.failure import FailureHandler
 from fuzzgrad.functions.generate import CaseGenerator
+from fuzzgrad.functions.isolation import IsolatedCall
+from fuzzgrad.functions.progress import Progress
 from fuzzgrad.functions.results import Results
 from fuzzgrad.functions.saved import SavedCases
-from fuzzgrad.functions.shrink import shrink
-from fuzzgrad.functions.space import SearchSpace, example_case, infer_symmetry
-from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.functions.space import SearchSpace, infer_symmetry
 from fuzzgrad.judge.report import CheckReport
 from fuzzgrad.observe.case import Case, random_cotangents
 from fuzzgrad.observe.subject import Refused
@@ -28,12 +32,12 @@ from fuzzgrad.observe.subject import Refused
 _SINGLE_OUTPUTS = 8
 # A search gives up on a function that refuses this many cases for each one that was asked for.
 _REFUSALS = 5
-# Seconds that `check` may spend on making a failure easier to read.
-_AT_ONE_POINT = 4.0
 # A profile's time is stretched by this for a framework that compiles each shape.
 _COMPILING = 2.5
-# Shrinking gets half of the search's time again, within these seconds.
-_SHRINK_SECONDS = (4.0, 300.0)
+# Shrinking gets as long as it took to find the failure, within these seconds.
+_SHRINK_SECONDS = (10.0, 300.0)
+# Each smaller case that still hangs takes a whole timeout, so there is time for this many.
+_HANGS = 12
 
 
 @dataclass(frozen=True)
@@ -42,49 +46,104 @@ class Budget:
 
     cases: float
     seconds: float
-    corpus: Path | None
     stretches: bool = False
-
-    @property
-    def afterwards(self) -> float:
-        """Seconds for shrinking a failure."""
-        return min(max(self.seconds / 2, _SHRINK_SECONDS[0]), _SHRINK_SECONDS[1])
+    exclude: Collection[str] = ()
 
 
 class FunctionSearch:
-    """`cause` is the function's own exception, where one is the reason for a failure."""
+    """Use it while the call is `running`. `cause` is the function's own exception, where one makes it fail."""
 
-    def __init__(self, call: UserCall, modes: Sequence[str], floor: float, seed: int) -> None:
-        self.call, self.rng = call, np.random.default_rng(seed)
-        self.checker, self.results = FunctionChecker(call, modes, floor), Results(call, floor, seed)
+    def __init__(self, call: UserCall, modes: Sequence[str], floor: float, progress: Progress) -> None:
+        self.call, self.progress, self.rng = call, progress, np.random.default_rng(call.seed)
+        self.checker, self.results = FunctionChecker(call, modes, floor), Results(call, floor)
         self.cause: BaseException | None = None
-        self.finite = True
+        self._finite, self._start = True, time.monotonic()
+        # The failure of the example, if its forward pass ends the isolated process.
+        self._fatal: Fatal | None = None
+
+    def check(self) -> CheckReport:
+        if (example := self._example()) is None or (found := self._try_example(example)) is None:
+            return self.results.conclude()
+        return self._handler(SearchSpace(self.call, example, vary=False), found).report(found, "case")
+
+    def replay(self, saved: SavedCase) -> CheckReport:
+        """The call has the arguments of the saved case, which also says what is differentiated and where."""
+        if (example := self._example()) is None:
+            return self.results.conclude()
+        case = saved.finding.case
+        if missing := [name for name in case.names if name not in example.names]:
+            raise UsageError(f"the saved case no longer fits {self.call.name}, which has no input {missing[0]}")
+        for name, argument in zip(example.names, self.call.arguments, strict=True):
+            if name in case.names and argument.live:
+                argument.live = (i := case.names.index(name)) in case.aliased(()).live
+                argument.domain = case.domains[i]
+        example = replace(self.call.example(), cotangents=example.cotangents, sizes=case.sizes)
+        space = SearchSpace(self.call, example, vary=False)
+        try:
+            found = self._try_saved(space, saved, ())
+        except Refused as refusal:
+            raise UsageError(f"the saved case no longer fits {self.call.name}: {refusal}") from None
+        return self._handler(space, found).report(found, "saved case") if found else self.results.conclude()
+
+    def fuzz(self, budget: Budget, kept: SavedCases | None) -> CheckReport:
+        if budget.stretches and self.call.hooks.compiles:
+            budget = replace(budget, seconds=_COMPILING * budget.seconds)
+        saved = kept.load() if kept else {}
+        if (example := self._example()) is None:
+            return self.results.conclude()
+        space = SearchSpace(self.call, example, finite=self._finite, second_order=SECOND in self.checker.modes)
+        # The example is judged before anything else, as it sets the scale; but a saved failure is reported first.
+        found = self._try_example(space.example)
+        if not self.checker.modes:
+            return self.results.conclude()
+        for path in kept.for_other_arguments() if kept else ():
+            self.results.stray(path, "it was saved for other arguments")
+        if again := self._first_saved(space, saved, budget):
+            return self._handler(space, again[1]).report(again[1], "saved case", path=again[0])
+        if not found and kept and isinstance(self.call, IsolatedCall):
+            found = (self._first_saved(space, kept.deaths(), budget) or (None, None))[1]
+        if not found and space.fatal and space.fatal.case:
+            found = space.fatal.at(replace(space.fatal.case, sizes=space.base | dict(space.fatal.case.sizes)))
+        if found := found or self._search(space, budget):
+            return self._handler(space, found).report(found, "smallest case", kept)
+        return self.results.conclude()
+
+    def _handler(self, space: SearchSpace, found: Found) -> FailureHandler:
+        hangs = (
+            _HANGS * self.call.timeout if isinstance(self.call, IsolatedCall) and found.failure.kind == "timeout" else 0
+        )
+        seconds = min(max(time.monotonic() - self._start, _SHRINK_SECONDS[0], hangs), _SHRINK_SECONDS[1])
+        return FailureHandler(self.checker, space, self.results, self.progress, seconds)
 
     def _example(self) -> Case | None:
         """None if there is nothing in it that can be checked."""
         call = self.call
+        call.discover()
+        call.choose_live()
         if not call.live:
             return None
-        case = example_case(call, int(self.rng.integers(2**31)))
+        seed = int(self.rng.integers(2**31))
         try:
-            outputs = self._first_outputs(case)
+            outputs = self._first_outputs(call.example(seed))
+            if not outputs and not call.unchecked:
+                raise UsageError(f"{call.name} returns no floats, so it has no gradient")
+            if not any(y.size for y in outputs.values()) and not (outputs and _has_empty_axis(call.example())):
+                call.unchecked.setdefault("out", "the result holds no floats")
+                return None
+            self._finite = all(np.isfinite(y).all() for y in outputs.values())
+            cotangents = random_cotangents(outputs, self.rng)
+            self._hold_sparse(replace(call.example(seed), cotangents=cotangents))
+            infer_symmetry(call, call.example(seed), outputs)
         except Unsupported as error:
             call.unchecked["out"] = str(error)
             return None
-        if not call.live:
-            return None
-        if not outputs and not call.unchecked:
-            raise UsageError(f"{call.name} returns no floats, so it has no gradient")
-        if not any(y.size for y in outputs.values()):
-            call.unchecked.setdefault("out", "the result holds no floats")
-            return None
-        self.finite = all(np.isfinite(y).all() for y in outputs.values())
-        case = replace(case, live=call.live, cotangents=random_cotangents(outputs, self.rng))
-        infer_symmetry(call, case, outputs)
-        return replace(case, domains=tuple(argument.domain for argument in call.arguments))
+        except Fatal as fatal:
+            self._fatal, cotangents = fatal, {}
+        return replace(call.example(seed), cotangents=cotangents) if call.live else None
 
     def _first_outputs(self, case: Case) -> dict[str, np.ndarray]:
         call = self.call
+        call.on_case(case)
         try:
             return call.subject.evaluate(case)
         except Refused as refusal:
@@ -94,115 +153,124 @@ class FunctionSearch:
         except Refused:
             raise UsageError(f"{call.name} raises on the arguments given: {brief(error)}") from error
         # torch refuses some operands, such as running statistics, as soon as they require a gradient.
-        for i in call.live:
+        for i in case.live:
             try:
                 call.subject.evaluate(replace(case, live=(i,)))
             except Refused as refusal:
                 call.arguments[i].live = False
-                call.unchecked[call.arguments[i].name] = str(refusal)
+                call.leave_out(case.names[i], str(refusal), needed=call.arguments[i].marked)
         return outputs
 
-    def _try(self, case: Case) -> Outcome | None:
+    def _hold_sparse(self, case: Case) -> None:
+        """Many ops have no gradient for a sparse operand. That is no fault, unless the user has asked for one."""
+        for i in case.live:
+            argument = self.call.arguments[i]
+            if argument.sparse and not argument.marked and self.call.request.wrt is None:
+                argument.live = False
+                with contextlib.suppress(Exception):
+                    argument.live = self.call.subject.observe(replace(case, live=(i,))).gradients[0] is not None
+                if not argument.live:
+                    self.call.unchecked[argument.name] = "it is sparse, and neither requires a gradient nor gets one"
+
+    def _try(self, case: Case) -> Found | None:
         judged = self.checker(case)
         self.results.add(judged)
         self.cause = judged.cause
-        return judged.failure
+        return Found(case, judged) if judged.failure else None
 
-    def _try_example(self, case: Case) -> tuple[Case, Outcome] | None:
+    def _try_example(self, case: Case) -> Found | None:
+        if self._fatal:
+            return self._fatal.at(case)
         try:
-            failure = self._try(case)
+            if found := self._try(case):
+                return found
         except Refused as refusal:
             raise UsageError(f"{self.call.name} does not take the same arguments twice: {refusal}") from refusal
-        if failure:
-            return case, failure
         if why := self.results.unchecked.get("reference"):
             raise UsageError(f"the reference fails in double precision: {why}")
         # What the function cannot do at the user's own example is not asked again.
-        self.checker.modes = tuple(mode for mode in self.checker.modes if mode not in self.results.unchecked)
+        self.checker.drop(self.results.unchecked)
         if len(case.cotangents) > 1 and self.checker.modes:
             for name in [name for name in case.cotangents if name not in self.results.unchecked][:_SINGLE_OUTPUTS]:
                 single = replace(case, cotangents={name: case.cotangents[name]})
                 if (judged := self.checker(single)).failure:
                     self.cause = judged.cause
-                    return single, judged.failure
+                    return Found(single, judged)
         return None
 
-    def check(self) -> CheckReport:
-        if (example := self._example()) is None or (found := self._try_example(example)) is None:
-            return self.results.conclude()
-        space = SearchSpace(self.call, example, vary=False)
-        case, failure, _ = shrink(self.checker, space, *found, _AT_ONE_POINT, keep_inputs=True)
-        return self._report(space, case, failure, _AT_ONE_POINT, "case", None)
-
-    def fuzz(self, budget: Budget) -> CheckReport:
-        if budget.stretches and self.call.hooks.compiles:
-            budget = replace(budget, seconds=_COMPILING * budget.seconds)
-        if (example := self._example()) is None:
-            return self.results.conclude()
-        space = SearchSpace(self.call, example)
-        kept = None if budget.corpus is None else SavedCases(budget.corpus, space)
-        saved = list(kept.load()) if kept else []
-        # The example is judged before anything else, as it sets the scale; but a saved failure is reported first.
-        at_example = self._try_example(space.example)
-        if not self.checker.modes:
-            return self.results.conclude()
-        for path, case in saved:
-            if found := self._try_saved(path, case):
-                return self._report(space, *found, budget.afterwards, "saved case", path)
-        if at_example:
-            return self._shrink(space, *at_example, budget, kept)
-        return self._search(space, budget, kept)
-
-    def _try_saved(self, path: Path, case: Case | None) -> tuple[Case, Outcome] | None:
-        try:
-            if case is None:
-                raise Refused("the arguments have changed")
-            if failure := self._try(case):
-                return case, failure
-        except Refused as refusal:
-            self.results.notes.append(f"the saved case {path} no longer applies: {refusal}")
-        return None
-
-    def _search(self, space: SearchSpace, budget: Budget, kept: SavedCases | None) -> CheckReport:
-        # The clock starts here, or the imports and compilations of a first call could use up the whole search.
-        deadline = time.monotonic() + budget.seconds
-        generator, refusals, found = CaseGenerator(space, self.finite, self.rng), Counter[str](), 0
-        while found + 1 < budget.cases and refusals.total() < _REFUSALS * budget.cases:
-            if found + refusals.total() and time.monotonic() > deadline:
-                self.results.notes.append(f"the search stopped at its limit of {budget.seconds:g} s")
-                break
+    def _first_saved(
+        self, space: SearchSpace, saved: Mapping[Path, SavedCase], budget: Budget
+    ) -> tuple[Path, Found] | None:
+        for path, each in saved.items():
             try:
-                failure = self._try(case := generator.next())
+                if found := self._try_saved(space, each, budget.exclude):
+                    return path, found
+            except Refused as refusal:
+                self.results.stray(path, str(refusal))
+        return None
+
+    def _try_saved(self, space: SearchSpace, saved: SavedCase, exclude: Collection[str]) -> Found | None:
+        case = space.adopt(saved.finding.case)
+        for name in classes_of(space, case, exclude):
+            raise Refused(f"exclude= has {name!r}")
+        try:
+            return self._try(case if case.cotangents else space.complete(case, self.rng)[0])
+        except Fatal as fatal:
+            return fatal.at(case)
+
+    def _try_drawn(self, space: SearchSpace, generator: CaseGenerator) -> Found | None:
+        try:
+            case = generator.next()
+        except Fatal as fatal:
+            assert fatal.case is not None
+            return fatal.at(fatal.case)
+        if case.aliases != space.example.aliases:
+            # A distance has its kink where its operands are equal, and a gradient there proves nothing.
+            apart = case.aliased(space.example.aliases)
+            if not self.checker(apart).passed:
+                return self._try(apart)
+        return self._try(case)
+
+    def _search(self, space: SearchSpace, budget: Budget) -> Found | None:
+        # The clock starts here, or the imports and compilations of a first call could use up the whole search.
+        deadline, notes = time.monotonic() + budget.seconds, self.results.notes
+        generator, refusals, judged = CaseGenerator(space, budget.exclude, self.rng), Counter[str](), 1
+        while judged < budget.cases and refusals.total() < _REFUSALS * budget.cases:
+            if judged + refusals.total() > 1 and time.monotonic() > deadline:
+                wanted = f" of {budget.cases}" * (budget.cases < math.inf)
+                notes.append(f"the search stopped at its limit of {budget.seconds:g} s, after {judged}{wanted} cases")
+                break
+            self.progress.doing = f"case {judged + 1}" + f" of {budget.cases}" * (budget.cases < math.inf)
+            try:
+                if found := self._try_drawn(space, generator):
+                    return found
+                judged += 1
             except Refused as refusal:
                 refusals[str(refusal)] += 1
-                continue
-            found += 1
-            if failure:
-                return self._shrink(space, case, failure, budget, kept)
         if not space.base and any(argument.example.ndim for argument in self.call.arguments):
-            self.results.notes.append("only the example's shapes were tried")
+            notes.append("only the example's shapes were tried")
         if refusals:
-            self.results.notes.append(
-                f"{refusals.total()} cases were dropped, such as for: {refusals.most_common(1)[0][0]}"
-            )
-        starved = not found and refusals.total() > 1
-        return self.results.conclude("it refuses every case but the example; state its domains" if starved else None)
+            notes.append(f"{refusals.total()} cases were dropped, such as for: {refusals.most_common(1)[0][0]}")
+        if judged == 1 and refusals.total() > 1:
+            self.results.doubt = "it refuses every case but the example; state its domains"
+        return None
 
-    def _shrink(
-        self, space: SearchSpace, case: Case, failure: Outcome, budget: Budget, kept: SavedCases | None
-    ) -> CheckReport:
-        case, failure, finished = shrink(self.checker, space, case, failure, budget.afterwards, keep_inputs=False)
-        if not finished:
-            self.results.notes.append("time ran out while the case was being made smaller")
-        path = None
-        try:
-            path = kept.save(case, failure) if kept else None
-        except OSError as error:
-            self.results.notes.append(f"the case could not be saved: {error}")
-        return self._report(space, case, failure, budget.afterwards, "smallest case", path)
 
-    def _report(
-        self, space: SearchSpace, case: Case, failure: Outcome, seconds: float, title: str, path: Path | None
-    ) -> CheckReport:
-        change = passes_when(self.checker, space, case, failure, seconds / 2)
-        return self.results.failed(case, failure, title, change, path)
+def run(
+    call: UserCall, modes: Sequence[str], floor: float, course: Callable[[FunctionSearch], CheckReport]
+) -> tuple[FunctionSearch, CheckReport]:
+    progress = Progress(call.name)
+    call.on_call, search = progress.update, FunctionSearch(call, modes, floor, progress)
+    try:
+        with call.running():
+            return search, course(search)
+    except Fatal as fatal:  # Outside any case, as while a pass is being confirmed.
+        search.results.forget_passes()
+        search.results.doubt = f"{fatal.failure.reason}, at a case that had passed before"
+        return search, search.results.conclude()
+    finally:
+        progress.clear()
+
+
+def _has_empty_axis(case: Case) -> bool:
+    return not all(x.size for x in case.arrays)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fuzzgrad.arrays.values import refit
-from fuzzgrad.functions.checker import FunctionChecker
+from fuzzgrad.functions.checker import Fatal, Found, FunctionChecker, Judged
+from fuzzgrad.functions.classes import LONG
 from fuzzgrad.functions.space import SearchSpace
-from fuzzgrad.judge.outcome import Outcome
+from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import widen
@@ -25,31 +27,67 @@ _CONTEXTS = {
 }
 # A fault that begins at a block's edge needs that size, and any other needs one of the first few.
 _SIZES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
+# The kinds of failure that a hasty trial shows.
+_HASTY = ("wrong-gradient", "non-finite")
+# A smaller case must keep this share of the error, or a hasty trial could trade a wrong rule for a rounding.
+_STILL_WRONG = 0.1
 
 
 def shrink(
-    checker: FunctionChecker, space: SearchSpace, case: Case, failure: Outcome, seconds: float, keep_inputs: bool
-) -> tuple[Case, Outcome, bool]:
-    """The smallest case that fails alike, its failure, and whether that was reached within `seconds`."""
+    checker: FunctionChecker, space: SearchSpace, first: Found, seconds: float, changes: Container[str]
+) -> tuple[Found, bool]:
+    """The smallest case that fails alike, and whether that was reached within `seconds`.
 
-    def fails(case: Case) -> bool:
+    It `changes` the "inputs", the "cotangents" or both. Hasty trials choose among the edits, and a full one confirms
+    the result. If it does not, full trials choose.
+    """
+    failure, latest = first.failure, first
+
+    def fails(hasty: bool, case: Case) -> bool:
+        nonlocal latest
         try:
-            found = checker(case, locate=False, like=failure).failure
+            found = (judged := like(checker, case, failure, hasty)).failure
         except Refused:
             return False
-        return found is not None and (found.kind, found.input) == (failure.kind, failure.input)
+        alike = found is not None and (found.kind, found.input) == (failure.kind, failure.input)
+        if found is None or not alike or (hasty and found.loss < _STILL_WRONG * failure.loss):
+            return False
+        latest = Found(case, judged)
+        return True
 
     def key(case: Case) -> int:
         arrays = [(x.shape, x.tobytes()) for x in (*case.arrays, *case.cotangents.values())]
-        return hash((*arrays, *case.cotangents, case.layouts, case.cotangent_layout, case.context))
+        return hash((*arrays, *case.cotangents, case.layouts, case.cotangent_layout, case.context, case.aliases))
 
-    shrinker = Shrinker(case, fails, partial(_size, space), key, seconds)
     inputs: list[Callable[[Case], Edits[Case]]] = [_circumstances, partial(_shapes, space), partial(_values, space)]
-    # Keeping one element of the cotangent makes the gradient one row of the Jacobian.
-    shrinker.run([] if keep_inputs else inputs)
-    best = shrinker.run([partial(_cotangents, halve=failure.kind == "wrong-gradient")])
-    located = checker(best, like=failure).failure if best is not case else None
-    return (best, located, not shrinker.out_of_time) if located else (case, failure, not shrinker.out_of_time)
+
+    def run(hasty: bool) -> tuple[Found, bool]:
+        shrinker = Shrinker(first.case, partial(fails, hasty), partial(_size, space), key, seconds)
+        shrinker.run(inputs if "inputs" in changes else [])
+        # Keeping one element of the cotangent makes the gradient one row of the Jacobian.
+        best = shrinker.run([partial(_cotangents, halve=failure.kind == "wrong-gradient")] * ("cotangents" in changes))
+        # The function is known to be smooth at the inputs of the first failure, whatever the cotangents.
+        proven = best is first.case or not hasty or (failure.kind == "wrong-gradient" and same_inputs(best, first.case))
+        if proven or fails(False, best):
+            return first if best is first.case else latest, not shrinker.out_of_time
+        return run(hasty=False)
+
+    return run(hasty=failure.kind in _HASTY)
+
+
+def same_inputs(a: Case, b: Case) -> bool:
+    return all(map(operator.is_, a.arrays, b.arrays))
+
+
+def like(checker: FunctionChecker, case: Case, failure: Outcome, hasty: bool) -> Judged:
+    """Look only for a failure of the same sort."""
+    only = failure.input if failure.kind in _HASTY else None
+    if failure.kind in FATAL and not case.cotangents:
+        try:
+            case = SearchSpace(checker.call, case, vary=False).complete(case, np.random.default_rng(case.seed))[0]
+        except Fatal as fatal:
+            return Judged(failure=fatal.failure)
+    return checker(case, mode=failure.mode, only=only, hasty=hasty and failure.kind in _HASTY)
 
 
 def plainer(case: Case) -> Iterator[tuple[str, Case]]:
@@ -58,6 +96,9 @@ def plainer(case: Case) -> Iterator[tuple[str, Case]]:
         yield _CONTEXTS[case.context], replace(case, context="alone")
     if case.cotangent_layout != "contiguous":
         yield "the cotangent is contiguous", replace(case, cotangent_layout="contiguous")
+    for j, i in case.aliases:
+        apart = case.aliased([pair for pair in case.aliases if pair != (j, i)])
+        yield f"{case.names[j]} is a copy of {case.names[i]}, and not the same tensor", apart
     for i, name in enumerate(case.names):
         if case.layouts[i] != "contiguous":
             yield f"{name} is contiguous", case.with_layout(i, "contiguous")
@@ -70,9 +111,9 @@ def _size(space: SearchSpace, case: Case) -> tuple[int, ...]:
         return next((k for k, form in enumerate(forms) if np.array_equal(form, x)), 9)
 
     return (
-        len(list(plainer(case))) + len(case.cotangents),
+        len(list(plainer(case))) + len(case.cotangents) + case.layouts.count("given"),
         sum(x.size + x.ndim for x in case.arrays),
-        sum(rank(case.arrays[i], _plain_values(space, case, i)) for i in case.live),
+        sum(rank(case.arrays[i], _plain_values(space, case, i)) for i in _valued(space, case)),
         sum(int(np.count_nonzero(w)) for w in case.cotangents.values()),
         sum(rank(w, _plain_cotangents(w)) for w in case.cotangents.values()),
     )
@@ -85,9 +126,19 @@ def _rounded(x: np.ndarray, digits: int) -> np.ndarray:
     return np.asarray(np.where(unit < 1, np.round(x / unit) / np.round(1 / unit), np.round(x / unit) * unit))
 
 
+def _valued(space: SearchSpace, case: Case) -> list[int]:
+    return [*space.masks, *space.constants, *case.live]
+
+
 def _plain_values(space: SearchSpace, case: Case, i: int) -> Iterator[np.ndarray]:
-    x, call = case.arrays[i], space.call
-    yield space.place(i, refit(call.arguments[i].example, x.shape) if call.subject.has_units else np.ones(x.shape))
+    x, argument = case.arrays[i], space.call.arguments[i]
+    example = refit(argument.example, x.shape)
+    if i in space.masks:
+        yield example
+        return
+    # A parameter is left as the user has it, if it can be.
+    as_given = space.call.subject.has_units or argument.held or i in space.constants
+    yield space.place(i, example if as_given else np.ones(x.shape))
     yield from (space.place(i, _rounded(x, digits)) for digits in (1, 2, 3))
 
 
@@ -97,6 +148,9 @@ def _plain_cotangents(w: np.ndarray) -> Iterator[np.ndarray]:
 
 def _circumstances(case: Case) -> Edits[Case]:
     cases = [other for _, other in plainer(case)]
+    # The user's own strides are in no saved case.
+    given = [i for i, layout in enumerate(case.layouts) if layout == "given"]
+    cases += [case.with_layout(i, layout) for i in given for layout in ("transposed", "strided")]
     cases += [replace(case, cotangents={name: w}) for name, w in case.cotangents.items()]
     return [partial(replace, other) for other in cases]
 
@@ -104,18 +158,26 @@ def _circumstances(case: Case) -> Edits[Case]:
 def _shapes(space: SearchSpace, case: Case) -> Edits[Case]:
     def resized(name: str, size: tuple[int, ...], from_end: bool) -> Case:
         smaller = space.resize(case, {**case.sizes, name: size}, from_end)
-        return space.complete(smaller, np.random.default_rng(case.seed), from_end)[0]
+        try:
+            return space.complete(smaller, np.random.default_rng(case.seed), from_end)[0]
+        except Fatal:
+            return replace(smaller, cotangents={})
 
     for name, now in sorted(case.sizes.items(), key=lambda item: -math.prod(item[1])):
         # Dropping an axis keeps the leading elements in their order, which is often enough.
         options = [now[k:] for k in range(len(now), 0, -1)] if name[0] == "*" else []
         for k, n in enumerate(now):
-            options += [(*now[:k], m, *now[k + 1 :]) for m in sorted({*_SIZES, (n + 1) // 2, n - 1}) if 0 < m < n]
+            # Taking off a half, a quarter and so on finds any threshold as bisection would.
+            shorter = sorted({*_SIZES, *LONG, *(n - (n >> halvings) for halvings in range(1, n.bit_length()))})
+            options += [(*now[:k], m, *now[k + 1 :]) for m in shorter if 0 < m < n]
         yield from (partial(resized, name, size, from_end) for size in options for from_end in (False, True))
 
 
 def _values(space: SearchSpace, case: Case) -> Edits[Case]:
-    return (partial(case.with_arrays, {i: x}) for i in case.live for x in _plain_values(space, case, i))
+    held = [i for i in case.live if space.call.arguments[i].held]
+    if len(held) > 1:  # All at once, since a model has many.
+        yield partial(case.with_arrays, {i: next(_plain_values(space, case, i)) for i in held})
+    yield from (partial(case.with_arrays, {i: x}) for i in _valued(space, case) for x in _plain_values(space, case, i))
 
 
 def _cotangents(case: Case, halve: bool) -> Edits[Case]:
@@ -123,5 +185,5 @@ def _cotangents(case: Case, halve: bool) -> Edits[Case]:
         kept, places = np.flatnonzero(w), np.arange(w.size).reshape(w.shape)
         halves = np.array_split(kept, 2) if halve and len(kept) > 1 else []
         for new in (*(np.where(np.isin(places, half), w, 0).astype(w.dtype) for half in halves), *_plain_cotangents(w)):
-            if case.cotangent_layout != "broadcast" or np.all(new == new.flat[0]):
+            if case.cotangent_layout != "broadcast" or np.all(new == new.flat[:1]):
                 yield partial(replace, case, cotangents={**case.cotangents, name: new})

@@ -10,7 +10,9 @@ import numpy as np
 
 from fuzzgrad.arrays.domains import InputDomain, parse_domain
 from fuzzgrad.arrays.values import norm, refit, rms
+from fuzzgrad.functions.arguments import Argument
 from fuzzgrad.functions.call import UserCall
+from fuzzgrad.functions.checker import Fatal
 from fuzzgrad.judge.contracts import ASIDE
 from fuzzgrad.observe.case import Case, random_cotangents
 from fuzzgrad.observe.subject import Refused
@@ -19,14 +21,6 @@ from fuzzgrad.strategies.specs import Axis, Sizes, shape_of
 
 # An argument and one of its axes.
 Place = tuple[int, int]
-
-
-def example_case(call: UserCall, seed: int) -> Case:
-    """The call as the user gave it, as yet without cotangents."""
-    arguments = call.arguments
-    layouts = tuple(call.hooks.layout_of(argument.original) for argument in arguments)
-    arrays, names, domains = (tuple(getattr(each, key) for each in arguments) for key in ("example", "name", "domain"))
-    return Case(arrays, {}, call.live, names, layouts, domains, seed, sizes=dict(call.spec_sizes))
 
 
 def natural_domain(x: np.ndarray) -> InputDomain | None:
@@ -46,6 +40,7 @@ def infer_symmetry(call: UserCall, case: Case, outputs: dict[str, np.ndarray]) -
         argument, x = call.arguments[i], case.arrays[i]
         if (
             argument.spec
+            or argument.sparse
             or argument.domain.bounded
             or argument.domain.project
             or x.ndim < 2
@@ -78,16 +73,40 @@ def _depends_on(call: UserCall, case: Case, i: int, noise: np.ndarray, outputs: 
         return False
 
 
-class SearchSpace:
-    """`axes` names each axis of each argument that may change, and `base` gives the example's sizes for those names."""
+def _is_mask(x: np.ndarray) -> bool:
+    return x.dtype.kind == "b" or (is_inexact(x.dtype) and set(np.unique(widen(x))) == {0, 1})
 
-    def __init__(self, call: UserCall, example: Case, *, vary: bool = True) -> None:
+
+def _may_vary(argument: Argument) -> bool:
+    """A held tensor that is marked, and yet is not live, may have been used before the call."""
+    return not (argument.held and argument.marked)
+
+
+class SearchSpace:
+    """`axes` names each axis of each argument that may change, and `base` gives the example's sizes for those names.
+
+    `floats` are the arguments whose values a search draws, of which `constants` need no gradient. `finite` says whether
+    the example's result is, and so whether a case with infinities is a stray. `fatal` is set if trying another size
+    ended the isolated process.
+    """
+
+    def __init__(
+        self, call: UserCall, example: Case, *, finite: bool = True, vary: bool = True, second_order: bool = False
+    ) -> None:
+        self.finite, self.second_order = finite, second_order
+        self.fatal: Fatal | None = None
+        # The dimensions that take twice the example's size, but not one more.
+        self.in_multiples: set[str] = set()
+        fixed = [(i, each) for i, each in enumerate(call.arguments) if not (each.live or each.spec or each.buffer)]
+        self.masks: list[int] = [i for i, each in fixed if _is_mask(each.example) and not each.held]
+        self.constants: list[int] = [i for i, x in fixed if x.is_float and i not in self.masks and _may_vary(x)]
+        self.floats = [i for i, each in enumerate(call.arguments) if each.is_float and (each.live or each.spec)]
         self.call = call
         self.axes: list[tuple[Axis, ...]] = [
             argument.spec.axes if argument.spec else argument.example.shape for argument in call.arguments
         ]
         self.base = dict(example.sizes)
-        self.example = example
+        self.example: Case = example
         for places in self._ties() if vary else ():
             if not self._release(places) and len(places) > 1 and self._meets_parameter(places):
                 # In Linear(8, 8) on an 8x8 batch, the batch is as wide as the layer only by chance.
@@ -108,21 +127,19 @@ class SearchSpace:
             rigid = (
                 np.ndim(argument.domain.low) or np.ndim(argument.domain.high) or not np.isfinite(argument.example).all()
             )
-            if not (argument.spec or argument.in_module or rigid or not argument.example.size):
+            if not (argument.spec or argument.held or argument.sparse or rigid):
                 for axis, size in enumerate(argument.example.shape):
                     # A 1 is there to be broadcast, unless it is a batch of one.
-                    if size > 1 or (axis == 0 and argument.example.ndim > 1 and (i == 0 or not argument.live)):
+                    if size != 1 or (axis == 0 and argument.example.ndim > 1 and (i == 0 or not argument.live)):
                         groups.setdefault(size, []).append((i, axis))
         for size, places in groups.items():
             if size > 2 and size in self.call.fixed_integers:
                 self.call.notes.append(f"axes of size {size} were not varied, as an integer argument has that value")
-            elif size > 1 or places[0] == (0, 0):
+            elif size != 1 or places[0] == (0, 0):
                 yield places
 
     def _meets_parameter(self, places: Sequence[Place]) -> bool:
-        return any(
-            argument.in_module and self._size(places) in argument.example.shape for argument in self.call.arguments
-        )
+        return any(argument.held and self._size(places) in argument.example.shape for argument in self.call.arguments)
 
     def _release(self, places: Sequence[Place]) -> bool:
         """Let a dimension vary if the function takes another size. Size 1 is no evidence: it broadcasts."""
@@ -131,12 +148,15 @@ class SearchSpace:
         for i, k in places:
             self.axes[i] = (*self.axes[i][:k], name, *self.axes[i][k + 1 :])
         self.base[name] = (size,)
-        for other in (size + 1, 2 * size):
+        for other in (size + 1, 2 * size) if size else (2,):
             try:
                 self.complete(self.resize(self.example, {**self.base, name: (other,)}), np.random.default_rng(0))
-                return True
             except Refused:
                 continue
+            except Fatal as fatal:
+                self.fatal = self.fatal or fatal
+            self.in_multiples |= {name} if other > size + 1 > 1 else set()
+            return True
         self.axes = before
         del self.base[name]
         return False
@@ -171,9 +191,11 @@ class SearchSpace:
         """Integers may be indices, and not every kernel checks those: they stay within any axis that they fitted."""
         argument = self.call.arguments[i]
         example = argument.example
+        if x.size and any(0 in size for size in sizes.values()) and x.dtype.kind != "b" and not argument.held:
+            raise Refused("integers may be indices into an empty axis")
         if argument.spec:
-            return x % sizes[argument.spec.below][0] if argument.spec.below else x
-        if x.dtype.kind == "b" or not x.size or argument.in_module:
+            return x % sizes[argument.spec.below][0] if argument.spec.below and x.size else x
+        if x.dtype.kind == "b" or not (x.size and example.size) or argument.held:
             return x
         if example.ndim == 1 and np.array_equal(np.sort(example), np.arange(len(example))) and len(example) > 2:
             x = np.argsort(np.argsort(x, kind="stable"), kind="stable").astype(x.dtype)  # still a permutation
@@ -189,8 +211,16 @@ class SearchSpace:
 
     def complete(self, case: Case, rng: np.random.Generator, from_end: bool = False) -> tuple[Case, bool]:
         """`case` with cotangents that fit its outputs, and whether those are finite. Raises `Refused`."""
+        self.call.on_case(case)
+        try:
+            return self._complete(case, rng, from_end)
+        except Fatal as fatal:
+            fatal.case = replace(case, cotangents={})
+            raise
+
+    def _complete(self, case: Case, rng: np.random.Generator, from_end: bool) -> tuple[Case, bool]:
         outputs = self.call.subject.evaluate(case)
-        if not any(y.size for y in outputs.values()):
+        if not any(y.size for y in outputs.values()) and all(x.size for x in case.arrays):
             raise Refused("the result is empty")
         cotangents = {
             name: refit(c, outputs[name].shape, from_end) for name, c in case.cotangents.items() if name in outputs
@@ -205,14 +235,22 @@ class SearchSpace:
                 raise Refused("the derivative is written for another shape") from error
         return replace(case, cotangents=cotangents), all(np.isfinite(y).all() for y in outputs.values())
 
-    def admits(self, case: Case) -> bool:
-        """Whether a case from elsewhere is one that could have been drawn here."""
-        sizes, arguments, hooks = case.sizes, self.call.arguments, self.call.hooks
-        return (
-            case.context in ("alone", *hooks.contexts)
-            and set(sizes) == set(self.base)
-            and all(name[0] == "*" or len(size) == 1 for name, size in sizes.items())
-            and [x.shape for x in case.arrays] == self.shapes(sizes)
-            and all(x.dtype == argument.example.dtype for x, argument in zip(case.arrays, arguments, strict=True))
-            and all(argument.domain.contains(x) for x, argument in zip(case.arrays, arguments, strict=True))
-        )
+    def adopt(self, saved: Case) -> Case:
+        """A saved case as one of this space, with the example's values in any input that it lacks. Raises `Refused`."""
+        sizes, example, hooks = self.base | dict(saved.sizes), self.example, self.call.hooks
+        known = set(sizes) == set(self.base) and all(name[0] == "*" or len(size) == 1 for name, size in sizes.items())
+        if not (known and saved.context in ("alone", *hooks.contexts) and (hooks.has_identity or not saved.aliases)):
+            raise Refused("the function no longer takes other sizes of the same axes")
+        if lost := [name for name in saved.names if name not in example.names]:
+            raise Refused(f"the function no longer has the input {lost[0]}")
+        places = [example.names.index(name) for name in saved.names]
+        case = example.aliased(()).with_arrays(dict(zip(places, saved.arrays, strict=True)))
+        for i, layout in zip(places, saved.layouts, strict=True):
+            case = case.with_layout(i, layout)
+        for x, shape, argument in zip(case.arrays, self.shapes(sizes), self.call.arguments, strict=True):
+            if (x.shape, x.dtype) != (shape, argument.example.dtype):
+                raise Refused(f"{argument.name} no longer has the shape {x.shape} and the dtype {x.dtype}")
+            if not argument.domain.contains(x):
+                raise Refused(f"{argument.name} is not {argument.domain}")
+        kept = {key: getattr(saved, key) for key in ("cotangents", "seed", "cotangent_layout", "context")}
+        return replace(case, sizes=sizes, **kept).aliased([(places[j], places[i]) for j, i in saved.aliases])

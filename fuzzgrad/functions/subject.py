@@ -4,52 +4,67 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fuzzgrad.arrays.layouts import lay_out
-from fuzzgrad.arrays.values import rms
 from fuzzgrad.backends import modes
 from fuzzgrad.backends.base import Run
 from fuzzgrad.backends.hooks import Call, Hooks
 from fuzzgrad.errors import Unsupported, brief
+from fuzzgrad.functions.arguments import Argument
+from fuzzgrad.functions.forward import forward_mode, random_tangents
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Breach, FrameworkSubject, Observation, SecondOrder, Subject, changed
-from fuzzgrad.program.dtypes import widen
 
 # Frameworks that check a gradient's shape themselves, and `modes.jvp`, say so in these words.
-_WRONG_SHAPE = re.compile(r"invalid gradient at index|must produce an output with the same (shape|type)|a tangent has")
-# In forward mode, each element of an input up to this size gets a tangent of its own, and a failure can name it.
-# A larger input gets so many random tangents.
-_ONE_BY_ONE, _TANGENTS = 16, 4
+_WRONG_SHAPE = re.compile(
+    r"invalid gradient at index|must produce an output with the same (shape|type)|a tangent has|has a different size"
+)
 
 
 class FunctionSubject(FrameworkSubject):
-    """`call` maps a tensor for each of the user's `originals` to the outputs by name."""
+    """`call` maps a tensor for each of the user's `originals` to the outputs by name.
 
-    def __init__(self, hooks: Hooks, call: Call, originals: Sequence[Any], *, raw: bool = True) -> None:
-        """A `raw` call is the user's own, which the hooks have yet to wrap."""
+    Only the user's own call has `arguments`. One that is derived from it is wrapped by the hooks already.
+    """
+
+    def __init__(
+        self, hooks: Hooks, call: Call, originals: Sequence[Any], arguments: Sequence[Argument] | None = None
+    ) -> None:
         super().__init__(hooks.backend)
-        self.hooks, self._call, self.originals, self._raw = hooks, call, originals, raw
-        self.conjugates = hooks.conjugates
+        self.hooks, self._call, self.originals, self._arguments = hooks, call, originals, arguments
+        self.conjugates, self._reverse_modes = hooks.conjugates, hooks.reverse_modes
+        self._nested = False
         self._seed = 0
         self._names: list[str] = []
         self._detached: list[str] = []
         self._derivatives: dict[Any, FunctionSubject] = {}
 
-    def call(self, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
+    @property
+    def observed_twice(self) -> bool:  # type: ignore[override]
+        return self._reverse_modes[0] != "repeated"
+
+    def call(self, tensors: list[Any], live: Sequence[int], aliases: Sequence[tuple[int, int]]) -> dict[str, Any]:
         def seeded(tensors: list[Any]) -> dict[str, Any]:
             self.hooks.reseed(self._seed)
-            return self._call(tensors)
+            sources = dict(aliases)
+            return self._call([tensors[sources.get(j, j)] for j in range(len(tensors))])
 
-        return self.hooks.call(seeded, tensors, [i for i in live if i < len(tensors)]) if self._raw else seeded(tensors)
+        if self._arguments is None:
+            return seeded(tensors)
+        return self.hooks.call(seeded, tensors, [i for i in live if i < len(tensors)])
 
     def prepare(self, case: Case, mode: str) -> Run:
         count, used, context, live = len(self.originals), list(case.cotangents), case.context, case.live
         order = [*live, *(i for i in range(len(case.arrays)) if i not in live)]
+        arguments, aliases = list(enumerate(self._arguments or ())), case.aliases
+        # A held tensor is one tensor in every call. Only `backward` passes through layers before the live arrays.
+        shared = [i for i, argument in arguments if i in live and (argument.held or context == "twice")]
+        marked = [i for i, argument in arguments if argument.marked and mode == "accumulated"]
         # A framework that compiles runs `f` only once, so its notes are kept with the run.
         names: list[str] = []
         detached: list[str] = []
@@ -57,14 +72,15 @@ class FunctionSubject(FrameworkSubject):
         def f(*tensors: Any) -> tuple[Any, ...]:
             given = [tensor for _, tensor in sorted(zip(order, tensors, strict=True), key=lambda pair: pair[0])]
             own, extra = given[:count], given[count:]
-            outputs = self.call(own, () if mode == "jvp" else live)
+            outputs = self.call(own, () if mode == "jvp" else [*live, *marked], aliases)
             names[:], detached[:] = outputs, [name for name in used if self.hooks.is_detached(outputs[name])]
+            # Otherwise copies, as the first call may have updated running statistics.
+            others = [own[i] if i in shared else x for i, x in enumerate(extra)]
             if context == "interleaved":
                 with contextlib.suppress(Exception):
-                    self.call(extra, live)
+                    self.call(others, live, aliases)
             elif context == "twice":
-                # Copies of all but the live arrays, as the first call may have updated running statistics.
-                second = self.call([own[i] if i in live else extra[i] for i in range(count)], live)
+                second = self.call(others, live, aliases)
                 # 2y - y is y without rounding, and gives the two backward passes different cotangents.
                 outputs = {name: 2 * outputs[name] - second[name] for name in used}
             elif context == "fan-out":
@@ -73,7 +89,8 @@ class FunctionSubject(FrameworkSubject):
             return tuple(outputs[name] for name in used or outputs)
 
         originals = [self.originals[i % count] for i in order]
-        run = self.backend.prepare(f, mode, self.hooks.driver([originals[: len(live)], originals[len(live) :]]))
+        driver = self.hooks.driver([originals[: len(live)], originals[len(live) :]], self._nested)
+        run = self.backend.prepare(f, mode, driver)
 
         def noted(*groups: Any) -> Any:
             result = run(*groups)
@@ -110,11 +127,7 @@ class FunctionSubject(FrameworkSubject):
             return Observation(
                 parts[0].outputs, [p.gradients[0] for p in parts], [p.again[0] for p in parts if p.again]
             )
-        count, full = len(case.live), _in_context(case)
-        if self.hooks.retains_graph:
-            seen = self.observe_in("repeated", full)
-        else:
-            seen = replace(self.observe_in("eager", full), again=self.observe_in("eager", full).gradients)
+        count, seen = len(case.live), self._reverse(_in_context(case))
         if case.context == "fan-out":
             branches = [
                 w if g is None else g for w, g in zip(case.cotangents.values(), seen.gradients[count:], strict=True)
@@ -123,54 +136,95 @@ class FunctionSubject(FrameworkSubject):
                 raise Breach("mutation", f"the backward pass overwrites the cotangent of {name}, which a branch shares")
         return replace(seen, gradients=seen.gradients[:count], again=seen.again and seen.again[:count])
 
+    def _reverse(self, case: Case) -> Observation:
+        """In the first of the reverse modes that gives every gradient, or else that the function allows at all."""
+        best: Observation | None = None
+        errors = []
+        for k, mode in enumerate(choices := self._reverse_modes):
+            if best and mode != "accumulated":
+                continue
+            try:
+                seen = self.observe_in(mode, case)
+            except Breach:
+                raise
+            except Exception as error:
+                errors.append(error)
+                continue
+            if best is None or _lacking(seen) < _lacking(best):
+                best, self._reverse_modes = seen, choices[k:]
+            if not _lacking(best):
+                break
+        if best is None:
+            raise errors[-1]
+        return best
+
+    def refuses(self, error: Exception) -> bool:
+        derived = self._arguments is None and re.search(self.hooks.second_order_refusals, brief(error))
+        return bool(derived) or super().refuses(error)
+
     def in_float64(self) -> Subject | None:
         return self if "float64" in self.backend.dtypes else None
 
     def forward_mode(self, case: Case, i: int) -> tuple[Subject, Case]:
-        """The gradient in one array, gathered from forward passes."""
-        if "jvp" not in self.backend.modes:
-            raise Unsupported(f"{self.backend.name} has no forward mode")
-        x, domain = case.arrays[i], case.domains[i]
-        case = replace(case, live=(i,), cotangent_layout="contiguous", context="alone")
-        # A driver with a `jvp` function of its own knows only how to take the elements one by one.
-        if (x.size <= _ONE_BY_ONE and x.dtype.kind != "c") or hasattr(self.backend.module, "jvp"):
-            return ForwardMode(self, i, None), case
-        rng, shape = np.random.default_rng([case.seed, i]), (_TANGENTS, *x.shape)
-        units = np.exp(2j * np.pi * rng.random(shape)) if x.dtype.kind == "c" else rng.choice([-1, 1], shape)
-        room = np.minimum(rms(x) or 1.0, np.minimum(widen(x).real - domain.low, domain.high - widen(x).real))
-        basis = np.where(np.isfinite(x), rng.uniform(0.5, 1, shape) * units * room, 0)
-        # Rounded now, so that the tangents are exactly the directions in which the values move.
-        basis = widen((basis if domain.project is None else domain.project(basis)).astype(x.dtype))
-        coordinates = [(case.names[i], np.ones(_TANGENTS, x.real.dtype))]
-        return ForwardMode(self, i, basis), replace(case, live=()).extended(coordinates, [0])
+        return forward_mode(self, case, i)
 
     def derivative(self, case: Case) -> tuple[Subject, Case]:
-        """The backward pass as a function, and its case, as yet without cotangents."""
-        plain = replace(case, cotangents={}, cotangent_layout="contiguous", context="alone")
         second = [name for name, mode in self.backend.modes.items() if mode.order == 2]
         if not second:
             raise Unsupported(f"{self.backend.name} has no second derivatives")
         if hasattr(self.backend.module, second[0]):
-            return SecondOrder(self, second[0], case.cotangents), plain
-        count, live, used = len(case.arrays), case.live, list(case.cotangents)
+            return SecondOrder(self, second[0], case.cotangents), _plain(case)
 
-        def backward(tensors: list[Any]) -> dict[str, Any]:
-            self._seed = derived._seed
+        def backward(f: Any, xs: list[Any], cotangents: list[Any]) -> dict[str, Any]:
+            step = modes.reverse_pass(self.hooks.driver([]), f, differentiable=True)
+            gradients = step(xs, [], self.hooks.track(cotangents))[1]
+            self.hooks.require_differentiable(gradients)
+            return {f"gradient of {case.names[i]}": g for i, g in zip(case.live, gradients, strict=True)}
 
+        extra = [(f"cotangent of {name}", w) for name, w in case.cotangents.items()]
+        return self._derived("reverse", case, backward, len(extra)), _plain(case).extended(extra, range(len(extra)))
+
+    def tangent(self, case: Case, nested: bool) -> tuple[Subject, Case]:
+        if not hasattr(self.backend.module, "value_and_jvp"):
+            raise Unsupported(f"{self.backend.name} cannot differentiate its forward mode")
+        if nested and any(argument.held for argument in self._arguments or ()):
+            raise Unsupported("forward mode cannot be taken twice of a function that holds tensors")
+
+        def forward(f: Any, xs: list[Any], tangents: list[Any]) -> dict[str, Any]:
+            pushed = self.hooks.driver([], nested).value_and_jvp(f, xs, tangents)[1]
+            return {f"tangent of {name}": t for name, t in zip(case.cotangents, pushed, strict=True)}
+
+        extra = [(f"tangent of {case.names[i]}", random_tangents(case, i, 1)[0, ...]) for i in case.live]
+        derived = self._derived(f"forward {nested}", case, forward, len(extra))
+        derived._nested = nested
+        return derived, _plain(case).extended(extra, [])
+
+    def _derived(self, key: str, case: Case, derive: Callable[..., dict[str, Any]], more: int) -> FunctionSubject:
+        """The subject `derive(f, the live tensors, so many more tensors)`."""
+        count, live, used, aliases = len(case.arrays), case.live, list(case.cotangents), case.aliases
+
+        def call(tensors: list[Any]) -> dict[str, Any]:
             def f(*xs: Any) -> list[Any]:
                 moved = dict(zip(live, xs, strict=True))
-                outputs = self.call([moved.get(i, x) for i, x in enumerate(tensors[:count])], live)
+                outputs = self.call([moved.get(i, x) for i, x in enumerate(tensors[:count])], (), aliases)
                 return [outputs[name] for name in used]
 
-            step = modes.reverse_pass(self.backend.module, f, differentiable=True)
-            gradients = step([tensors[i] for i in live], [], self.hooks.track(tensors[count:]))[1]
-            self.hooks.require_differentiable(gradients)
-            return {f"gradient of {case.names[i]}": g for i, g in zip(live, gradients, strict=True)}
+            self._seed = derived._seed
+            self.hooks.assign(tensors)
+            return derive(f, [tensors[i] for i in live], tensors[count:])
 
         # Kept, because a new subject would be compiled anew.
-        new = FunctionSubject(self.hooks, backward, [*self.originals, *[None] * len(used)], raw=False)
-        derived = self._derivatives.setdefault((live, *used), new)
-        return derived, plain.extended([(f"cotangent of {n}", w) for n, w in case.cotangents.items()], range(len(used)))
+        new = FunctionSubject(self.hooks, call, [*self.originals, *[None] * more])
+        derived = self._derivatives.setdefault((key, live, aliases, *used), new)
+        return derived
+
+
+def _lacking(seen: Observation) -> int:
+    return sum(g is None for g in seen.gradients)
+
+
+def _plain(case: Case) -> Case:
+    return replace(case, cotangents={}, cotangent_layout="contiguous", context="alone")
 
 
 _COPY = "a copy of an argument"
@@ -183,34 +237,3 @@ def _in_context(case: Case) -> Case:
     if case.context == "alone":
         return case
     return case.extended([(_COPY, np.flip(x) if i in case.live else x) for i, x in enumerate(case.arrays)], [])
-
-
-class ForwardMode(Subject):
-    """With a `basis`, the live array is an extra one: a coordinate along each tangent, which starts at 1."""
-
-    def __init__(self, inner: FunctionSubject, index: int, basis: np.ndarray | None) -> None:
-        self.inner, self.index, self.basis, self.conjugates = inner, index, basis, inner.conjugates
-
-    def _original(self, case: Case) -> Case:
-        if self.basis is None:
-            return case
-        x, domain = case.arrays[self.index], case.domains[self.index]
-        moved = np.asarray(widen(x) + np.tensordot(widen(case.arrays[-1]) - 1, self.basis, 1)).astype(x.dtype)
-        if domain.bounded and not domain.holds(moved).all():
-            raise ValueError("the step leaves the bounds")
-        fields: dict[str, Any] = {key: getattr(case, key)[:-1] for key in ("arrays", "names", "layouts", "domains")}
-        return replace(case, live=(self.index,), **fields).with_arrays({self.index: moved})
-
-    def values(self, case: Case) -> dict[str, np.ndarray]:
-        return self.inner.values(self._original(case))
-
-    def observe(self, case: Case) -> Observation:
-        cotangents = {name: w if self.conjugates else np.asarray(w.conj()) for name, w in case.cotangents.items()}
-        case = replace(self._original(case), cotangents=cotangents)
-        return replace(self.inner.observe_in("jvp", case, *[self.basis] * (self.basis is not None)), detached=())
-
-    def refuses(self, error: Exception) -> bool:
-        return self.inner.refuses(error)
-
-    def in_float64(self) -> Subject | None:
-        return self.inner.in_float64() and self

@@ -11,6 +11,7 @@ from typing import Any
 
 import optree
 
+from fuzzgrad.functions.callables import step
 from fuzzgrad.strategies.specs import Spec
 
 # Takes as many leaves from the iterator as the tree had.
@@ -23,12 +24,8 @@ def flatten(tree: Any, name: str) -> tuple[list[tuple[str, Any]], Rebuild]:
     if node is None:
         return [(name, tree)], next
     children, close = node
-    parts = [flatten(child, name + step) for step, child in children]
+    parts = [flatten(child, name + way) for way, child in children]
     return [leaf for leaves, _ in parts for leaf in leaves], lambda new: close([rebuild(new) for _, rebuild in parts])
-
-
-def _step(key: Any) -> str:
-    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
 
 
 def _open(node: Any) -> tuple[list[tuple[str, Any]], Callable[[list[Any]], Any]] | None:
@@ -39,7 +36,7 @@ def _open(node: Any) -> tuple[list[tuple[str, Any]], Callable[[list[Any]], Any]]
         paths, children, spec = optree.tree_flatten_with_path(node, lambda child: child is not node, none_is_leaf=True)
         fields = getattr(node, "_fields", None)
         keys = fields if isinstance(fields, tuple) else [path[0] for path in paths]
-        return list(zip(map(_step, keys), children, strict=True)), spec.unflatten
+        return list(zip(map(step, keys), children, strict=True)), spec.unflatten
     # A class that is registered with JAX knows best which of its fields are static.
     if (
         (trees := getattr(sys.modules.get("jax"), "tree_util", None))

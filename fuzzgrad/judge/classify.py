@@ -33,6 +33,7 @@ _MOST_LISTED = 20
 # The first move to a point nearby, in roundings. It grows until the gradient changes by this many times the error, or
 # it would round the same way; but by no more than this share of itself, or the error of a wrong rule would change too.
 _FIRST_MOVE, _MOVE_ERRORS, _MOVE_SHARE = 8, 4, 0.1
+_UNLUCKY = 30
 # An error nearby has the other sign if it is beyond these shares of the usual error and of its own error bar, and has
 # swung by the third share. It is steady if it has moved by less than the fourth.
 _OPPOSITE, _OPPOSITE_BAR, _SWING, _UNMOVED = 1 / 8, 1 / 3, 0.8, 1 / 4
@@ -108,7 +109,9 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
     """`element_sizes` is given where the root mean square of the whole gradient is not their measure."""
     name, claim = found.point.names[k], trial.claims[k]
     if trial.detect_only:
-        return failure("wrong-gradient", "", name)
+        claimed = float(np.sum(claim * found.direction))
+        scale = max(abs(claimed + found.residual), norm(claim * found.direction), abs(found.residual))
+        return _failure(trial, k, found, "wrong-gradient", abs(found.residual) / scale)
     sizes, eps, kind = _measure(trial, k, found, element_sizes), found.point.eps(k), "wrong-gradient"
     cause = _small_cause(trial, k, found, sizes)
     if cause is None and _varies(trial, k, found, sizes):
@@ -118,16 +121,20 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
             cause = "its error changes sign between nearby points, as rounding does"
         elif _fits_own_forward(trial, k, found, sizes.error):
             cause = "it is the slope of a forward pass that is itself an approximation"
-    mismatches, pattern = found.located() if trial.locate else ((), None)
+    share = sizes.error / max(sizes.true, sizes.claimed, sizes.error)
     if cause is None:
-        return replace(failure(kind, _reason(trial, k, kind), name), mismatches=tuple(mismatches), pattern=pattern)
-    share = min(sizes.error / max(sizes.true, sizes.claimed), 1.0)
+        return _failure(trial, k, found, kind, share)
     digits = round(-math.log10(share))
     reason = (
         f"the gradient of {name} is imprecise: it keeps {digits or 'no'} digit{'s' * (digits > 1)} here, and {cause}"
     )
-    outcome = Outcome("pass", reason, IMPRECISE, input=name, mismatches=tuple(mismatches))
-    return replace(outcome, resolution=share, scale=norm(claim) or 1.0, loss=sizes.error / sizes.terms)
+    outcome = Outcome("pass", reason, IMPRECISE, input=name, resolution=share, scale=norm(claim) or 1.0)
+    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms), found.located)
+
+
+def _failure(trial: Trial, k: int, found: Discrepancy, kind: str, loss: float) -> Outcome:
+    outcome = failure(kind, _reason(trial, k, kind), found.point.names[k])
+    return trial.mismatch(replace(outcome, loss=loss), found.located)
 
 
 class _Sizes(NamedTuple):
@@ -227,8 +234,11 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
     share, steady = _FIRST_MOVE * found.point.eps(k), 0
     enough = min(_MOVE_ERRORS * error, _MOVE_SHARE * norm(trial.claims[k] * found.direction))
     with contextlib.suppress(Exception):  # That left the function's domain.
-        while share < _LARGE and norm((nearby(share).claims[k] - trial.claims[k]) * found.direction) <= enough:
-            share *= 3
+        while (
+            share < _LARGE and (change := norm((nearby(share).claims[k] - trial.claims[k]) * found.direction)) <= enough
+        ):
+            # The change grows with the move, but one random move may show only a small part of it.
+            share *= max(3, enough / change / _UNLUCKY if change else 0)
     for tried in range(1, _NEARBY + 1):
         with contextlib.suppress(Exception):
             # Any rule is linear in the cotangents, so a common factor changes nothing but the roundings.

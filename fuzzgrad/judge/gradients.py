@@ -102,7 +102,7 @@ def _conclude(trial: Trial, point: Point, k: int, answer: Agreed | Doubted | Wit
         return wide
     else:
         outcome = classify(trial, k, Discrepancy.of(answer, k, point))
-    return outcome if outcome.failed or trial.detect_only else elements.hidden_failure(trial, point, k) or outcome
+    return outcome if outcome.failed else elements.hidden_failure(trial, point, k) or outcome
 
 
 def _cleared_in_float64(trial: Trial, k: int, witness: Witness) -> Outcome | None:

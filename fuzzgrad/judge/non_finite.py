@@ -23,6 +23,8 @@ HEADROOM = 16
 
 def judge(trial: Trial, broken: Sequence[int], others: Sequence[Outcome]) -> list[Outcome]:
     """An outcome for each of the `broken` inputs. `others` are those of the inputs whose gradients are finite."""
+    if trial.known_smooth:
+        return [failure("non-finite", "", trial.point.names[k]) for k in broken]
     answers = {k: _examine(trial, trial.point, k) for k in broken}
     for k in [k for k, answer in answers.items() if isinstance(answer, Doubted) and answer.name == "noisy"]:
         # Where the function's own dtype shows too little, float64 can stand in if it gives the NaN too.
@@ -54,8 +56,7 @@ def _outcome(trial: Trial, k: int, answer: Witness | Doubted, singular: Sequence
         return doubted(
             "singular point", f"the gradient of {name} is not finite at a singular point of another input", name
         )
-    found = failure("non-finite", answer.reason(located=False), name)
-    return replace(found, mismatches=tuple(answer.mismatches)) if trial.locate else found
+    return trial.mismatch(failure("non-finite", answer.reason(located=False), name), lambda: (answer.mismatches, None))
 
 
 def _persists(trial: Trial, k: int, singular: Sequence[int], *, tame: bool) -> bool:

@@ -24,6 +24,8 @@ KINDS = {
     IMPRECISE: "has an imprecise gradient",
 }
 FATAL = ("crash", "timeout")
+# The kinds that concern one input, and leave the others to be judged.
+OF_ONE_INPUT = ("wrong-gradient", "non-finite", "nondeterministic")
 # A pass that would let an error of half the gradient through says nothing.
 _COARSEST = 0.5
 
@@ -51,7 +53,7 @@ class Outcome:
     # Of a pass: an error of `resolution` times `scale` in Euclidean size would have been reported.
     resolution: float = math.inf
     scale: float = 0.0
-    # Of an imprecise gradient: its error, as a share of the terms that it is made of.
+    # The error, as a share of the terms that an imprecise gradient is made of, or of a wrong gradient itself.
     loss: float = 0.0
     # Whether the forward values are slightly further from the reference than rounding explains.
     approximate: bool = False

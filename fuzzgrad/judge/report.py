@@ -26,6 +26,7 @@ class CheckReport(Report):
     cotangents: dict[str, np.ndarray] = field(default_factory=dict)
     passes_when: str | None = None
     saved: Path | None = None
+    culprit: str | None = None
     _rows: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:

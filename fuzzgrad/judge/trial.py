@@ -19,10 +19,12 @@ from fuzzgrad.judge.point import Gradients, Point, Reference
 from fuzzgrad.noise import Kind, corrupt
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Breach, Observation, Refused, Subject
+from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import EPS
 
 # An error under this share of the gradient's norm is never a failure, unless the user sets another floor.
 FLOOR = 1e-6
+Locator = Callable[[], tuple[Sequence[Mismatch], str | None]]
 
 
 @contextlib.contextmanager
@@ -38,8 +40,8 @@ class Trial:
     """`make_reference` gives the reference, if the source has one. Use a trial inside `quietly`.
 
     `usual` gives, by input, the size that its gradient has at ordinary points for cotangents of size 1. A gradient
-    that saturates, as 1 - tanh(x)**2 does, keeps the absolute error that it has there. Without `locate`, a failure
-    saves the calls that find its wrong elements.
+    that saturates, as 1 - tanh(x)**2 does, keeps the absolute error that it has there. Without `locate`, a mismatch
+    saves the calls that find its wrong elements, until `located` asks for them.
     """
 
     subject: Subject
@@ -51,9 +53,10 @@ class Trial:
     locate: bool = True
     # The subject's own exception, where one is the reason for a failure.
     cause: BaseException | None = field(default=None, init=False)
-    # Set in the self-test, which asks only whether a mismatch is confirmed. Each one that is, is reported.
+    # Whether a confirmed mismatch goes unclassified, and whether the function is taken to be smooth. See `hasty`.
     detect_only: bool = field(default=False, init=False)
     known_smooth: bool = field(default=False, init=False)
+    _locators: dict[str | None, Locator] = field(default_factory=dict, init=False)
 
     @cached_property
     def observation(self) -> Observation:
@@ -71,7 +74,12 @@ class Trial:
 
     @cached_property
     def repeated_claims(self) -> Gradients:
-        again = self.observation.again or self.subject.observe(self.case).gradients
+        try:
+            again = self.observation.again or self.subject.observe(self.case).gradients
+        except Breach:
+            raise
+        except Exception as error:
+            raise Breach("backward-error", f"{brief(error)}, the second time") from error
         return contracts.real_gradients(self.subject, self.case, again)
 
     @cached_property
@@ -101,6 +109,24 @@ class Trial:
     def at(self, case: Case) -> Trial:
         return replace(self, case=case)
 
+    def hasty(self) -> Trial:
+        """A trial in which any mismatch fails, with no search for a kink. It takes a tenth of the calls.
+
+        Its failure proves nothing unless the function is known to be smooth here.
+        """
+        return self._with(detect_only=True, known_smooth=True)
+
+    def mismatch(self, outcome: Outcome, locator: Locator) -> Outcome:
+        """`outcome`, whose wrong elements and their pattern the `locator` can find."""
+        self._locators[outcome.input] = locator
+        return self.located(outcome) if self.locate else outcome
+
+    def located(self, outcome: Outcome) -> Outcome:
+        if not (outcome.kind and (locator := self._locators.get(outcome.input))):
+            return outcome
+        mismatches, pattern = locator()
+        return replace(outcome, mismatches=tuple(mismatches), pattern=pattern if outcome.failed else None)
+
     def usual_size(self, k: int) -> float:
         return self.usual.get(self.point.names[k], 0.0) * rms(self.point.weights)
 
@@ -118,7 +144,7 @@ class Trial:
         try:
             wanted = [k for k, g in enumerate(self.claims) if g.size and only in (None, self.point.names[k])]
             outcome = overall(gradients.judge(self, wanted, forward))
-            if not outcome.failed and self.observation.again:
+            if not outcome.failed and (self.observation.again or self.subject.observed_twice):
                 outcome = self._second_pass(wanted, forward) or outcome
         except Breach as breach:
             return failure(breach.kind, str(breach), breach.input)
@@ -171,5 +197,5 @@ class Trial:
         # Across the domain, any gradient is as right as any other.
         noise = noise if project is None else project(noise)
         claims = [*self.claims[:k], self.claims[k] + noise * (size / (norm(noise) or 1.0)), *self.claims[k + 1 :]]
-        other = self._with(claims=claims, detect_only=True, known_smooth=quick)
+        other = self._with(claims=claims, detect_only=True, known_smooth=quick, locate=False, _locators={})
         return overall(gradients.judge(other, [k], Outcome("pass")))

@@ -18,7 +18,8 @@ class Case:
 
     An output that `cotangents` leaves out is unused. The layouts and the `context` should make no difference:
     "fan-out" adds a residual branch, "twice" uses the function twice in one graph, and "interleaved" calls it on
-    other values between the forward and the backward pass.
+    other values between the forward and the backward pass. For each pair (j, i) in `aliases`, the function gets the
+    tensor of array i in the place of array j too.
     """
 
     arrays: tuple[np.ndarray, ...]
@@ -32,6 +33,13 @@ class Case:
     context: str = "alone"
     # The size of each named dimension that the shapes were made from.
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    aliases: tuple[tuple[int, int], ...] = ()
+
+    def aliased(self, aliases: Sequence[tuple[int, int]]) -> Case:
+        """With these aliases in place of its own. An array that is no alias any more keeps the values that it had."""
+        live = {*self.live, *(j for j, i in self.aliases if i in self.live)} - {j for j, _ in aliases}
+        case = self.with_arrays({j: self.arrays[i] for j, i in (*self.aliases, *aliases)})
+        return replace(case, live=tuple(sorted(live)), aliases=tuple(aliases))
 
     def with_arrays(self, changes: Mapping[int, np.ndarray]) -> Case:
         return replace(self, arrays=tuple([changes.get(i, x) for i, x in enumerate(self.arrays)]))

@@ -29,6 +29,9 @@ class Breach(Exception):
         super().__init__(reason)
         self.kind, self.input = kind, input
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Breach, (self.kind, str(self), self.input)
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -51,6 +54,10 @@ class Subject:
     conjugates = False
     # Whether the elements of one array may be unlike quantities, as the parameters of a fit are.
     has_units = False
+    # Whether a pass needs a second observation, since the first holds no second backward pass.
+    observed_twice = False
+    # If the live array is a set of coordinates, the tangents along which they move the user's array.
+    basis: np.ndarray | None = None
     # What rounding may add to each element of a gradient, however small the gradient is.
     absolute_error = 0.0
 
@@ -68,6 +75,18 @@ class Subject:
     def in_float64(self) -> Subject | None:
         """The subject that takes `Case.in_float64`, if there may be one."""
         return self
+
+    def forward_mode(self, case: Case, i: int) -> tuple[Subject, Case]:
+        """The gradient in one array, gathered from forward passes, and its case."""
+        raise Unsupported("it has no forward mode")
+
+    def derivative(self, case: Case) -> tuple[Subject, Case]:
+        """The backward pass as a function, and its case, as yet without cotangents."""
+        raise Unsupported("it has no second derivatives")
+
+    def tangent(self, case: Case, nested: bool) -> tuple[Subject, Case]:
+        """The same for forward mode along a random tangent. With `nested`, forward mode will be taken of it."""
+        raise Unsupported("it has no forward mode")
 
     def evaluate(self, case: Case) -> dict[str, np.ndarray]:
         """As `values`, but the function's own exceptions become `Refused`."""
@@ -100,7 +119,7 @@ class FrameworkSubject(Subject):
     def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, Overwritten]:
         """What the back end returns in `mode`, and the way to learn which arguments it overwrote."""
         case = replace(case, cotangents={}, context="alone") if mode == "forward" else case
-        key = mode, case.live, case.context, *case.cotangents, *[(x.shape, x.dtype) for x in case.arrays]
+        key = mode, case.live, case.aliases, case.context, *case.cotangents, *[(x.shape, x.dtype) for x in case.arrays]
         if key not in self._runs:
             if len(self._runs) == _MOST_RUNS:
                 del self._runs[next(iter(self._runs))]

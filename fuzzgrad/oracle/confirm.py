@@ -8,8 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fuzzgrad.oracle.directions import Family, parts
+from fuzzgrad.oracle.irregular import CLEARLY
 from fuzzgrad.oracle.objective import Variable
-from fuzzgrad.oracle.slope import Obstacle, Slope, kink_matters, measure, measure_briefly, measure_kink, quick_residual
+from fuzzgrad.oracle.slope import (
+    Obstacle,
+    Slope,
+    kink_matters,
+    measure,
+    measure_briefly,
+    measure_kink,
+    quick_kink,
+    quick_residual,
+)
 from fuzzgrad.oracle.steps import SPARE, StepSequence
 
 _BEYOND_CHANCE = 10  # A residual of so many error bars needs one repetition, and a smaller one needs two.
@@ -59,6 +69,8 @@ class Refuted:
         for power in (0, 0, 2, 2) if var.x.size > 1 else ():
             uneven = rng.random(var.x.size, dtype=np.float32) ** power
             direction = var.allowed(family.draw(rng) * (uneven / uneven.max()))
+            if not kink_matters(CLEARLY * quick_kink(family, direction, slope), size, var.typical_slope(direction)):
+                continue
             seq = StepSequence.fresh(family, direction, rng, slope.step * var.precision.ratio)
             while len(seq.pairs) < slope.order + SPARE and seq.add_smaller():
                 pass

@@ -83,7 +83,7 @@ class Examination:
 
     def _answer(self, var: Variable, found: Conclusion) -> Agreed | Doubted | Witness:
         objective = self.objective
-        if not isinstance(found, Agreed):
+        if not (isinstance(found, Agreed) or objective.smooth):
             objective.repeat(2)
         # A parallel sum may differ in its last digits from call to call. Losing half of the digits is no rounding.
         if objective.variation > math.sqrt(var.precision.eps) * max(objective.size, var.norm * var.magnitude):

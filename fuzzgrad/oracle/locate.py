@@ -55,7 +55,10 @@ def _scan(proof: Refuted) -> Iterator[int]:
     movable = [i for i in range(family.var.x.size) if family.length(i)]
     residuals = np.nan_to_num(np.abs([quick_residual(family, family.along(i), proof.slope) for i in movable]))
     ranked = np.argsort(-residuals / np.abs([family.length(i) for i in movable]), kind="stable")
-    chosen = [i for rank, i in enumerate(ranked) if rank < _SEARCHED or residuals[i] > proof.slope.error / 2]
+    # An element that shows nothing is worth a search only if no other stands out.
+    plain = residuals.max(initial=0.0) > CLEARLY * proof.slope.cheap_error
+    least = min(proof.slope.cheap_error, residuals.max() / CLEARLY**2) if plain else proof.slope.error / 2
+    chosen = [i for rank, i in enumerate(ranked) if (rank < _SEARCHED and not plain) or residuals[i] > least]
     return (movable[i] for i in chosen[:_MOST_LISTED])
 
 

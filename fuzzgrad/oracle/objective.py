@@ -78,15 +78,14 @@ class Objective:
             return np.full(self.value.size, np.nan)
         return value if value.size == self.value.size else np.full(self.value.size, np.nan)
 
-    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
-        """A row of outputs for each point. The inputs that move are stacked on a new first axis."""
-        count = len(next(iter(stacks.values())))
+    def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray | None:
+        """As `KnownGraph.at_each`, or None if the points must be taken one by one."""
         if self.graph is not None:
             with contextlib.suppress(Exception):  # Point by point, it gives NaN where it raises.
                 rows = self.graph.at_each(stacks)
-                self.calls += count
+                self.calls += len(rows)
                 return rows
-        return np.array([self({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(count)])
+        return None
 
     def repeat(self, times: int) -> None:
         """Call f at the point again, and keep in `variation` how far it has strayed."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,10 +87,11 @@ def cleared(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> set
 
 def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
-    wide, *pairs = _samples(screens, rng)
+    samples = _samples(screens, rng)
+    wide, first = next(samples), next(samples)
     tolerated = min(screen.residual for screen in screens.values())
-    close = all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in pairs)
-    return close and _is_unkinked(wide, pairs[0], tolerated)
+    close = all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in itertools.chain([first], samples))
+    return close and _is_unkinked(wide, first, tolerated)
 
 
 def clean_error(var: Variable, screen: Screen, rng: np.random.Generator) -> float:
@@ -112,31 +113,28 @@ def _is_unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
     return abs(9 * sum(narrow) - sum(wide)) <= 6 * _limit(tolerated, *narrow)
 
 
-def _samples(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> list[Pair]:
-    """The residuals ahead and behind: at the wide step, and then along each direction."""
+def _samples(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> Iterator[Pair]:
+    """The residuals ahead and behind: at the wide step, and then along each direction, as they are asked for."""
     (var, screen), *_ = screens.items()
     residuals = _at_once(screens, rng) if _is_small(var) else _one_by_one(var, screen.step, rng)
-    return list(zip(residuals[::2], residuals[1::2], strict=True))
+    return zip(residuals, residuals, strict=True)
 
 
 def _is_small(var: Variable) -> bool:
     return max(var.x.size, var.objective.value.size) <= BLOCK
 
 
-def _one_by_one(var: Variable, step: float, rng: np.random.Generator) -> list[float]:
+def _one_by_one(var: Variable, step: float, rng: np.random.Generator) -> Iterator[float]:
     """What the function did less what the gradient predicted, at each of `_STEPS`."""
-    objective, residuals = var.objective, []
+    objective = var.objective
     for number in range(DIRECTIONS):
         direction = var.allowed(random_entries(rng, var.x.size))
         for multiple in _STEPS[number == _ALONG]:
             moved, predicted = var.move(direction, step * multiple)
-            residuals.append(
-                float(objective.weights @ (objective({var.position: moved}) - objective.value)) - predicted
-            )
-    return residuals
+            yield float(objective.weights @ (objective({var.position: moved}) - objective.value)) - predicted
 
 
-def _at_once(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> list[float]:
+def _at_once(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> Iterator[float]:
     """The same with all the steps in one array, since on small inputs NumPy's cost is in the number of calls."""
     ends = list(itertools.accumulate(var.x.size for var in screens))
     spans = {var: slice(end - var.x.size, end) for var, end in zip(screens, ends, strict=True)}
@@ -152,5 +150,8 @@ def _at_once(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> li
             points[:, span] = points[:, span].clip(*var.bounds)
     predictions = (points - x).dot(np.concatenate([var.g for var in screens]))
     objective = var.objective
-    values = objective.at_each({var.position: points[:, span].reshape(-1, *var.shape) for var, span in spans.items()})
-    return ((values - objective.value).dot(objective.weights) - predictions).tolist()
+    stacks = {var.position: points[:, span].reshape(-1, *var.shape) for var, span in spans.items()}
+    if (values := objective.at_each(stacks)) is not None:
+        return iter(((values - objective.value).dot(objective.weights) - predictions).tolist())
+    rows = (objective({i: stack[k, ...] for i, stack in stacks.items()}) for k in range(len(points)))
+    return (float((row - objective.value) @ objective.weights - p) for row, p in zip(rows, predictions, strict=True))

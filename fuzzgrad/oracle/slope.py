@@ -127,6 +127,18 @@ def quick_residual(family: Family, direction: np.ndarray, like: Slope) -> float:
     return StepSequence(family, direction, like.cheap[0]).extrapolate(like.cheap[1])
 
 
+def quick_kink(family: Family, direction: np.ndarray, like: Slope) -> float:
+    """The kink that two small steps show, with their rounding and all, or infinity if they cannot be taken.
+
+    From one step to the next, curvature shrinks by the square of their ratio, and cancels here. A kink does not.
+    """
+    seq = StepSequence(family, direction, like.step / family.var.precision.ratio**SPARE)
+    if family.one_sided or not (seq.add_smaller() and seq.add_smaller()) or len(seq.pairs) < 2:
+        return math.inf
+    wide, narrow = seq.pairs
+    return (abs(seq.ratio**2 * narrow.even - wide.even) + seq.ratio**2 * like.noise) / (seq.top * (seq.ratio - 1))
+
+
 def finite_slope(seq: StepSequence, usual: float = 0.0) -> Slope:
     """A slope without an obstacle if the function is smooth along a direction, however roughly the slope is known.
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.oracle.confirm import Refuted
+from fuzzgrad.oracle.irregular import CLEARLY
 from fuzzgrad.oracle.locate import mismatches
 from fuzzgrad.oracle.objective import Objective, Variable
 from fuzzgrad.oracle.patterns import pattern
 from fuzzgrad.oracle.report import Mismatch, label
-from fuzzgrad.oracle.slope import measure_briefly, measure_roughly
+from fuzzgrad.oracle.slope import measure_briefly, measure_roughly, quick_residual
 from fuzzgrad.oracle.steps import StepSequence
 
 # One random direction may show a tenth of an error by chance. With this many more, that is rare.
@@ -68,6 +69,10 @@ class Witness:
         bounds = old.bounds and (old.bounds[0].reshape(old.shape), old.bounds[1].reshape(old.shape))
         var = Variable(Objective(f, inputs, weights), old.position, old.name, grad, 0.0, bounds, old.project)
         seq = StepSequence.fresh(replace(self._proof.family, var=var), self._proof.direction, self._rng, slope.step)
+        # Mostly the error keeps its sign, which the cheapest window is enough to show.
+        rough = quick_residual(seq.family, seq.direction, slope)
+        if rough / slope.residual > 0.5 and CLEARLY * slope.cheap_error < abs(slope.residual):
+            return rough, slope.cheap_error
         found = measure_briefly(seq, slope.order)
         return found.residual, found.error
 

@@ -40,7 +40,7 @@ class Profile:
     agreement: dict[str, tuple[float, float]] = field(default_factory=dict)
     test_examples: int = 150
     function_examples: int = 100
-    function_time: float = 8.0
+    function_time: float = 120.0
 
 
 def parse_duration(text: object) -> float:

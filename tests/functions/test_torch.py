@@ -235,7 +235,7 @@ def test_what_cannot_be_checked_is_listed():
     assert set(report.unchecked) == {"forward mode", "second order"} and "once_differentiable" in str(report)
     with pytest.raises(Inconclusive, match="nothing could be checked"):
         check(Once.apply, x, modes="forward")
-    assert list(check(lambda a, x: (a @ x, x.detach()), sparse, x).unchecked) == ["a", "out[1]"]
+    assert list(check(lambda a, x: (a @ x, x.detach()), sparse, x).unchecked) == ["out[1]"]
     with pytest.raises(Inconclusive, match="unsupported"):
         check(torch.sparse.sum, sparse, order=2)
 

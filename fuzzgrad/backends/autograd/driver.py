@@ -27,4 +27,5 @@ def value_and_vjp(f: Any, xs: Any, retain: bool = False, differentiable: bool = 
 
 
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
-    return autograd.make_jvp(lambda x: traced_tuple(f(x)))(*xs)(*tangents)
+    argnum, tangent = (0, tangents[0]) if len(xs) == 1 else (tuple(range(len(xs))), tuple(tangents))
+    return autograd.make_jvp(lambda *xs: traced_tuple(f(*xs)), argnum)(*xs)(tangent)

@@ -10,7 +10,8 @@ from fuzzgrad.backends.hooks import Hooks
 
 
 class AutogradHooks(Hooks):
-    conjugates = retains_graph = one_input_a_pass = True
+    conjugates = one_input_a_pass = True
+    reverse_modes = ("repeated",)
     layouts = cotangent_layouts = ("transposed", "strided")
 
     def is_output(self, value: Any) -> bool:

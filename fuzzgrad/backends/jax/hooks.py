@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fuzzgrad.backends.hooks import Call, Hooks
-from fuzzgrad.backends.jax import driver
+from fuzzgrad.backends.hooks import Call, Hooks, Step
+from fuzzgrad.backends.jax import driver, tracing
 from fuzzgrad.errors import Unsupported
 
 
@@ -22,7 +22,7 @@ class JaxHooks(Hooks):
     # Until the function turns out not to allow it.
     _jit = True
 
-    def driver(self, originals: Sequence[Sequence[Any]]) -> Any:
+    def driver(self, originals: Sequence[Sequence[Any]], nested: bool = False) -> Any:
         """The user's own settings hold, except that float64 arrays are not rounded to float32."""
         return SimpleNamespace(**vars(driver) | {"on_numpy": self._on_numpy})
 
@@ -61,6 +61,20 @@ class JaxHooks(Hooks):
 
     def call(self, call: Call, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
         return {name: jnp.asarray(y) for name, y in call(tensors).items()}
+
+    def steps(self, forward: Callable[[], Any], backward: Callable[[], Any], paths: Mapping[int, str]) -> list[Step]:
+        compiles, self._jit = self._jit, False
+        try:
+            return tracing.steps(forward)
+        finally:
+            self._jit = compiles
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(jax.config, name) for name in ("jax_enable_x64", "jax_default_matmul_precision")}
+
+    def adopt(self, settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
 
     def reseed(self, seed: int) -> None:
         # Tracing freezes what a function draws from NumPy, so every trace must see the same draws.

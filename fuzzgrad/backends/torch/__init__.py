@@ -20,7 +20,8 @@ _REFUSALS = (
     r"derivative for .* is not implemented",
     r"Double backward is unsupported",
     r"^RuntimeError: vmap: ",
-    r"^RuntimeError: .*(?i:not implemented|not supported|(does not|doesn't|do not|don't) (currently )?support)",
+    # A rule that gives a tangent of the wrong shape is told that "this is not supported".
+    r"^RuntimeError: (?!.*different size).*(?i:not (implemented|supported)|do(es)?( not|n't) (currently )?support)",
     r"^RuntimeError: .*(not differentiable with respect|must implement the jvp|once_differentiable)",
     r"^RuntimeError: .*cannot have requires_grad",
     # What the compiler cannot put into one graph.
