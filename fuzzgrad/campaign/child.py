@@ -1,4 +1,4 @@
-"""The start of a worker process, and the journal from which its parent learns what killed it.
+"""The life of a worker process, and the journal from which its parent learns what killed it.
 
 This module imports no NumPy, so that the thread limits are set before any numerical library loads.
 """
@@ -10,20 +10,54 @@ import os
 import pickle
 import subprocess
 import tempfile
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from fuzzgrad.errors import UsageError, brief
+
 # Corrupt memory may kill the process a few programs after the one at fault.
 _REMEMBERED = 3
+_THREAD_LIMITS = "OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS VECLIB_MAXIMUM_THREADS TVM_NUM_THREADS"
 _journal: list[int] = []
+_parent: list[Connection] = []
 _written = 0
 _guard: subprocess.Popen[bytes] | None = None
 
 
-def start(folder: str, scratch: str) -> None:
-    """`folder` is this process's own; `scratch` holds the compilers' caches for the whole run."""
+class TaskError(Exception):
+    """A task raised. The original stays in the worker, since to unpickle it could import a framework."""
+
+
+def serve(connection: Connection, folder: str, scratch: str) -> None:
+    """Answer each `(function, args)` with "returned" or "raised" and a value, until the parent hangs up.
+
+    `folder` is this process's own; `scratch` holds the compilers' caches for the whole run.
+    """
+    _start(folder, scratch)
+    _parent.append(connection)
+    while True:
+        request = connection.recv_bytes()
+        try:
+            function, args = pickle.loads(request)
+            connection.send(("returned", function(*args)))
+        except Exception as error:
+            connection.send(("raised", error if type(error) is UsageError else TaskError(brief(error))))
+        except SystemExit as stop:  # An orderly exit would wait for the framework's threads, and look like a hang.
+            os._exit(stop.code if isinstance(stop.code, int) else int(stop.code is not None))
+
+
+def report(progress: Any) -> None:
+    """Tell the parent what the task has done so far, so that a death does not take it along."""
+    for connection in _parent:
+        connection.send(("progress", progress))
+
+
+def _start(folder: str, scratch: str) -> None:
     global _guard
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"):
+    # To its parent this process is a daemon, which ends with it. It may still start others.
+    multiprocessing.current_process().daemon = False
+    for name in _THREAD_LIMITS.split():
         os.environ.setdefault(name, "1")
     # JAX would take three quarters of a GPU's memory, which the workers share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -45,7 +79,9 @@ def start(folder: str, scratch: str) -> None:
 
 
 def open_journal(folder: str) -> None:
-    _journal[:] = [os.open(Path(folder, f"journal{k}"), os.O_WRONLY | os.O_CREAT) for k in range(_REMEMBERED)]
+    # Without O_BINARY, Windows would rewrite each byte of a pickle that looks like a line ending.
+    flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    _journal[:] = [os.open(Path(folder, f"journal{k}"), flags) for k in range(_REMEMBERED)]
 
 
 def note(item: Any) -> None:

@@ -20,7 +20,7 @@ from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child, coverage, worker
-from fuzzgrad.corpus.finding import Finding, Signature, dtype_traits, signatures
+from fuzzgrad.corpus.finding import ACCEPTED, Finding, Signature, dtype_traits, signatures
 from fuzzgrad.errors import UsageError, brief
 from fuzzgrad.generated.blame import blame
 from fuzzgrad.generated.checker import GROSS, ProgramChecker
@@ -61,7 +61,10 @@ _MOST_DRAWS = 20
 
 @dataclass(frozen=True)
 class Job:
-    """Up to `count` programs, for up to `seconds`. `known` bugs are steered around; `muted` ones are only dropped."""
+    """Up to `count` programs, for up to `seconds`. `known` bugs are steered around; `muted` ones are only dropped.
+
+    Those of the known that are `accepted` count as no failure. A `barred` op is not even inserted as a repair.
+    """
 
     target: Target
     dtype: str
@@ -75,6 +78,8 @@ class Job:
     seen: coverage.Coverage = field(default_factory=dict)
     costly: bool = False
     longest: int | None = None  # If given, a limit on the ops of a program that adapts to the back end's speed.
+    accepted: tuple[Signature, ...] = ()
+    barred: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -85,8 +90,14 @@ class SliceResult:
     gained: coverage.Coverage = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     costly: int = 0
     longest: int | None = None
+
+    def lose(self, error: str) -> None:
+        """Count a program or a task that a fault of fuzzgrad, or of a plug-in, cost."""
+        self.errors.append(f"internal error, {error}")
+        self.tally.lost += 1
 
 
 def explore(job: Job, backend: Backend | None = None) -> SliceResult:
@@ -124,12 +135,13 @@ class _Slice:
                 raise
             except Exception as error:  # Our own fault, or a plug-in's: say so, and go on.
                 where = traceback.extract_tb(error.__traceback__)[-1]
-                self.found.errors.append(f"internal error, {brief(error)} (in {where.name}, line {where.lineno})")
+                self.found.lose(f"{brief(error)} (in {where.name}, line {where.lineno})")
             enough = self.found.tally.programs >= self.job.count or drawn >= _MOST_DRAWS * self.job.count
             if enough or self.found.findings or (now := time.monotonic()) > end:
                 break
             if now > weighed + _WEIGHING_SECONDS:
                 weighed = now
+                child.report(SliceResult(self.found.tally, errors=self.found.errors))
                 if process.memory_info().rss > memory + _SLICE_GROWTH:
                     break
         return self.found
@@ -150,6 +162,8 @@ class _Slice:
             yield [(name, self.random.getrandbits(64)) for name in names]
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
+        if self.job.barred and any(isinstance(step, Node) and step.op in self.job.barred for step in steps):
+            return False
         if node.repair:
             return expresses(self.backend, node, steps, values, self.job.dtype)
         found = traits(node, steps, values)
@@ -182,16 +196,18 @@ class _Slice:
                     break
         if outcome.kind or outcome.doubt:
             outcome = self._triage(checker, program, outcome)
-        tally.verdicts[outcome.verdict] += 1
+        if outcome.failed and is_known(self.backend, program, outcome, self.job.accepted):
+            outcome = doubted(ACCEPTED, "the behaviour is meant")
         tally.ops += program.op_count
         tally.approximate += outcome.approximate
         if outcome.passed or outcome.failed:
+            tally.verdicts[outcome.verdict] += 1
             # The operands of a flat op stay outputs, so a gradient reaches every op.
             tally.covered.update(self.ops.intersection(node.op for node in program.nodes.values()))
             tally.resolutions += [outcome.resolution] if not outcome.kind else []
         else:
             why = outcome.doubt or re.sub(r"[0-9][0-9.e+-]*", "#", outcome.reason)[:110]
-            tally.reasons[f"{outcome.verdict}: {why}"] += 1
+            tally.count_undecided(outcome.verdict, why)
 
     def _judge(self, checker: ProgramChecker, program: Program) -> Outcome:
         child.note(program)

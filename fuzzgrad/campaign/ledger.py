@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.corpus import store
-from fuzzgrad.corpus.finding import Finding, Signature
+from fuzzgrad.corpus.finding import ACCEPTED, Finding, Signature
+from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome
 from fuzzgrad.report.summary import Entry, Summary
 
 
 def standing(finding: Finding, outcome: Outcome) -> tuple[str, str]:
     """How a saved entry stands after its replay, and any detail."""
+    if finding.status == ACCEPTED:
+        return ACCEPTED, "" if outcome.kind else f"it no longer shows; the verdict is {outcome.verdict}"
     # A bug that has been mended down to the last digits has not come back.
     if outcome.failed or (outcome.kind and (finding.status == "open" or finding.signature.kind == IMPRECISE)):
         changed = "" if outcome.kind == finding.signature.kind else f"now {outcome.kind}: {outcome.reason}"
@@ -23,25 +29,53 @@ def standing(finding: Finding, outcome: Outcome) -> tuple[str, str]:
     return "not run", f"{outcome.verdict}: {outcome.reason}"
 
 
+def _check_names(signature: Signature, in_use: Collection[str]) -> None:
+    backend = find_backend(signature.backend)
+    if backend.name in in_use and signature.mode not in backend.modes:
+        raise unknown_name(f"mode of {backend.name}:", signature.mode, backend.modes)
+    if backend.name in in_use and signature.op not in backend.spellings:
+        raise unknown_name(f"op of {backend.name}:", signature.op, backend.spellings)
+
+
 class Ledger:
     """A finding is written as soon as it is confirmed, and replaced when it has been shrunk."""
 
     def __init__(self, folder: Path, summary: Summary) -> None:
         corpus = store.load(folder) if folder.is_dir() else store.Corpus()
         self.folder, self.summary = folder, summary
-        self.saved = {path: Entry(finding, path, "not run") for path, finding in corpus.entries.items()}
+        self.saved = {
+            path: Entry(finding, path, ACCEPTED if finding.status == ACCEPTED else "not run")
+            for path, finding in corpus.entries.items()
+        }
         self.unshrunk: list[Entry] = []
         self._found: list[Entry] = []
         self._taken = {*corpus.entries, *corpus.problems}
         summary.entries += self.saved.values()
         summary.problems += corpus.problems.values()
 
+    def due(self, ops: Mapping[str, Collection[str]]) -> Iterator[Entry]:
+        """The saved entries to replay in a run of these `ops` by back end. One that no run could replay is named."""
+        for path, entry in self.saved.items():
+            signature = entry.finding.signature
+            try:
+                _check_names(signature, ops)
+            except UsageError as error:
+                # A name that is like none in this run may be that of a plug-in which only another run has.
+                ours = difflib.get_close_matches(signature.backend.lower(), [name.lower() for name in ops])
+                (self.summary.problems if ours else self.summary.notes).append(f"{path}: skipped: {error}")
+                continue
+            if signature.op in ops.get(signature.backend, ()) and entry.standing != ACCEPTED:
+                yield entry
+
+    def accepted(self) -> tuple[Signature, ...]:
+        return tuple(entry.finding.signature for entry in self.saved.values() if entry.standing == ACCEPTED)
+
     def known(self) -> tuple[Signature, ...]:
-        """The bugs that are taken to be there now."""
+        """The bugs that are taken to be there now, and what is accepted."""
         live = [
             entry
             for entry in self.saved.values()
-            if entry.standing == "regressed" or (entry.finding.status == "open" and entry.standing != "now fixed")
+            if entry.standing == "regressed" or (entry.finding.status != "fixed" and entry.standing != "now fixed")
         ]
         return tuple(entry.finding.signature for entry in (*live, *self._found))
 

@@ -28,6 +28,7 @@ class Plan:
     device: str | None = None
     scheduler: str | None = None
     strict: bool = False
+    excluded: tuple[str, ...] = ()
     lanes: list[Lane] = field(default_factory=list)
     ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -38,6 +39,8 @@ class Plan:
         if self.device is not None and not re.fullmatch(r"[a-z]+(:\d{1,3})?", self.device):
             raise UsageError(f"a device is a name such as cpu, cuda or cuda:1; got {self.device!r}")
         backends = _backends(self.profile.backends)
+        for op in (*self.profile.ops, *self.excluded):
+            find_op(op)
         _check_names(self.profile, backends)
         for backend in backends:
             try:
@@ -52,8 +55,10 @@ class Plan:
     def _add(self, backend: Backend) -> None:
         if self.device not in (None, "cpu") and not backend.devices:
             raise UsageError(f"back end {backend.name!r} runs only on the CPU")
-        asked = self.profile.ops
-        ops = tuple(op for op in asked or backend.spellings if op in backend.spellings)
+        asked = [op for op in self.profile.ops or backend.spellings if op not in self.excluded]
+        if not asked:
+            raise UsageError(f"--exclude-ops leaves {backend.name} no op")
+        ops = tuple(op for op in asked if op in backend.spellings)
         if not ops:
             raise UsageError(f"back end {backend.name!r} does not support {asked[0]}: {backend.why_not(asked[0])}")
         pairs = [(mode, dtype) for mode in self._modes(backend) for dtype in self._dtypes(backend)]
@@ -99,8 +104,6 @@ def _backends(asked: tuple[str, ...]) -> list[Backend]:
 
 
 def _check_names(profile: Profile, backends: list[Backend]) -> None:
-    for op in profile.ops:
-        find_op(op)
     for dtype in set(profile.dtypes) - {*FLOATS, "all", "best"}:
         raise unknown_name("dtype", dtype, FLOATS)
     modes = {mode for backend in backends for mode in backend.modes}

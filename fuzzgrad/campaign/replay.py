@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.campaign.child import TaskError
 from fuzzgrad.campaign.ledger import standing
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Replay
@@ -27,5 +28,5 @@ def replay(entries: Mapping[Path, Finding], timeout: float) -> Iterator[Entry]:
         for path, finding in sorted(entries.items(), key=lambda item: item[1].signature.backend):
             try:
                 yield replay_one(path, finding, sandbox)
-            except UsageError as error:
+            except (UsageError, TaskError) as error:
                 yield Entry(finding, path, "not run", str(error))

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from fuzzgrad.campaign import tasks
+from fuzzgrad.campaign.child import TaskError
 from fuzzgrad.campaign.cluster import Cluster
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.pool import Lost, Machine, Perform, Worker, WorkerPool
@@ -24,9 +25,13 @@ _MOST_THREADS = 4096
 
 @contextlib.contextmanager
 def stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Ctrl-C and SIGTERM set `stop`, so that the reports are still written."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    """Ctrl-C, SIGTERM and SIGHUP set `stop`, so that the reports are still written."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP, and under nohup it is ignored on purpose.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers if is_main}
     try:
         yield
     finally:
@@ -46,7 +51,7 @@ def run(plan: Plan, progress: Callable[[Summary], None] | None = None, stop: thr
 def _run(plan: Plan, pool: WorkerPool, progress: Callable[[Summary], None] | None, stop: threading.Event) -> Summary:
     schedule, turn = Schedule(plan), threading.Condition()
     futures: list[Future[bool]] = []
-    last_busy = 0.0
+    last_busy, cause = 0.0, ""
     with ThreadPoolExecutor(_MOST_THREADS) as threads:
         try:
             while True:
@@ -59,7 +64,7 @@ def _run(plan: Plan, pool: WorkerPool, progress: Callable[[Summary], None] | Non
                 elif any(future.result() for future in ended) or schedule.elapsed >= schedule.seconds:
                     break
                 elif not pool.connected or schedule.elapsed - last_busy > REPLACEMENT_SECONDS:
-                    schedule.summary.problems.append("the run ended early: no dask worker was left")
+                    cause = "no dask worker was left"
                     break
                 elif stop.wait(0.25):
                     break
@@ -67,11 +72,12 @@ def _run(plan: Plan, pool: WorkerPool, progress: Callable[[Summary], None] | Non
                     schedule.summary.seconds = schedule.elapsed
                     schedule.summary.incidents += pool.incidents()
                     if progress:
-                        progress(schedule.summary)
+                        with contextlib.suppress(OSError):  # A lost log or terminal must not end the search.
+                            progress(schedule.summary)
             schedule.summary.interrupted = stop.is_set()
         finally:
             stop.set()
-    summary = schedule.close()
+    summary = schedule.close("it was interrupted" if schedule.summary.interrupted else cause)
     summary.incidents += pool.incidents()
     for future in futures:
         future.result()
@@ -111,7 +117,7 @@ def _work(perform: Perform, schedule: Schedule, turn: threading.Condition, stop:
             with turn:
                 schedule.abandon(loaded, str(error))
         except Exception as error:  # One task's fault must not end the night.
-            result.found.errors.append(f"internal error, {brief(error)}")
+            result.found.lose(str(error) if isinstance(error, TaskError) else brief(error))
         with turn:
             schedule.done(assignment, result)
             turn.notify_all()

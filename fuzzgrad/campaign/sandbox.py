@@ -1,4 +1,7 @@
-"""One spawned worker process under Pebble, which is replaced when it dies, hangs or grows."""
+"""One spawned worker process, which is replaced when it dies, hangs or grows.
+
+It is no pool of one: a pool hides how its worker ended, and waits for ever for an answer that a death cut short.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import wait
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
-from pebble import ProcessExpired, ProcessPool
 
 from fuzzgrad.campaign import child, worker
 from fuzzgrad.errors import UsageError
@@ -24,14 +26,26 @@ from fuzzgrad.errors import UsageError
 T = TypeVar("T")
 _START_SECONDS = 300
 _GROWTH_MIB = 600
+_POLL_SECONDS = 0.05
+# These signals come from a person or the system. Each may still be a program's fault, as when it fills the memory, so
+# a call that is killed this many times in a row has crashed.
+_KILLS, _MOST_KILLS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT"), 4
+# Loading a framework takes long enough to be killed many times by chance.
+_MOST_STARTS = 20
 
 
+@dataclass(eq=False)
 class Died(Exception):
-    """The worker crashed or hung. `kind` says which, and `recent` is what it last noted, latest first."""
+    """The worker crashed or hung, as `kind` says, or it was `killed` from outside.
 
-    def __init__(self, kind: str, reason: str, recent: list[Any]) -> None:
-        super().__init__(reason)
-        self.kind, self.reason, self.recent = kind, reason, recent
+    `recent` is what it last noted, latest first, and `progress` what the task last reported.
+    """
+
+    kind: str
+    reason: str
+    killed: bool
+    recent: list[Any]
+    progress: Any
 
 
 class Stopped(Exception):
@@ -39,15 +53,19 @@ class Stopped(Exception):
 
 
 class Sandbox:
-    """A process serves one back end, so that a framework can spoil no other's results."""
+    """A process serves one back end, so that a framework can spoil no other's results.
+
+    `incident` tells of the latest death that was made good by a new process.
+    """
 
     def __init__(self, timeout: float, stop: threading.Event | None = None) -> None:
         self.timeout, self.stop = timeout, stop or threading.Event()
         self.deadline = float("inf")  # By `time.monotonic`.
         self.backend: str | None = None
         self.calls = 0
-        self._pool: ProcessPool | None = None
-        self._pid: int | None = None
+        self.incident = ""
+        self._process: Any = None
+        self._connection: Any = None
         self._baseline = 0.0
         self._scratch = tempfile.TemporaryDirectory(prefix="fuzzgrad-", ignore_cleanup_errors=True)
         self._folder = Path(self._scratch.name, "process")
@@ -59,69 +77,110 @@ class Sandbox:
         self.retire()
         self._scratch.cleanup()
 
-    def call(self, backend: str, function: Callable[..., T], *args: Any) -> T:
-        """`function(*args)` in a process that has `backend` loaded. Raises `Died` or `Stopped`."""
+    def call(self, backend: str, function: Callable[..., T], *args: Any, attempts: int = _MOST_KILLS) -> T:
+        """`function(*args)` in a process that has `backend` loaded. Raises `Died`, `Stopped` or `TaskError`."""
+        if self.backend and self._process.exitcode is not None:
+            self.incident = f"a {self.backend} worker died between two tasks, with {self._cause()}"
+            self.retire()
         if backend != self.backend or self.memory() > self._baseline + _GROWTH_MIB:
             self._start(backend)
         self.calls += 1
-        return self._wait(function, args, self.timeout)
+        try:
+            return self._ask(function, args, self.timeout)
+        except Died as death:
+            if not death.killed or attempts == 1:
+                raise
+            reason = death.reason
+        result = self.call(backend, function, *args, attempts=attempts - 1)
+        self.incident = f"a {backend} worker was killed: {reason}"
+        return result
 
     def memory(self) -> float:
         """The worker's resident size, in MiB."""
         try:
-            return psutil.Process(self._pid).memory_info().rss / 2**20 if self._pid else 0.0
+            return psutil.Process(self._process.pid).memory_info().rss / 2**20 if self._process else 0.0
         except psutil.Error:
             return 0.0
 
     def retire(self) -> None:
         """End the worker and whatever it started. The next call gets a new one."""
-        if self._pool is not None:
-            self._pool.stop()
-            if self._pid is not None and os.name == "posix":
+        if self._process is not None:
+            if os.name == "posix":
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._pid, signal.SIGKILL)
-            self._pool.join()
-        self._pool = self._pid = self.backend = None
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.join()
+            self._connection.close()
+        self._process = self._connection = self.backend = None
         self.calls = 0
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start(self, backend: str) -> None:
-        self.retire()
-        self._folder.mkdir()
-        context = multiprocessing.get_context("spawn")
-        folders = [str(self._folder), self._scratch.name]
-        self._pool = ProcessPool(max_workers=1, context=context, initializer=child.start, initargs=folders)
-        try:
-            self._pid = self._wait(os.getpid, (), _START_SECONDS)
-            self._wait(worker.load, (backend,), _START_SECONDS)
-        except Died as death:
-            raise UsageError(f"back end {backend!r} cannot be loaded: {death.reason}") from None
+        for attempt in range(1, _MOST_STARTS + 1):
+            self._spawn()
+            try:
+                self._ask(worker.load, (backend,), _START_SECONDS)
+                break
+            except child.TaskError as error:
+                raise UsageError(f"back end {backend!r} cannot be loaded: {error}") from None
+            except Died as death:
+                if not death.killed or attempt == _MOST_STARTS:
+                    raise UsageError(f"back end {backend!r} cannot be loaded: {death.reason}") from None
+                self.incident = f"a {backend} worker was killed: {death.reason}"
         self.backend, self._baseline = backend, self.memory()
 
-    def _wait(self, function: Callable[..., T], args: tuple[Any, ...], timeout: float) -> T:
-        assert self._pool is not None
-        future = self._pool.schedule(function, args=list(args))
-        beat, since = 0, time.monotonic()
-        while not wait([future], 0.05).done:
+    def _spawn(self) -> None:
+        self.retire()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / "log").touch()
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=child.serve, args=(theirs, str(self._folder), self._scratch.name), daemon=True)
+        with theirs:
+            process.start()
+        self._process, self._connection = process, ours
+
+    def _ask(self, function: Callable[..., T], args: tuple[Any, ...], timeout: float) -> T:
+        with contextlib.suppress(OSError):  # It has just died, which the loop finds.
+            self._connection.send((function, args))
+        beat, since, progress = 0, time.monotonic(), None
+        while True:
+            word, value = self._receive()
+            if word == "returned":
+                return value
+            if word == "raised":
+                raise value
+            progress = value if word == "progress" else progress
             now = time.monotonic()
             if self.stop.is_set() or now > self.deadline:
                 self.retire()
                 raise Stopped
+            if not word and self._process.exitcode is not None:
+                reason = f"the process died with {self._cause()}{self._last_words()}"
+                raise self._death("crash", reason, self._cause() in _KILLS, progress)
             if (latest := child.heartbeat(self._folder)) != beat:
                 beat, since = latest, now
             elif now - since > timeout:
-                raise self._death("timeout", f"no answer within {timeout:g} s")
+                raise self._death("timeout", f"no answer within {timeout:g} s", False, progress)
+
+    def _receive(self) -> tuple[str, Any]:
+        """The worker's next message, or an empty word after a short wait."""
         try:
-            return future.result()
-        except ProcessExpired as error:
-            cause = signal.Signals(-error.exitcode).name if error.exitcode < 0 else f"exit code {error.exitcode}"
-            raise self._death("crash", f"the process died with {cause}{self._last_words()}") from None
+            if self._connection.poll(_POLL_SECONDS):
+                return self._connection.recv()
+        except (EOFError, OSError):
+            self._process.join(_POLL_SECONDS)
+        return "", None
+
+    def _cause(self) -> str:
+        code = self._process.exitcode
+        return next((number.name for number in signal.Signals if number == -code), f"exit code {code}")
 
     def _last_words(self) -> str:
         lines = (self._folder / "log").read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
         return f": {lines[-1].strip()[:160]}" if lines else ""
 
-    def _death(self, kind: str, reason: str) -> Died:
+    def _death(self, kind: str, reason: str, killed: bool, progress: Any) -> Died:
         recent = child.recall(self._folder)
         self.retire()
-        return Died(kind, reason, recent)
+        return Died(kind, reason, killed, recent, progress)

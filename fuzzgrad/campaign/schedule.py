@@ -6,6 +6,7 @@ import math
 import random
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fuzzgrad.backends.base import Target
@@ -33,6 +34,10 @@ _GRACE, _GRACE_SECONDS = 0.04, (2.0, 20.0)
 _LEAST_SLICES, _SHORTEST_SLICE = 6, 0.3
 # The first programs of a process are slow on any back end, so votes on whether it is costly do not pile up past this.
 _MOST_VOTES = 20
+# Crashes and hangs may take this share of a back end's time. Beyond it, the ops that are known for them sit out.
+_DEATHS_SHARE = 0.1
+# A lane's work is not done if internal errors cost it more than this share of its programs.
+_LOST_SHARE = 0.1
 
 
 @dataclass
@@ -67,12 +72,13 @@ class Schedule:
         self._gained: dict[Lane, coverage.Coverage] = {lane: {} for lane in plan.lanes}
         self._empty_slices: Counter[Lane] = Counter()
         self._costly: Counter[Lane] = Counter()
+        self._death_seconds = dict.fromkeys(plan.ops, 0.0)
         # A compiled mode pays for each program more than for each op, so it is best served by long ones.
         op_by_op = [lane for lane in plan.lanes if not find_backend(lane.backend).modes[lane.mode].compiled]
         self._longest = dict.fromkeys(op_by_op, plan.profile.min_ops)
         self._busy: list[Assignment] = []
         self._drafts: list[tuple[Entry, Lane, tuple[Program, ...]]] = []
-        self._replays = [(entry, lane) for entry in self.ledger.saved.values() if (lane := self._lane_of(entry))]
+        self._replays = [(entry, lane) for entry in self.ledger.due(plan.ops) if (lane := self._lane_of(entry))]
 
     @property
     def elapsed(self) -> float:
@@ -103,15 +109,26 @@ class Schedule:
         task, lane, summary = assignment.task, assignment.lane, self.summary
         result.found.tally.seconds = time.monotonic() - assignment.started
         summary.lanes[lane].add(result.found.tally)
-        for kept, new in ((summary.incidents, [result.incident]), (summary.errors, result.found.errors)):
-            kept[:] = list(filter(None, dict.fromkeys([*kept, *new])))[:_MOST_REMARKS]
+        _remark(summary.incidents, [result.incident])
+        _remark(summary.errors, result.found.errors)
+        _remark(summary.notes, result.found.notes, None)
         self._sample_memory(result.memory)
+        if result.died or (not isinstance(task, Explore) and task.finding.signature.kind in FATAL):
+            self._death_seconds[lane.backend] += result.found.tally.seconds
         if isinstance(task, Replay) and result.outcome:
             self.ledger.replayed(task.path, result.outcome)
+        elif isinstance(task, Replay) and result.found.errors:
+            summary.problems.append(f"{task.path}: could not be replayed: {result.found.errors[0]}")
         elif assignment.draft and not result.stopped:
             self.ledger.settle(assignment.draft, result.shrunk)
+            if result.shrunk is None and summary.lanes[lane].verdicts["fail"]:
+                summary.lanes[lane].verdicts["fail"] -= 1
+                summary.lanes[lane].count_undecided("inconclusive", "not confirmed")
         elif isinstance(task, Explore):
             self._empty_slices[lane] = 0 if result.found.tally.programs else self._empty_slices[lane] + 1
+            # Without a fault, the lane is one in which the back end can express none of the ops.
+            if self._empty_slices[lane] == _MOST_EMPTY_SLICES and (result.incident or result.found.errors):
+                summary.problems.append(f"{lane} was given up: {result.incident or result.found.errors[0]}")
             self._costly[lane] = max(-_MOST_VOTES, min(_MOST_VOTES, self._costly[lane] + result.found.costly))
             if result.found.longest is not None:
                 self._longest[lane] = result.found.longest
@@ -136,8 +153,16 @@ class Schedule:
             self.summary.problems.append(reason)
             self.refusal = reason
 
-    def close(self) -> Summary:
+    def close(self, cause: str = "") -> Summary:
+        """`cause` is why the run was stopped before its end, if it was."""
         self.ledger.close()
+        if not cause and self.plan.examples is None and self.elapsed < self.seconds:
+            cause = "no lane was left"
+        if cause:
+            self.summary.problems.append(f"the run ended early: {cause}")
+        for lane, tally in self.summary.lanes.items():
+            if tally.lost > _LOST_SHARE * (drawn := tally.lost + tally.programs):
+                self.summary.problems.append(f"{lane} lost {tally.lost} of {drawn} programs to internal errors")
         try:
             for lane, gained in self._gained.items():
                 if gained:
@@ -150,10 +175,8 @@ class Schedule:
         return self.summary
 
     def _lane_of(self, entry: Entry) -> Lane | None:
-        """The lane that replays a saved entry, if the entry bears on this run."""
+        """The lane that replays a saved entry, if the run has the entry's mode."""
         signature = entry.finding.signature
-        if signature.op not in self.plan.ops.get(signature.backend, ()):
-            return None
         lanes = [lane for lane in self.plan.lanes if lane.backend == signature.backend]
         return next((lane for lane in lanes if signature.mode in (lane.mode, "eager")), None)
 
@@ -209,11 +232,11 @@ class Schedule:
             if item[1].backend == lane.backend:
                 self._replays.remove(item)
                 return Assignment(Replay(item[0].path, item[0].finding), item[1], time.monotonic())
-        timed = plan.seconds is not None
+        timed, barred = plan.seconds is not None, self._sitting_out(lane)
         job = Job(
             Target(lane.backend, lane.mode, plan.device, plan.profile.agreement),
             lane.dtype,
-            plan.ops[lane.backend],
+            tuple(op for op in plan.ops[lane.backend] if op not in barred),
             plan.profile,
             seed=self._random.getrandbits(48),
             count=int(min(self._programs_left(lane), 10**6 if timed else _SLICE_PROGRAMS)),
@@ -223,8 +246,21 @@ class Schedule:
             seen={op: counts.copy() for op, counts in self._seen[lane].items()},
             costly=self._costly[lane] > 0,
             longest=self._longest.get(lane),
+            accepted=self.ledger.accepted(),
+            barred=barred | frozenset(plan.excluded),
         )
         return Assignment(Explore(job), lane, time.monotonic())
+
+    def _sitting_out(self, lane: Lane) -> frozenset[str]:
+        """The ops that are known to crash or hang, while deaths have had more than their share of the time."""
+        spent = sum(tally.seconds for other, tally in self.summary.lanes.items() if other.backend == lane.backend)
+        here = (s for s in self.ledger.known() if s.backend == lane.backend and s.mode in ("eager", lane.mode))
+        deadly = frozenset(s.op for s in here if s.kind in FATAL)
+        if self._death_seconds[lane.backend] <= _DEATHS_SHARE * spent or deadly >= set(self.plan.ops[lane.backend]):
+            return frozenset()
+        notes = (f"{lane.backend} {op} sat out part of the search, since it crashes or hangs" for op in sorted(deadly))
+        _remark(self.summary.notes, notes, None)
+        return deadly
 
     def _sample_memory(self, mib: float) -> None:
         """The peak of each hundredth of the run."""
@@ -233,3 +269,7 @@ class Schedule:
             samples[-1] = samples[-1][0], max(samples[-1][1], round(mib))
         else:
             samples.append((round(self.elapsed, 1), round(mib)))
+
+
+def _remark(kept: list[str], new: Iterable[str], most: int | None = _MOST_REMARKS) -> None:
+    kept[:] = list(filter(None, dict.fromkeys([*kept, *new])))[:most]

@@ -12,7 +12,7 @@ from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
 from fuzzgrad.campaign.explore import Job, SliceResult, explore
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
-from fuzzgrad.corpus.finding import Finding, Signature, settled, signatures
+from fuzzgrad.corpus.finding import ACCEPTED, Finding, Signature, settled, signatures
 from fuzzgrad.generated.blame import blame, isolated
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.conditions import needless
@@ -23,13 +23,14 @@ from fuzzgrad.program.graph import Program
 
 @dataclass
 class TaskResult:
-    """What a task brings back. `recent` are the programs that ran just before a crash."""
+    """What a task brings back. If the worker `died` in a search, `recent` are the programs that ran just before."""
 
     found: SliceResult = field(default_factory=SliceResult)
     outcome: Outcome | None = None
     shrunk: Finding | None = None
     recent: tuple[Program, ...] = ()
     incident: str = ""
+    died: bool = False
     stopped: bool = False
     memory: float = 0.0
 
@@ -41,25 +42,33 @@ class Explore:
     def perform(self, sandbox: Sandbox) -> TaskResult:
         target = self.job.target
         try:
-            return TaskResult(sandbox.call(target.backend, explore, self.job))
-        except Died as death:
-            recent = [program for program in death.recent if program is not None]
-            if not recent:
-                return TaskResult(incident=f"a {target.backend} worker ended outside any program: {death.reason}")
-            outcome = Outcome("fail", death.reason, death.kind, target.mode)
-            result = TaskResult(recent=tuple(recent[1:]))
-            result.found.tally.verdicts["fail"] = result.found.tally.points = 1
-            result.found.tally.ops = recent[0].op_count
-            if not self._is_known(recent if _backend(target).fragile else recent[:1], outcome):
-                signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
-                result.found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
+            return TaskResult(sandbox.call(target.backend, explore, self.job, attempts=1))
+        except Died as error:
+            death = error
+        result = TaskResult(death.progress or SliceResult(), died=True)
+        recent = [program for program in death.recent if program is not None]
+        if not recent:
+            return replace(result, incident=f"a {target.backend} worker ended outside any program: {death.reason}")
+        if death.killed and _probe(sandbox, target, recent[0], locate=False).kind != death.kind:
+            return replace(result, incident=f"a {target.backend} worker was killed: {death.reason}", died=False)
+        outcome, tally = Outcome("fail", death.reason, death.kind, target.mode), result.found.tally
+        suspects = recent if _backend(target).fragile else recent[:1]
+        tally.points += 1
+        tally.ops += recent[0].op_count
+        if self._explained(suspects, outcome, self.job.accepted):
+            tally.count_undecided("inconclusive", ACCEPTED)
             return result
+        tally.verdicts["fail"] += 1
+        if not self._explained(suspects, outcome, (*self.job.known, *self.job.muted)):
+            signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
+            result.found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
+        return replace(result, recent=tuple(recent[1:]))
 
-    def _is_known(self, programs: list[Program], outcome: Outcome) -> bool:
+    def _explained(self, programs: list[Program], outcome: Outcome, known: tuple[Signature, ...]) -> bool:
         """Whether a known bug, of this mode or of eager, explains a death."""
         outcomes = (outcome, replace(outcome, mode="eager"))
         candidates = [c for p in programs for o in outcomes for c in _candidates(self.job.target, p, o)]
-        return any(s.covers(c) for s in (*self.job.known, *self.job.muted) for c in candidates)
+        return any(s.covers(c) for s in known for c in candidates)
 
 
 @dataclass(frozen=True)
@@ -162,12 +171,12 @@ Task = Explore | Replay | Reduce
 
 def perform(task: Task, sandbox: Sandbox, seconds: float) -> TaskResult:
     """Run `task`, and give up after `seconds`."""
-    sandbox.deadline = time.monotonic() + seconds
+    sandbox.deadline, sandbox.incident = time.monotonic() + seconds, ""
     try:
         result = task.perform(sandbox)
     except Stopped:
         return TaskResult(stopped=True)
-    return replace(result, memory=sandbox.memory())
+    return replace(result, incident=result.incident or sandbox.incident, memory=sandbox.memory())
 
 
 def _widened(finding: Finding, fails: Callable[[Program], bool]) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import os
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser().parse_args(argv)
         module, function = arguments.command.split(".")
         code = getattr(importlib.import_module(f"fuzzgrad.cli.{module}"), function)(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
         return code
     except UsageError as error:
         complain(error)
@@ -28,11 +29,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("interrupted")
         return 130
-    except BrokenPipeError:
-        # The reader left, as `head` does. Python's last flush must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader left, as `head` does.
         return 141
+    except OSError as error:
+        complain(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
+        return 2
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # Python's own last flush would fail too, and change the exit code.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def complain(message: object) -> None:
-    print(f"fuzzgrad: {printable(message)}", file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(f"fuzzgrad: {printable(message)}", file=sys.stderr)

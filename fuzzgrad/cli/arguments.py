@@ -14,7 +14,7 @@ from fuzzgrad.strategies.profiles import parse_duration
 _EXIT_CODES = """exit codes:
   0  nothing new
   1  new or regressed findings
-  2  bad usage or input
+  2  bad usage or input, or part of the work was not done
   3  the run proves nothing: no program was decided, or the self-test failed"""
 _CORPUS = Path("corpus")
 # No abbreviations: a flag added later would break the commands that relied on one.
@@ -81,6 +81,7 @@ def _add_run(commands: Any) -> None:
     add("--mode", dest="modes", type=_names, metavar="NAMES", help="comma-separated, compiled or all (default: eager)")
     add("--dtype", dest="dtypes", type=_names, metavar="NAMES", help="comma-separated, or all (default: float64)")
     add("--ops", type=_names, metavar="NAMES", help="draw only these ops")
+    add("--exclude-ops", type=_names, metavar="NAMES", help="leave these out of --ops, or of the profile's")
     add("--profile", default="quick", metavar="NAME", help="quick (the default), nightly, conv2d, or a TOML file")
     add("--time", type=_duration, help="how long to run, such as 2s, 10m or 8h (default: the profile's)")
     add("--examples", type=_whole(1, 10**12), metavar="N", help="stop after this many programs")

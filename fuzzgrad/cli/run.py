@@ -22,7 +22,7 @@ from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.cli import complain
 from fuzzgrad.errors import UsageError, brief
-from fuzzgrad.program.files import write_text
+from fuzzgrad.program.files import require_writable, write_text
 from fuzzgrad.report import html, junit, markdown, text
 from fuzzgrad.report.summary import CurvePoint, Summary
 from fuzzgrad.selftest.classic import noise_curve
@@ -44,22 +44,31 @@ def run(arguments: argparse.Namespace) -> int:
     reports = {name: path for name in _REPORTS if (path := getattr(arguments, name)) is not None}
     for name, path in reports.items():
         _check_writable(f"--{name}", path)
-    files = [path.resolve() for path in reports.values() if path.is_file() or not path.exists()]
+    files = [os.path.realpath(path) for path in reports.values() if path.is_file() or not path.exists()]
     if len(set(files)) < len(files):
         raise UsageError(f"two reports cannot share the file {max(files, key=files.count)}")
-    stop, unwritten = threading.Event(), False
+    for folder in (plan.corpus, *filter(os.path.lexists, (plan.corpus / backend for backend in plan.ops))):
+        require_writable(folder, "--corpus")
+    stop = threading.Event()
     with campaign.stop_on_signals(stop):
         with _progress(plan) as progress:
             summary = campaign.run(plan, progress, stop)
-        for name, path in reports.items():
-            try:
-                write_text(path, _REPORTS[name](summary))
-            except Exception as error:  # One report's fault must not cost the others.
-                cause = error.strerror if isinstance(error, OSError) else f"internal error, {brief(error)}"
-                complain(f"{path}: could not be written: {cause}")
-                unwritten = True
+            # To take the live line away fails if the terminal has gone, so the reports come first.
+            failures = list(_write(reports, summary))
+        for failure in failures:
+            complain(failure)
         print(text.render(summary))
-    return summary.exit_code or 2 * unwritten
+    return summary.exit_code or 2 * bool(failures)
+
+
+def _write(reports: dict[str, Path], summary: Summary) -> Iterator[str]:
+    """Yields a message for each report that could not be written."""
+    for name, path in reports.items():
+        try:
+            write_text(path, _REPORTS[name](summary))
+        except Exception as error:  # One report's fault must not cost the others.
+            cause = error.strerror if isinstance(error, OSError) else f"internal error, {brief(error)}"
+            yield f"{path}: could not be written: {cause}"
 
 
 def _curve(seed: int) -> list[CurvePoint]:
@@ -84,13 +93,15 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         device=arguments.device,
         scheduler=arguments.scheduler,
         strict=arguments.strict,
+        excluded=arguments.exclude_ops or (),
     )
 
 
 def _check_writable(flag: str, path: Path) -> None:
     """Better now than after the night."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
+    if not path.exists() or path.is_file():
+        require_writable(Path(os.path.realpath(path)).parent, flag)
+    if path.is_dir() or (path.exists() and not os.access(path, os.W_OK)):
         raise UsageError(f"{flag}: cannot write a file at {path}")
 
 
@@ -115,7 +126,6 @@ def _progress(plan: Plan) -> Iterator[Callable[[Summary], None]]:
         nonlocal logged
         if summary.seconds - logged >= _LOG_SECONDS:
             logged = summary.seconds
-            with contextlib.suppress(OSError):  # A lost log must not end the search.
-                print(line(summary), file=sys.stderr, flush=True)
+            print(line(summary), file=sys.stderr, flush=True)
 
     yield log

@@ -20,6 +20,9 @@ from fuzzgrad.program.graph import Program
 
 C = TypeVar("C", Program, Case)
 _RAISES = "raises "
+# The status of an entry whose behaviour is meant.
+ACCEPTED = "accepted"
+STATUSES = ("open", "fixed", ACCEPTED)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Evidence:
 class Finding(Generic[C]):
     """The `case` is a generated program, or the inputs of a user's function, which then is the signature's `op`.
 
-    `version` is the framework's. `status` is open or fixed, and `upstream` links to the framework's tracker.
+    `version` is the framework's. `status` is one of `STATUSES`, and `upstream` links to the framework's tracker.
 
     Triage adds the `cause`, which entries of one bug share word for word, and the method that `confirmed` it.
     """

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+from collections import Counter
 from typing import Any
 
-from fuzzgrad.corpus.finding import Evidence, Finding, Signature
-from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.corpus.calls import check_calls
+from fuzzgrad.corpus.finding import STATUSES, Evidence, Finding, Signature
+from fuzzgrad.errors import UsageError
 from fuzzgrad.judge.outcome import KINDS
-from fuzzgrad.ops import reference
-from fuzzgrad.ops.registry import find_op
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program import codec
 from fuzzgrad.program.codec import field, one_of
-from fuzzgrad.program.dtypes import FLOATS, is_float
+from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Program
 
 FORMAT = "fuzzgrad-corpus"
 VERSION = 1
-STATUSES = ("open", "fixed")
 _NAME = re.compile(r"[A-Za-z_][\w.:-]{0,63}", re.ASCII)
 _WIDTH = 116
+_MAX_DEPTH = 32
 _TRIAGE = ("cause", "confirmed")
 
 
@@ -53,9 +54,14 @@ def dumps(finding: Finding) -> str:
     return _readable(data, "") + "\n"
 
 
+def amended(text: str, changes: dict[str, str]) -> str:
+    """The text of an entry with new values for some keys. All else stays, also what this release does not know."""
+    return _readable(_parsed(text) | changes, "") + "\n"
+
+
 def _readable(data: Any, indent: str) -> str:
     """JSON with a line for each item, except that what is short, and a list of numbers, stays on one."""
-    flat, inner = json.dumps(data, allow_nan=False), indent + "  "
+    flat, inner = json.dumps(data), indent + "  "
     if isinstance(data, dict) and len(inner + flat) > _WIDTH:
         items = [f"{inner}{json.dumps(key)}: {_readable(value, inner)}" for key, value in data.items()]
         return "{\n" + ",\n".join(items) + f"\n{indent}}}"
@@ -69,14 +75,31 @@ def _encode_mismatch(m: Mismatch) -> dict[str, Any]:
     return {"input": m.input, "index": list(map(int, m.index)), **numbers}
 
 
-def loads(text: str) -> Finding:
-    """Raises a `UsageError` that names the cause."""
+def _parsed(text: str) -> Any:
     try:
-        data = json.loads(text)
+        level = [data := json.loads(text, object_pairs_hook=_without_repeats)]
     except RecursionError:
-        raise UsageError("nested too deeply") from None
+        raise UsageError(f"nested too deeply; the limit is {_MAX_DEPTH}") from None
     except ValueError as error:
         raise UsageError(f"not valid JSON: {error}" if text.strip() else "the file is empty") from None
+    for _ in range(_MAX_DEPTH):
+        groups = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [item for group in groups for item in group]
+    if level:
+        raise UsageError(f"nested too deeply; the limit is {_MAX_DEPTH}")
+    return data
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON would keep the last of two values, and silently drop the one that a person has added above it."""
+    if len(data := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0][:80]!r} is given twice")
+    return data
+
+
+def loads(text: str) -> Finding:
+    """Raises a `UsageError` that names the cause."""
+    data = _parsed(text)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise UsageError(f'not a corpus entry: it lacks "format": "{FORMAT}"')
     version = field(data, "version", int)
@@ -84,7 +107,7 @@ def loads(text: str) -> Finding:
         advice = "; upgrade fuzzgrad" if version > VERSION else ""
         raise UsageError(f"format version {version}, but this release reads version {VERSION}{advice}")
     program = codec.decode_program(field(data, "program", dict))
-    _check_calls(program)
+    check_calls(program)
     traits = field(data, "traits", list, [])
     if not all(isinstance(trait, str) for trait in traits):
         raise UsageError("'traits' must list strings")
@@ -111,25 +134,6 @@ def _name(data: dict[str, Any], key: str) -> str:
     return data[key]
 
 
-def _check_calls(program: Program) -> None:
-    for node in program.nodes.values():
-        parameters = find_op(node.op[:80]).parameters
-        for key in node.attrs.keys() - parameters:
-            raise unknown_name(f"attribute of {node.op}", key[:80], parameters)
-        if node.op == "cast":
-            one_of(dict(node.attrs), "dtype", FLOATS)
-    try:
-        values = reference.evaluate(program.steps)
-        reference.step_dtypes(program.steps, values)
-    except Exception as error:  # NumPy and SciPy refuse a malformed call in many ways.
-        raise UsageError(f"the program cannot be evaluated: {str(error)[:200] or type(error).__name__}") from None
-    for i, w in zip(program.outputs, program.cotangents, strict=True):
-        if not (is_float(values[i]) and is_float(w.value) and values[i].shape == w.value.shape and w.value.size):
-            raise UsageError(f"the cotangent of step {i} must be floats of shape {values[i].shape}")
-    if not all(leaf.value.size for leaf in program.variables.values()):
-        raise UsageError("a variable is empty")
-
-
 def _decode_mismatch(data: Any) -> Mismatch:
     index = field(data, "index", list)
     if not all(type(k) is int for k in index):
@@ -153,4 +157,7 @@ def _decode_evidence(listed: list[Any], program: Program) -> tuple[Evidence, ...
 def _decode_agreement(data: dict[str, Any]) -> dict[str, tuple[float, float]]:
     if not all(key in FLOATS and isinstance(pair, list) and len(pair) == 2 for key, pair in data.items()):
         raise UsageError("'agreement' must map dtypes to [atol, rtol]")
-    return {key: (codec.decode_number(atol), codec.decode_number(rtol)) for key, (atol, rtol) in data.items()}
+    limits = {key: (codec.decode_number(atol), codec.decode_number(rtol)) for key, (atol, rtol) in data.items()}
+    if not all(0 <= limit < math.inf for pair in limits.values() for limit in pair):
+        raise UsageError("the tolerances in 'agreement' must be finite and not negative")
+    return limits

@@ -48,23 +48,46 @@ def _read(path: Path, max_bytes: int, loads: Callable[[str], Finding]) -> Findin
 
 def load(path: Path) -> Corpus:
     """One file, or every `.json` file under a folder. One bad file does not stop the rest."""
-    corpus = Corpus()
-    for file in files(path) if path.is_dir() else [path]:
+    found, skipped = files(path) if path.is_dir() else ([path], {})
+    corpus = Corpus(problems=skipped)
+    for file in found:
         try:
             corpus.entries[file] = read(file)
         except UsageError as error:
             # Another run that shares the folder may have replaced a file with a smaller case.
-            if file == path or os.path.lexists(file):
+            if file == path or not _is_gone(file):
                 corpus.problems[file] = str(error)
     return corpus
 
 
-def files(folder: Path) -> list[Path]:
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != FUNCTIONS]
-        found += [Path(parent, name) for name in names if name.lower().endswith(".json") and not name.startswith(".")]
-    return sorted(found)
+def _is_gone(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def files(folder: Path) -> tuple[list[Path], dict[Path, str]]:
+    """The files to read, and a message for each part of the folder that may hide more."""
+    found, skipped = [], {}
+
+    def unreadable(error: OSError) -> None:
+        skipped[Path(error.filename)] = f"{error.filename}: skipped, since it cannot be read: {error.strerror}"
+
+    for parent, folders, names in os.walk(folder, onerror=unreadable):
+        folders[:] = filter(_is_ours, folders)
+        for name in filter(_is_ours, (*folders, *names)):
+            path = Path(parent, name)
+            if name not in folders and name.lower().endswith(".json"):
+                found.append(path)
+            elif os.path.islink(path) and not os.path.isfile(path):
+                skipped[path] = f"{path}: skipped, since a link to a folder is not followed"
+    return sorted(found), skipped
+
+
+def _is_ours(name: str) -> bool:
+    return not name.startswith(".") and name != FUNCTIONS
 
 
 def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Path:
@@ -73,6 +96,19 @@ def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Pa
     suffixes = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
     paths = (folder / signature.backend / f"{signature.op}-{signature.digest}{suffix}.json" for suffix in suffixes)
     return next(path for path in paths if path not in taken)
+
+
+def amend(path: Path, changes: dict[str, str]) -> Finding[Program]:
+    """Give some keys of an entry new values, and return it. A file is never replaced by one that cannot be read."""
+    read(path)
+    text = format.amended(read_text(path, MAX_BYTES), changes)
+    if len(text) > MAX_BYTES:
+        raise UsageError(f"{path}: would be larger than the limit of {MAX_BYTES:,} bytes")
+    try:
+        write_text(path, text)
+    except OSError as error:
+        raise UsageError(f"{path}: could not be written: {error.strerror}") from None
+    return format.loads(text)
 
 
 def write(path: Path, finding: Finding) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,8 +28,8 @@ def check_program(
 ) -> CheckReport:
     """Judge the gradients that `backend` gives for a program from `fuzzgrad.strategies.programs`.
 
-    Raises `GradientMismatch` if they are wrong, unless an open entry in the folder `corpus` explains that. Any other
-    verdict is returned: a pass, which may be imprecise, or an inconclusive or unsupported program.
+    Raises `GradientMismatch` if they are wrong, unless an open or accepted entry in the folder `corpus` explains that.
+    Any other verdict is returned: a pass, which may be imprecise, or an inconclusive or unsupported program.
 
     >>> from hypothesis import find
     >>> from fuzzgrad.strategies import programs
@@ -67,15 +68,18 @@ def _open_entries(corpus: object) -> tuple[Signature, ...]:
         return ()
     if not isinstance(corpus, str | os.PathLike) or Path(corpus).is_file():
         raise UsageError(f"corpus must be a folder, got {corpus!r}")
+    paths, skipped = store.files(Path(corpus).absolute()) if Path(corpus).exists() else ([], {})
+    for problem in skipped.values():
+        warnings.warn(problem, stacklevel=3)
     # A Hypothesis test calls this for each example, so a file is read again only when it has changed.
-    files = [(path, os.stat(path)) for path in store.files(Path(corpus).absolute())]
+    files = [(path, os.stat(path)) for path in paths]
     return tuple(s for path, stat in files for s in _open_signature(path, stat.st_mtime_ns, stat.st_size, stat.st_ino))
 
 
 @lru_cache(maxsize=10_000)
 def _open_signature(path: Path, *version: int) -> list[Signature]:
     finding = store.read(path)
-    return [finding.signature] * (finding.status == "open")
+    return [finding.signature] * (finding.status != "fixed")
 
 
 def _report(program: Program, backend: str, outcome: Outcome, explained: bool) -> CheckReport:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 MAX_STEPS = 2000
 MAX_ELEMENTS = 100_000
 MAX_NESTING = 6
+MAX_ITEMS = 20_000
 _WORDS = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _REQUIRED: Any = object()
 
@@ -61,10 +62,17 @@ def decode_array(data: Any) -> np.ndarray:
     dtype, shape, items = DTYPES[one_of(data, "dtype", DTYPES)], field(data, "shape", list), field(data, "data", list)
     if len(shape) > 16 or not all(type(n) is int and 0 <= n <= MAX_ELEMENTS for n in shape):
         raise UsageError(f"a shape is at most 16 whole numbers from 0 to {MAX_ELEMENTS:,}")
-    if len(items) != math.prod(shape) or len(items) > MAX_ELEMENTS:
-        raise UsageError(f"an array of shape {shape} holds {len(items)} values; the limit is {MAX_ELEMENTS:,}")
+    # An empty array counts too: a sum along its empty axis has the size of the other axes.
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise UsageError(f"an array of shape {shape} is beyond the limit of {MAX_ELEMENTS:,} elements")
+    if len(items) != math.prod(shape):
+        raise UsageError(f"an array of shape {shape} holds {len(items)} values")
     if dtype.kind not in "ib":
-        return np.array([decode_number(x) for x in items]).astype(dtype).reshape(shape)
+        try:
+            with np.errstate(over="raise"):
+                return np.array([decode_number(x) for x in items]).astype(dtype).reshape(shape)
+        except FloatingPointError:
+            raise UsageError(f"an array of {dtype} holds a value that is too large for it") from None
     if not all(type(x) is (bool if dtype.kind == "b" else int) and abs(x) < 2**31 for x in items):
         raise UsageError(f"an array of {dtype} holds a value that is not one")
     return np.array(items, dtype).reshape(shape)
@@ -88,10 +96,11 @@ def decode_value(data: Any, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
         raise UsageError(f"an attribute is nested more than {MAX_NESTING} deep")
     if isinstance(data, list):
-        value = tuple(decode_value(item, depth + 1) for item in data)
-        if math.prod(abs(n) or 1 for n in value[:64] if type(n) is int) > 10**9:
-            raise UsageError("the whole numbers of an attribute multiply to more than a billion")
-        return value
+        if len(data) > MAX_ITEMS:
+            raise UsageError(f"a list in an attribute has more than {MAX_ITEMS:,} items")
+        return tuple(decode_value(item, depth + 1) for item in data)
+    if isinstance(data, str) and len(data) > MAX_ITEMS:
+        raise UsageError(f"a string in an attribute has more than {MAX_ITEMS:,} characters")
     if type(data) is int and abs(data) > MAX_ELEMENTS:
         raise UsageError(f"a whole number in an attribute is beyond {MAX_ELEMENTS:,}")
     if not isinstance(data, dict):
@@ -126,6 +135,8 @@ def _decode_step(data: Any, position: int) -> Step:
         args = field(data, "args", list)
         if not args or not all(type(a) is int and 0 <= a < position for a in args):
             raise UsageError("'args' must list earlier steps")
+        if len(args) > MAX_STEPS:
+            raise UsageError(f"'args' lists {len(args):,} steps; the limit is {MAX_STEPS:,}")
         attrs = {key: decode_value(value) for key, value in sorted(field(data, "attrs", dict, {}).items())}
         spelling, repair = field(data, "spelling", int, 0), field(data, "repair", bool, False)
         return Node(field(data, "op", str), tuple(args), attrs, spelling, repair)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -32,13 +33,22 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise UsageError(f"{path}: not UTF-8 text (byte {error.start})") from None
 
 
+def require_writable(folder: Path, what: str) -> None:
+    """Make `folder` and a file in it, or raise a `UsageError` about `what`. Only trying shows a read-only disk."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"{what}: cannot write in the folder {folder}: {error.strerror}") from None
+
+
 def write_text(path: Path, text: str) -> None:
     """Write, then rename, so that a kill or a full disk leaves the old file or the new one."""
     if path.exists() and not path.is_file():
         # A pipe or a device, such as /dev/stdout, cannot be replaced.
         path.write_text(text, encoding="utf-8")
         return
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

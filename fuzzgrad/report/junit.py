@@ -24,6 +24,7 @@ def render(summary: Summary) -> str:
     for parent in (root, *root):
         for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             parent.set(key, str(len(parent.findall(f".//{tag}"))))
+    del root.attrib["skipped"]  # The schema has it only for one suite.
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -59,7 +60,7 @@ def _run(suite: Element, summary: Summary) -> None:
     checks = {
         "programs were decided": [] if total.decided else ["no program was decided"],
         "corrupted gradients were rejected": [summary.conclusion] if total.self_test_failed else [],
-        "every file and back end could be used": summary.problems,
+        "all of the work was done": summary.problems,
     }
     for name, faults in checks.items():
         case = _case(suite, name)

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import fuzzgrad
-from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.corpus.finding import ACCEPTED, Finding
 from fuzzgrad.judge.outcome import IMPRECISE, KINDS
 
 # How an entry stands after a run or a replay. Only the first two fail it.
-STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", "not run")
+STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", ACCEPTED, "not run")
 _KEPT = 2000
 # The share of the self-test's errors that must be reported. A run fails if it falls short by more than chance allows,
 # which is taken to be this many standard deviations.
@@ -37,6 +37,7 @@ class Tally:
     `covered` counts, by op, the decided programs in which a gradient flowed through it. `reasons` counts why
     programs were left undecided, by "verdict: reason". Of the errors that the self-test `injected`, those that were
     `rejected` were reported, and those that `escaped` passed even when they were made far larger.
+    `lost` counts what internal errors cost, which `programs` leaves out.
     """
 
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -49,6 +50,7 @@ class Tally:
     injected: int = 0
     rejected: int = 0
     escaped: int = 0
+    lost: int = 0
     seconds: float = 0.0
 
     @property
@@ -57,7 +59,8 @@ class Tally:
 
     @property
     def decided(self) -> int:
-        return self.verdicts["pass"] + self.verdicts["fail"]
+        """A program that shows what is accepted has been judged, although it neither passes nor fails."""
+        return self.verdicts["pass"] + self.verdicts["fail"] + self.reasons[f"inconclusive: {ACCEPTED}"]
 
     @property
     def resolution(self) -> float | None:
@@ -68,6 +71,10 @@ class Tally:
     def self_test_failed(self) -> bool:
         expected = _REPORTED * self.injected
         return self.escaped > 0 or self.rejected < expected - _CHANCE * math.sqrt(expected * (1 - _REPORTED))
+
+    def count_undecided(self, verdict: str, why: str) -> None:
+        self.verdicts[verdict] += 1
+        self.reasons[f"{verdict}: {why}"] += 1
 
     def add(self, other: Tally) -> None:
         for name, value in vars(other).items():
@@ -137,8 +144,10 @@ class CurvePoint:
 
 @dataclass
 class Summary:
-    """`problems` are files that could not be read or written. `incidents` are worker deaths that no program repeats,
-    and `errors` are faults of fuzzgrad itself. `memory` samples (seconds, MiB of the largest worker).
+    """`problems` are work that was not done, such as a file that could not be read or the rest of a run cut short.
+
+    `incidents` are worker deaths that no program repeats, and `errors` are faults of fuzzgrad itself. `memory` samples
+    (seconds, MiB of the largest worker).
     """
 
     seed: int = 0
@@ -208,7 +217,7 @@ class Summary:
         if failing:
             return f"{failing} new or regressed finding{'s' * (failing > 1)}."
         if self.problems:
-            return "Nothing new, but a file, a back end or the cluster could not be used."
+            return "Nothing new, but part of the work was not done."
         if count := len(self.standing("new", "regressed")):
             return f"No new failure; {count} op{'s are' if count > 1 else ' is'} newly found imprecise."
         return "Nothing new."

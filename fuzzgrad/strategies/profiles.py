@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import re
+import reprlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +20,9 @@ else:
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _MAX_BYTES = 100_000
+# tomllib takes memory with the square of the number of parts in a key such as `a.b.c`.
+_MAX_DOTS = 2000
+_LARGEST = 1e30
 
 
 @dataclass(frozen=True)
@@ -49,34 +52,34 @@ def parse_duration(text: object) -> float:
     >>> parse_duration("1.5m")
     90.0
     """
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+) ?([smh]?)", str(text).strip())
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+) ?([smh]?)", str(text).strip().lower())
     if not match or float(match[1]) <= 0:
-        raise UsageError(f"a duration is a positive number with s, m or h, such as 90s or 10m; got {text!r}")
+        raise UsageError(f"a duration is a positive number with s, m or h, such as 90s or 10m; got {reprlib.repr(text)}")
     return float(match[1]) * _UNITS[match[2]]
 
 
 def _names(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list) or not value or not all(isinstance(name, str) for name in value):
-        raise UsageError(f'expected a list of names, such as ["a", "b"]; got {value!r}')
+        raise UsageError(f'expected a list of names, such as ["a", "b"]; got {reprlib.repr(value)}')
     return tuple(value)
 
 
 def _count(most: int) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
         if type(value) is not int or not 1 <= value <= most:
-            raise UsageError(f"expected a whole number from 1 to {most}; got {value!r}")
+            raise UsageError(f"expected a whole number from 1 to {most}; got {reprlib.repr(value)}")
         return value
 
     return parse
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
+    return type(value) in (int, float) and abs(value) <= _LARGEST
 
 
 def _range(value: Any) -> tuple[float, float]:
     if not (isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)) and value[0] < value[1]):
-        raise UsageError(f"expected [low, high] with low < high; got {value!r}")
+        raise UsageError(f"expected [low, high] with low < high, both within ±{_LARGEST:g}; got {reprlib.repr(value)}")
     return float(value[0]), float(value[1])
 
 
@@ -84,13 +87,13 @@ def _agreement(value: Any) -> dict[str, tuple[float, float]]:
     from fuzzgrad.program.dtypes import FLOATS
 
     if not isinstance(value, dict):
-        raise UsageError(f"expected a table with a line for each dtype; got {value!r}")
+        raise UsageError(f"expected a table with a line for each dtype; got {reprlib.repr(value)}")
     for dtype, limits in value.items():
         if dtype not in FLOATS:
             raise unknown_name("dtype", dtype, FLOATS)
         complete = isinstance(limits, dict) and set(limits) == {"atol", "rtol"}
         if not complete or not all(_is_number(limit) and limit >= 0 for limit in limits.values()):
-            raise UsageError(f"expected {dtype} = {{ atol = 1e-5, rtol = 1e-3 }}; got {limits!r}")
+            raise UsageError(f"expected {dtype} = {{ atol = 1e-5, rtol = 1e-3 }}, each up to {_LARGEST:g}; got {reprlib.repr(limits)}")
     return {dtype: (limits["atol"], limits["rtol"]) for dtype, limits in value.items()}
 
 
@@ -118,17 +121,20 @@ def load_profile(name_or_path: str | Path) -> Profile:
     path = named.get(str(name_or_path), Path(name_or_path))
     if path.suffix != ".toml" and len(path.parts) <= 1 and not path.is_file():
         raise unknown_name("profile", str(name_or_path), named)
+    text = read_text(path, _MAX_BYTES)
+    if text.count(".") > _MAX_DOTS:
+        raise UsageError(f"{path}: has more dots than the limit of {_MAX_DOTS:,}")
     try:
-        table = tomllib.loads(read_text(path, _MAX_BYTES))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     values = {}
     for key, value in table.items():
         if key not in _PARSERS:
-            raise UsageError(f"{path}: {unknown_name('key', key, _PARSERS)}")
+            raise UsageError(f"{path}: {unknown_name('key', key[:80], _PARSERS)}")
         try:
             values[key] = _PARSERS[key](value)
-        except UsageError as error:
+        except (ValueError, RecursionError) as error:  # Ours, or Python's for a value that is too large to print.
             raise UsageError(f"{path}: key {key!r}: {error}") from None
     profile = Profile(name=path.stem, **values)
     if profile.min_ops > profile.max_ops:

@@ -1,0 +1,75 @@
+"""Whether the calls of a program from a file are well formed and affordable. Each is checked before it is evaluated."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.ops import reference
+from fuzzgrad.ops.registry import find_op
+from fuzzgrad.ops.work import work
+from fuzzgrad.program.codec import MAX_ELEMENTS, one_of
+from fuzzgrad.program.dtypes import FLOATS, is_float, widen
+from fuzzgrad.program.graph import Leaf, Node, Program, interpret
+
+# Of one call and of a whole program. The largest call seen at the largest `max_size` needs 1,600,000.
+MAX_WORK, MAX_TOTAL_WORK = 4_000_000, 20_000_000
+_NUMBER = re.compile(r"(bool|int|float)( \| None)?")
+
+
+def check_calls(program: Program) -> None:
+    """Raises a `UsageError` that names the fault."""
+    for node in program.nodes.values():
+        _check_attributes(node)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            values = _evaluate(program)
+        reference.step_dtypes(program.steps, values)
+    except UsageError:
+        raise
+    except Exception as error:  # NumPy and SciPy refuse a malformed call in many ways.
+        raise UsageError(f"the program cannot be evaluated: {str(error)[:200] or type(error).__name__}") from None
+    for i, w in zip(program.outputs, program.cotangents, strict=True):
+        if not (is_float(values[i]) and is_float(w.value) and values[i].shape == w.value.shape and w.value.size):
+            raise UsageError(f"the cotangent of step {i} must be floats of shape {values[i].shape}")
+    if not all(leaf.value.size for leaf in program.variables.values()):
+        raise UsageError("a variable is empty")
+
+
+def _check_attributes(node: Node) -> None:
+    op = find_op(node.op[:80])
+    for key, value in node.attrs.items():
+        if key not in op.parameters:
+            raise unknown_name(f"attribute of {node.op}", key[:80], op.parameters)
+        # An array in the place of a number would be broadcast, and a string repeated, beyond what `work` expects.
+        declared = str(inspect.signature(op.forward).parameters[key].annotation)
+        if _NUMBER.fullmatch(declared) and isinstance(value, tuple | str | np.ndarray):
+            raise UsageError(f"the attribute {key!r} of {node.op} must be of type {declared}")
+    if node.op == "cast":
+        one_of(dict(node.attrs), "dtype", FLOATS)
+
+
+def _evaluate(program: Program) -> list[Any]:
+    total = 0.0
+
+    def apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
+        nonlocal total
+        total += (needed := work(node.op, operands, dict(node.attrs)))
+        if not needed <= MAX_WORK:
+            raise UsageError(f"step {position}: {node.op} works on {needed:,.0f} elements; the limit is {MAX_WORK:,}")
+        if total > MAX_TOTAL_WORK:
+            raise UsageError(f"step {position}: the program works on more than {MAX_TOTAL_WORK:,} elements in all")
+        value = reference.apply_to(node, operands)
+        if math.prod(filter(None, value.shape)) > MAX_ELEMENTS:
+            raise UsageError(f"step {position}: {node.op} makes more than {MAX_ELEMENTS:,} elements")
+        return value
+
+    leaves = [widen(step.value) if isinstance(step, Leaf) else None for step in program.steps]
+    return interpret(program.nodes.items(), leaves, apply)
