@@ -2,19 +2,29 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
 import pytest
+from cells import floats, one_call
 from conftest import HAZARD
 
+from fuzzgrad.backends import registry
+from fuzzgrad.backends.base import Target
+from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign import sandbox
+from fuzzgrad.campaign.explore import Job
+from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.tasks import Explore
 from fuzzgrad.corpus import store
+from fuzzgrad.corpus.finding import Finding, Signature
+from fuzzgrad.strategies.profiles import Profile
 
+resource = pytest.importorskip("resource", reason="these tests use POSIX signals and limits")
 RUN = ("run", "--backend", "hazard", "--seed", 1, "--workers", 1, "--json", "summary.json")
 
 
@@ -85,9 +95,11 @@ def test_a_finding_is_new_then_open_then_fixed_then_regressed(fuzzgrad_cli, tmp_
     assert run("").returncode == 0
     assert [f["path"] for f in summary(tmp_path)["now_fixed"]] == [path]
 
+    assert [fuzzgrad_cli("replay", "--fail-open", hazards=h).returncode for h in ("wrong", "")] == [1, 0]
+
     assert fuzzgrad_cli("corpus", "fix", path, "--upstream", "https://example.org/7").returncode == 0
     assert "https://example.org/7" in fuzzgrad_cli("corpus").stdout
-    assert fuzzgrad_cli("replay", hazards="").returncode == 0
+    assert fuzzgrad_cli("replay", hazards="killed").returncode == 0 and (tmp_path / "killed").exists()
     assert fuzzgrad_cli("replay", path, hazards="wrong").returncode == 1
     assert (run("wrong").returncode, findings(tmp_path)) == (1, [("tanh", "wrong-gradient", "regressed")])
 
@@ -139,7 +151,7 @@ def test_no_worker_or_compiler_outlives_a_killed_run(fuzzgrad_cli, tmp_path):
     eventually(lambda: all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_loses_nothing(number, fuzzgrad_cli, tmp_path):
     with fuzzgrad_cli.start(*RUN, "--time", "5m", hazards="wrong") as process:
         eventually(lambda: list(tmp_path.glob("corpus/hazard/*.json")))
@@ -152,6 +164,7 @@ def test_a_signal_loses_nothing(number, fuzzgrad_cli, tmp_path):
     if number != signal.SIGKILL:
         assert process.returncode == 1
         assert summary(tmp_path)["interrupted"] and findings(tmp_path) == [("tanh", "wrong-gradient", "new")]
+        assert summary(tmp_path)["problems"] == ["the run ended early: it was interrupted"]
 
 
 def test_a_write_that_fails_midway_leaves_the_old_file_whole(fuzzgrad_cli, tmp_path):
@@ -166,10 +179,7 @@ def test_a_write_that_fails_midway_leaves_the_old_file_whole(fuzzgrad_cli, tmp_p
 
 
 def test_a_finding_that_cannot_be_saved_is_still_printed(fuzzgrad_cli, tmp_path):
-    (tmp_path / "corpus").mkdir()
-    (tmp_path / "corpus/hazard").touch()
-
-    done = fuzzgrad_cli(*RUN, "--examples", 10, "--ops", "tanh", hazards="wrong")
+    done = fuzzgrad_cli(*RUN, "--examples", 10, "--ops", "tanh", hazards="wrong block")
 
     assert done.returncode == 1
     assert "y0 = tanh(x0)" in done.stdout and "could not be saved" in done.stdout
@@ -197,6 +207,74 @@ def test_a_leaking_worker_is_replaced(monkeypatch):
     # Each call leaks 16 MiB.
     assert pids == [pids[0]] * 3 + [pids[3]] * 3 and pids[0] != pids[3]
     assert all(map(gone, pids))
+
+
+def test_a_worker_that_dies_between_two_tasks_is_replaced():
+    with sandbox.Sandbox(timeout=100) as box:
+        os.kill(first := box.call("numpy", os.getpid), signal.SIGKILL)
+        eventually(lambda: gone(first))
+
+        assert box.call("numpy", os.getpid) != first and "SIGKILL" in box.incident
+
+
+def test_a_kill_from_outside_is_an_incident_and_no_finding(fuzzgrad_cli, tmp_path):
+    done = fuzzgrad_cli(*RUN, "--examples", 10, hazards="killed")
+
+    assert (done.returncode, findings(tmp_path), summary(tmp_path)["passed"]) == (0, [], 10)
+    assert "was killed" in summary(tmp_path)["incidents"][0]
+
+
+@pytest.mark.parametrize("op", ["sin", "exp"], ids=["os._exit", "sys.exit"])
+def test_a_rule_that_exits_with_status_0_is_a_crash_and_its_script_says_so(op, fuzzgrad_cli, tmp_path):
+    box = sandbox.Sandbox(timeout=100)
+    with pytest.MonkeyPatch.context() as patch, box:
+        patch.syspath_prepend(HAZARD)
+        patch.setenv("HAZARDS", "exit")
+        patch.setattr(registry, "_entry_points", registry._entry_points.__wrapped__)
+        result = Explore(Job(Target("hazard"), "float64", (op,), Profile(), 1, 5, 60)).perform(box)
+
+    (finding,) = result.found.findings
+    assert (finding.signature.kind, finding.reason) == ("crash", "the process died with exit code 0")
+    store.write(tmp_path / "entry.json", finding)
+    assert [run_script(fuzzgrad_cli, "entry.json", hazards).returncode for hazards in ("exit", "")] == [1, 0]
+
+
+def test_ops_that_crash_or_hang_do_not_starve_the_others(fuzzgrad_cli, tmp_path):
+    for op, kind in (("sin", "crash"), ("cos", "timeout")):
+        known = Finding(Signature("hazard", op, kind, "eager"), one_call(op, floats(2)), "", "1.0")
+        store.write(tmp_path / f"corpus/{op}.json", known)
+
+    done = fuzzgrad_cli(*RUN, "--examples", 60, "--timeout", "3s", "--ops", "sin,cos,tanh,square", hazards="exit hang")
+
+    assert done.returncode == 0 and summary(tmp_path)["passed"] > 45
+    assert "hazard cos sat out" in done.stdout and "hazard sin sat out" in done.stdout
+
+
+def test_a_lane_that_internal_errors_ate_is_not_green(fuzzgrad_cli, tmp_path):
+    flags = ("--dtype", "all", "--ops", "tanh,sin", "--junit", "junit.xml")
+
+    done = fuzzgrad_cli(*RUN, "--examples", 20, *flags, hazards="internal")
+
+    (problem,) = summary(tmp_path)["problems"]
+    assert done.returncode == 2 and problem.startswith("hazard eager float32 lost")
+    assert f'<error message="{problem}"' in (tmp_path / "junit.xml").read_text()
+
+
+def test_an_interrupted_run_that_found_nothing_is_not_green(tmp_path):
+    stop = threading.Event()
+
+    ended = campaign.run(Plan(Profile(), tmp_path, 1, seconds=600), lambda s: s.total.decided and stop.set(), stop)
+
+    assert (ended.exit_code, ended.conclusion) == (2, "Nothing new, but part of the work was not done.")
+
+
+def test_excluded_ops_are_neither_drawn_nor_inserted(fuzzgrad_cli, tmp_path):
+    flags = ("--ops", "log,sqrt,add,sin", "--exclude-ops", "sin,add")
+
+    assert fuzzgrad_cli("run", "--examples", 40, "--seed", 1, "--workers", 1, *flags).returncode == 0
+
+    counts = json.loads((tmp_path / "corpus/.coverage/numpy-eager-float64").read_text())["ops"]
+    assert set(counts) == {"log", "sqrt"} and "after add" not in {*counts["log"], *counts["sqrt"]}
 
 
 def test_a_run_that_decides_nothing_is_not_green(fuzzgrad_cli, tmp_path):

@@ -1,5 +1,6 @@
 """Usage errors, profiles, listings and exit codes."""
 
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -29,6 +30,11 @@ from fuzzgrad.strategies.profiles import load_profile
         ("run --workers 0", "--workers"),
         ("run --device cuda", "only on the CPU"),
         ("run --json .", "--json"),
+        (f"run --json {'x' * 300}", "x" * 300),
+        ("run --ops sin --exclude-ops sin", "leaves numpy no op"),
+        ("run --exclude-ops tahn", "or 'tanh'"),
+        ("corpus accept a.json", "--note"),
+        ("replay --known --fail-open", "not allowed with"),
         ("replay nowhere", "no such file"),
         ("repro nowhere.json", "no such file"),
         ("replay somewhere --known", "not allowed with"),
@@ -46,6 +52,26 @@ def test_bad_usage_is_one_line_and_exit_2(command, words, capsys, tmp_path, monk
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("flags", ["--corpus file/corpus", "--corpus .", "--json file/a/summary.json"])
+def test_what_cannot_be_written_is_refused_at_the_start(flags, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("file", "numpy"):
+        (tmp_path / name).touch()
+
+    assert main(["run", "--time", "1h", *flags.split()]) == 2
+
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"{flags.split()[0]}: cannot write" in line
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no device that is always full")
+def test_a_full_log_is_one_line_and_exit_2():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([sys.executable, "-m", "fuzzgrad", "backends"], stdout=full, stderr=subprocess.PIPE)
+
+    assert (done.returncode, done.stderr) == (2, b"fuzzgrad: input or output failed: No space left on device\n")
 
 
 def test_a_missing_framework_comes_with_its_install_command(capsys):

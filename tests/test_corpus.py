@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,12 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.schedule import Schedule
 from fuzzgrad.cli import main
 from fuzzgrad.corpus import format, store
 from fuzzgrad.errors import UsageError
 from fuzzgrad.program.files import shipped
 from fuzzgrad.report.script import script
 from fuzzgrad.report.text import describe
+from fuzzgrad.strategies.profiles import Profile
 
 # Written in version 1 of the format. Never change it: every release must read it.
 SAMPLE = Path(__file__).parent / "data" / "version1.json"
@@ -68,9 +72,13 @@ DAMAGE = {
     "earlier steps": edited(lambda d: d["program"]["steps"][1].update(args=[1])),
     "unknown attribute": edited(lambda d: d["program"]["steps"][1].update(attrs={"x=1); print(": 1})),
     "cannot be evaluated": edited(lambda d: d["program"]["steps"][1].update(attrs={"axis": 5})),
-    "a billion": edited(lambda d: d["program"]["steps"][1].update(op="tile", attrs={"reps": [9999] * 3})),
+    "the limit is 4,000,000": edited(lambda d: d["program"]["steps"][1].update(op="tile", attrs={"reps": [9999] * 3})),
     "holds 8 values": edited(lambda d: d["program"]["steps"][0].update(shape=[3])),
     "the limit is 2,000": edited(lambda d: d["program"]["steps"].extend([{"scalar": 1}] * 2000)),
+    "the limit is 32": TEXT.replace("{", '{"mine": ' + "[" * 40 + "]" * 40 + ",", 1),
+    "'note' is given twice": TEXT.replace("{", '{"note": "mine",', 1),
+    "too large for it": edited(lambda d: d["program"]["steps"][0].update(dtype="float16", data=[1e9] * 8)),
+    "must be finite": edited(lambda d: d.update(agreement={"float32": ["nan", 0]})),
     "plain name": edited(lambda d: d.update(backend="../up")),
 }
 
@@ -85,6 +93,81 @@ def test_a_bad_file_is_named_with_its_cause_and_the_rest_are_read(cause, tmp_pat
     out, err = capsys.readouterr()
     assert "good.json" in out
     assert "bad.json" in err and cause in err and len(err.splitlines()) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="links need a privilege")
+def test_each_part_of_a_corpus_that_is_skipped_is_named_unless_by_design(tmp_path, monkeypatch):
+    for name in ("closed", "functions", ".coverage"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "entry.json").write_text(TEXT)
+    (tmp_path / "linked").symlink_to(tmp_path / "functions")
+    (tmp_path / "dangling").symlink_to(tmp_path / "nowhere")
+    (tmp_path / "linked.json").symlink_to(SAMPLE)
+    scandir = os.scandir
+
+    def refusing(path):  # Permissions do not hold for root.
+        if Path(path).name == "closed":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+
+    corpus = store.load(tmp_path)
+
+    assert [path.name for path in corpus.entries] == ["linked.json"]
+    assert {path.name for path in corpus.problems} == {"closed", "linked", "dangling"}
+
+
+@pytest.mark.parametrize(
+    ("change", "listed", "words"),
+    [
+        ({"backend": "Numpy"}, "problems", "did you mean 'numpy'"),
+        ({"backend": "numpy", "mode": "Eager"}, "problems", "did you mean 'eager'"),
+        ({"backend": "numpy", "op": "summ"}, "problems", "did you mean 'sum'"),
+        ({"backend": "absent_plugin"}, "notes", "unknown back end"),
+    ],
+)
+def test_a_run_names_an_entry_that_it_could_never_replay(change, listed, words, tmp_path):
+    (tmp_path / "typo.json").write_text(edited(lambda d: d.update(change)))
+    (tmp_path / "of_another_back_end.json").write_text(TEXT)
+
+    summary = Schedule(Plan(Profile(), tmp_path, 1)).summary
+
+    (line,) = summary.problems + summary.notes
+    assert line in getattr(summary, listed) and "typo.json" in line and words in line
+
+
+@pytest.mark.parametrize("command", ["fix", "open", "accept --note meant", "group --cause helper"])
+def test_marking_an_entry_keeps_keys_that_are_not_ours(command, tmp_path):
+    mine = json.loads(edited(lambda d: (d.update(notes=["mine"]), d["program"]["steps"][1].update(why="masked"))))
+    (path := tmp_path / "entry.json").write_text(json.dumps(mine))
+
+    assert main(["corpus", *command.split(), str(path)]) == 0
+
+    now = json.loads(path.read_text())
+    assert {key for key in now if now[key] != mine.get(key)} <= {
+        "status",
+        "note",
+        "cause",
+    } and now.keys() >= mine.keys()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.pop("evidence"),
+        lambda d: d["evidence"][0].update(numeric=None),
+        lambda d: d["evidence"][0]["numeric"].update(data=["nan"] * 8),
+        lambda d: d.update(kind="non-finite", evidence=[], mismatches=[]),
+    ],
+)
+def test_repro_refuses_a_script_that_would_compare_nothing(change, tmp_path, capsys):
+    (path := tmp_path / "entry.json").write_text(edited(change))
+
+    assert main(["repro", str(path)]) == 2
+
+    out, err = capsys.readouterr()
+    assert not out and "would compare nothing" in err
 
 
 def places(data):

@@ -52,7 +52,9 @@ def array(shape, value):
 def spliced(sample):
     """Random bytes, or `sample` with a few stretches replaced by what parsers choke on."""
     nests = st.builds(lambda word, n: word * n, st.sampled_from([b"[", b'{"a":', b"{a=", b"a.", b"9"]), HOW_MANY)
-    words = st.sampled_from([b"1e999", b"-1", b"NaN", b"nan", b"inf", b"null", b"0x" + b"f" * 5000, b"\xff", b"\\ud800"])
+    words = st.sampled_from(
+        [b"1e999", b"-1", b"NaN", b"nan", b"inf", b"null", b"0x" + b"f" * 5000, b"\xff", b"\\ud800"]
+    )
     edits = st.tuples(st.integers(0, len(sample)), st.integers(0, 6), st.binary(max_size=4) | nests | words)
 
     def apply(edits):

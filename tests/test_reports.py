@@ -19,7 +19,8 @@ from markdown_it import MarkdownIt
 
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import Evidence
-from fuzzgrad.report import drawing, elements, html, junit, markdown
+from fuzzgrad.oracle import Mismatch
+from fuzzgrad.report import drawing, elements, html, issue, junit, markdown, text
 from fuzzgrad.report.script import script
 from fuzzgrad.report.summary import STANDINGS, CurvePoint, Entry, Lane, Summary, Tally
 from fuzzgrad.strategies import programs
@@ -96,6 +97,7 @@ def test_junit_is_red_exactly_when_the_exit_code_is(summary):
     assert int(root.get("failures")) == (summary.exit_code == 1)
     assert int(root.get("errors")) == (summary.exit_code > 1)
     assert int(root.get("tests")) == 4 + len(summary.entries)
+    assert set(root.attrib) == {"name", "time", "tests", "failures", "errors"}
 
 
 def test_junit_stays_valid_with_markup_and_control_characters():
@@ -115,9 +117,9 @@ def test_markdown_shows_awkward_text_as_it_is():
 
 
 def test_markdown_fits_a_job_summary_however_much_was_found():
-    text = markdown.render(summary_of(*[entry(reason="long " * 20_000)] * 1000))
+    page = markdown.render(summary_of(*[entry(reason="long " * 20_000, cause=str(k)) for k in range(1000)]))
 
-    assert len(text.encode()) < 2**20 and "700 more entries" in text
+    assert len(page.encode()) < 2**20 and "700 more findings" in page
 
 
 def test_the_page_shows_awkward_text_as_it_is():
@@ -152,6 +154,44 @@ def test_a_finding_has_its_drawing_its_wrong_elements_and_its_script():
     assert texts(root, ".//tr[@class='wrong']/td[1]") == ["x0[1]", "x0[4]", "x0[5]"]
     assert len(root.findall(".//table[@class='data gradients']/tr")) == 1 + 8
     assert texts(root, ".//pre[@class='script']") == [script(FINDING).strip()]
+
+
+def test_each_report_shows_a_group_as_one_item_with_its_ops():
+    def of(op, standing, kind="wrong-gradient"):
+        return entry(standing, op + kind, signature=replace(FINDING.signature, op=op, kind=kind))
+
+    summary = summary_of(of("cos", "new", "crash"), of("mean", "still open"), of("sum", "new"), of("prod", "new"))
+
+    crash, *alike = sorted(summary.as_json()["findings"], key=lambda found: found["op"])
+    assert len({found["group"] for found in alike} - {crash["group"]}) == 1
+    assert summary.conclusion == "2 new or regressed findings, in 3 entries."
+    assert text.render(summary).count("NEW:") == 2 and "; also sum, mean" in text.render(summary)
+    assert ElementTree.fromstring(junit.render(summary).encode()).get("failures") == "2"
+    assert len(parse_markdown(summary).findall("table[1]/tbody/tr")) == 2
+    page = parse(html.render(summary))
+    assert page.find(".//table").get("class") == "data overview"
+    assert texts(page, ".//table[@class='data overview']//a") == ["prod, sum, mean", "cos"]
+    assert len(page.findall(".//pre[@class='script']")) == 4
+
+
+def test_numeric_values_have_the_digits_that_their_error_bars_support():
+    numeric = np.array([-1.2952602e-12, 0.3333333333, 1234.56789012, *[1.0] * 5])
+    proven = Mismatch("x0", (1,), 1.0, 0.3333333333, 2e-4)
+
+    root = parse(html.render(summary_of(entry(mismatches=(proven,), evidence=(Evidence(np.ones(8), numeric),)))))
+
+    assert texts(root, ".//table[@class='data gradients']/tr/td[3]")[:3] == ["0", "0.333", "1234.5679"]
+
+
+def test_a_bug_report_has_the_fault_the_script_the_values_and_the_versions():
+    root = parse(MarkdownIt().enable("table").render(issue.render(replace(FINDING, note=AWKWARD))))
+
+    assert texts(root, "h1") == [text.headline(FINDING)] and f"Note: {SHOWN}" in texts(root, "p")
+    assert texts(root, "pre") == [script(FINDING).strip()]
+    assert [texts(row, "td") for row in root.findall("table/tbody/tr")] == [
+        [f"d/dx0[{k}]", "1", "0"] for k in (1, 4, 5)
+    ]
+    assert f"autograd {FINDING.version}" in texts(root, "p")[-2] and np.__version__ in texts(root, "p")[-1]
 
 
 def test_a_script_that_cannot_be_made_costs_nothing_else():
@@ -253,7 +293,7 @@ def test_a_large_page_is_laid_out_in_chromium(tmp_path):
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
     summary = awkward_summary()
-    summary.entries += [entry("still open", name=k, reason="x" * 400) for k in range(149)]
+    summary.entries += [entry("still open", name=k, reason="x" * 400, cause=str(k)) for k in range(149)]
     summary.available = {f"backend{k}": [f"a_rather_long_name_of_op_{n}" for n in range(330)] for k in range(8)}
     summary.lanes = {Lane(f"backend{k % 8}", f"mode{k}", "float64"): summary.total for k in range(60)}
     summary.versions = dict.fromkeys(summary.available, "1.0")

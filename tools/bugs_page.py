@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from fuzzgrad.corpus import store
-from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.corpus.finding import ACCEPTED, Finding
 from fuzzgrad.judge.outcome import IMPRECISE, gravity
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -54,12 +54,13 @@ def row(cause: Cause) -> str:
     words = [escaped(text) for text in distinct([worst.cause or "Not triaged.", *(f.note for f in findings)])]
     words += [f"[Upstream]({url})" for url in distinct([f.upstream for f in findings])]
     words += ["Fixed."] * all(f.status == "fixed" for f in findings)
+    words += ["Accepted as meant."] * all(f.status == ACCEPTED for f in findings)
     methods = ", ".join(distinct([f.confirmed for f in findings]))
     return f"| {', '.join(links)} | {worst.signature.kind} | {' '.join(words)} | {methods} |"
 
 
 def counts(causes: list[Cause]) -> Counter[str]:
-    failing = [c for c in causes if gravest(c).signature.kind != IMPRECISE]
+    failing = [c for c in causes if gravest(c).signature.kind != IMPRECISE and gravest(c).status != ACCEPTED]
     counted = [c for c in failing if gravest(c).cause and not gravest(c).note.startswith("Disputable")]
     silent = sum(gravest(c).signature.kind in _SILENT and bool(gravest(c).mismatches) for c in counted)
     known = sum(any(f.upstream for f in c.values()) for c in counted)

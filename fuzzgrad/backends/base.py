@@ -9,6 +9,7 @@ driver's functions, so they may use only NumPy, the framework and each other.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
@@ -59,6 +60,21 @@ class Target:
     mode: str = "eager"
     device: str | None = None
     agreement: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Missing:
+    """Stands in a table for a name that this version of the framework lacks."""
+
+    path: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise Unsupported(f"this version has no {self.path}")
+
+    def __getattr__(self, name: str) -> _Missing:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +129,28 @@ class Backend:
     @cached_property
     def ops(self) -> dict[str, tuple[Spelling, ...]]:
         """The table, bound to the framework."""
-        return self._table(lambda name: getattr(self.module, name))
+        return self._bound[0]
+
+    @property
+    def missing(self) -> list[str]:
+        """The names that the table asks for and this version lacks. Each costs only the entries that use it."""
+        return self._bound[1]
+
+    @cached_property
+    def _bound(self) -> tuple[dict[str, tuple[Spelling, ...]], list[str]]:
+        # The entries must hold the framework's own modules, which compilers trace, so the gaps are filled for a moment.
+        driver, missing = self.module, list[str]()
+        with contextlib.ExitStack() as undo:
+            while True:
+                try:
+                    return self._table(lambda name: getattr(driver, name)), missing
+                except AttributeError as error:
+                    owner, name = error.obj, error.name
+                    if not (name and isinstance(owner, ModuleType | type)) or owner is driver or hasattr(owner, name):
+                        raise
+                    missing.append(f"{owner.__name__}.{name}")
+                    setattr(owner, name, _Missing(missing[-1]))
+                    undo.callback(delattr, owner, name)
 
     @cached_property
     def _recorder(self) -> tuple[Recorder, dict[str, tuple[Spelling, ...]]]:

@@ -144,6 +144,8 @@ class _Slice:
                 child.report(SliceResult(self.found.tally, errors=self.found.errors))
                 if process.memory_info().rss > memory + _SLICE_GROWTH:
                     break
+        if missing := ", ".join(self.backend.missing):
+            self.found.notes.append(f"this {self.backend.name} lacks {missing}, so what needs that is unsupported")
         return self.found
 
     def _instructions(self) -> Iterator[list[tuple[str, int]]]:
@@ -196,7 +198,7 @@ class _Slice:
                     break
         if outcome.kind or outcome.doubt:
             outcome = self._triage(checker, program, outcome)
-        if outcome.failed and is_known(self.backend, program, outcome, self.job.accepted):
+        if outcome.failed and is_known(self.backend, program, outcome, self.job.accepted, composition=True):
             outcome = doubted(ACCEPTED, "the behaviour is meant")
         tally.ops += program.op_count
         tally.approximate += outcome.approximate
@@ -237,13 +239,13 @@ class _Slice:
             return self._record(checker, program, outcome)
         return outcome
 
-    def _is_known(self, program: Program, outcome: Outcome) -> bool:
+    def _is_known(self, program: Program, outcome: Outcome, composition: bool = False) -> bool:
         known = [*self.job.known, *self.job.muted, *(finding.signature for finding in self.found.findings)]
-        return is_known(self.backend, program, outcome, known)
+        return is_known(self.backend, program, outcome, known, composition=composition)
 
     def _record(self, checker: ProgramChecker, program: Program, outcome: Outcome) -> Outcome:
         """Judge again, as a replay will, and keep the finding if it is still one."""
-        if self._is_known(program, outcome):
+        if self._is_known(program, outcome, composition=True):
             return outcome
         child.note(program)
         if not (again := checker(program)).kind:

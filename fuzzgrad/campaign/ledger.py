@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.corpus import store
-from fuzzgrad.corpus.finding import ACCEPTED, Finding, Signature
+from fuzzgrad.corpus.finding import ACCEPTED, COMPOSITION, Finding, Signature
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome
 from fuzzgrad.report.summary import Entry, Summary
@@ -33,7 +33,7 @@ def _check_names(signature: Signature, in_use: Collection[str]) -> None:
     backend = find_backend(signature.backend)
     if backend.name in in_use and signature.mode not in backend.modes:
         raise unknown_name(f"mode of {backend.name}:", signature.mode, backend.modes)
-    if backend.name in in_use and signature.op not in backend.spellings:
+    if backend.name in in_use and signature.op not in (*backend.spellings, COMPOSITION):
         raise unknown_name(f"op of {backend.name}:", signature.op, backend.spellings)
 
 
@@ -64,7 +64,8 @@ class Ledger:
                 ours = difflib.get_close_matches(signature.backend.lower(), [name.lower() for name in ops])
                 (self.summary.problems if ours else self.summary.notes).append(f"{path}: skipped: {error}")
                 continue
-            if signature.op in ops.get(signature.backend, ()) and entry.standing != ACCEPTED:
+            in_run = signature.backend in ops and signature.op in (*ops[signature.backend], COMPOSITION)
+            if in_run and entry.standing != ACCEPTED:
                 yield entry
 
     def accepted(self) -> tuple[Signature, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,11 +12,21 @@ from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
 from fuzzgrad.campaign.explore import Job, SliceResult, explore
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
-from fuzzgrad.corpus.finding import ACCEPTED, Finding, Signature, settled, signatures
-from fuzzgrad.generated.blame import blame, isolated
+from fuzzgrad.corpus.finding import (
+    ACCEPTED,
+    COMPOSITION,
+    Finding,
+    Signature,
+    composition_signature,
+    settled,
+    signatures,
+)
+from fuzzgrad.corpus.groups import Symptom
+from fuzzgrad.generated.blame import STAND_INS, blame, isolated, needed_nodes, replacements
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.conditions import needless
 from fuzzgrad.generated.shrink import shrink, shrinker_for
+from fuzzgrad.generated.triage import is_known
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome
 from fuzzgrad.program.graph import Program
 
@@ -66,9 +76,8 @@ class Explore:
 
     def _explained(self, programs: list[Program], outcome: Outcome, known: tuple[Signature, ...]) -> bool:
         """Whether a known bug, of this mode or of eager, explains a death."""
-        outcomes = (outcome, replace(outcome, mode="eager"))
-        candidates = [c for p in programs for o in outcomes for c in _candidates(self.job.target, p, o)]
-        return any(s.covers(c) for s in known for c in candidates)
+        backend, outcomes = _backend(self.job.target), (outcome, replace(outcome, mode="eager"))
+        return any(is_known(backend, p, o, known, composition=True) for p in programs for o in outcomes)
 
 
 @dataclass(frozen=True)
@@ -121,12 +130,37 @@ class Reduce:
                 # A rule that raises for most shapes may be silently wrong for some, which is the worse news.
                 loud = kind in ("backward-error", "wrong-shape")
                 silent = [program for program, o in outcomes.items() if loud and o.kind == "wrong-gradient"][-1:]
-                widened = _widened(shrunk[0], fails) if shrunk and kind != IMPRECISE else next(iter(shrunk), None)
-                return TaskResult(SliceResult(findings=self._confirmed(sandbox, silent)), shrunk=widened)
+                others = SliceResult(findings=self._confirmed(sandbox, silent))
+                if shrunk and kind != IMPRECISE:
+                    return TaskResult(others, shrunk=_widened(self._checked(sandbox, shrunk[0]), fails))
+                return TaskResult(others, shrunk=next(iter(shrunk), None))
         except Stopped:
             if kind not in FATAL:
                 raise
-        return TaskResult(shrunk=self._fatal(shrinker.best, outcomes[shrinker.best]))
+        return TaskResult(shrunk=self._checked(sandbox, self._fatal(shrinker.best, outcomes[shrinker.best])))
+
+    def _checked(self, sandbox: Sandbox, finding: Finding) -> Finding:
+        """`finding`, after other ops have been tried in the place of each of its own, if there is time."""
+        target, program, outcome, old = self.finding.target, finding.case, finding.outcome, finding.signature
+        backend, symptom = _backend(target), Symptom.of(outcome)
+        deadly = {s.op for s in self.known if s.backend == target.backend and s.kind in FATAL}
+        ops = [op for op in STAND_INS if op not in deadly]
+
+        def fails(other: Program) -> bool:
+            return _probe(sandbox, target, other, locate=False).kind == outcome.kind
+
+        try:
+            if len(program.nodes) == 1:
+                others = replacements(program, min(program.nodes), backend, ops)
+                seen = {node.op: Symptom.of(_probe(sandbox, target, other)) for node, other in others}
+                return replace(finding, also_fails=tuple(op for op in seen if seen[op].is_like(symptom, old.traits)))
+            needed = needed_nodes(program, backend, ops, fails)
+        except Stopped:
+            return finding
+        if needed:
+            return replace(finding, signature=self._signature(program, outcome, needed))
+        of_no_op = composition_signature(program, backend.name, backend.dtypes[0], outcome)
+        return replace(finding, signature=replace(old, op=COMPOSITION) if old.by_message else of_no_op)
 
     def _confirmed(self, sandbox: Sandbox, programs: list[Program]) -> list[Finding]:
         """The first of `programs` that is still a finding, in a new process if that can matter."""
@@ -148,9 +182,9 @@ class Reduce:
     def _fatal(self, program: Program, outcome: Outcome) -> Finding:
         return worker.record(ProgramChecker(self.finding.target), program, outcome, self._signature(program, outcome))
 
-    def _signature(self, program: Program, outcome: Outcome) -> Signature:
+    def _signature(self, program: Program, outcome: Outcome, needed: Collection[int] = ()) -> Signature:
         candidates = _candidates(self.finding.target, program, outcome)
-        return settled(blame(program, outcome, candidates, self.known), self.finding.signature)
+        return settled(blame(program, outcome, candidates, self.known, needed), self.finding.signature)
 
     def _pin_down(self, sandbox: Sandbox) -> Finding | None:
         """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+from dataclasses import replace
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
@@ -61,9 +63,14 @@ def judge(target: Target, program: Program, locate: bool = True, provoke: bool =
 
 
 def document(target: Target, program: Program, outcome: Outcome, signature: Signature) -> Finding:
-    """The finding for a failure, with its evidence."""
+    """The finding for a failure, with its evidence and, for one op, its rules."""
     child.note(program)
-    return record(_checker_for(target, program), program, outcome, signature)
+    checker = _checker_for(target, program)
+    finding = record(checker, program, outcome, signature)
+    if len(program.nodes) == 1:
+        with contextlib.suppress(Exception):  # The rules only help to group findings.
+            return replace(finding, rules=evidence.rules(checker.backend, program))
+    return finding
 
 
 def record(checker: ProgramChecker, program: Program, outcome: Outcome, signature: Signature) -> Finding:

@@ -64,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
     _add_replay(commands)
     repro = _command(commands, "repro", "saved.repro", "print a standalone script for a finding")
     repro.add_argument("file", type=Path, metavar="FILE")
+    repro.add_argument("--issue", action="store_true", help="print a whole bug report, in Markdown")
     _add_corpus(commands)
     selftest = _command(commands, "selftest", "selftest.selftest", "show that corrupted gradients are rejected")
     selftest.add_argument("--seed", type=_whole(0, 2**64), default=0, metavar="N", help="default: 0")
@@ -101,6 +102,7 @@ def _add_replay(commands: Any) -> None:
     source = replay.add_mutually_exclusive_group()
     _add_path(source)
     source.add_argument("--known", action="store_true", help="see which of the shipped bugs affect your versions")
+    replay.add_argument("--fail-open", action="store_true", help="exit 1 while an open entry still fails")
     replay.add_argument(
         "--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung (default: 2m)"
     )
@@ -112,12 +114,15 @@ def _add_corpus(commands: Any) -> None:
     actions = corpus.add_subparsers(metavar="ACTION")
     _add_path(_command(actions, "list", "saved.listing", "one line for each entry (the default)"))
     _command(actions, "show", "saved.show", "an entry in full").add_argument("file", type=Path, metavar="FILE")
-    for name, status in (("fix", "fixed"), ("open", "open")):
+    for name, status in (("fix", "fixed"), ("open", "open"), ("accept", "accepted")):
         mark = _command(actions, name, "saved.mark", f"mark an entry as {status}")
         mark.add_argument("file", type=Path, metavar="FILE")
         mark.add_argument("--upstream", metavar="URL", help="link to the report in the framework's tracker")
-        mark.add_argument("--note", metavar="TEXT", help="a remark to keep with the entry")
+        mark.add_argument("--note", required=name == "accept", metavar="TEXT", help="a remark to keep with the entry")
         mark.set_defaults(status=status)
+    group = _command(actions, "group", "saved.group", "make entries one group, apart from all others")
+    group.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    group.add_argument("--cause", required=True, metavar="TEXT", help="what they share; an empty text undoes this")
 
 
 def _add_path(command: Any) -> None:

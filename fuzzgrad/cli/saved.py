@@ -11,9 +11,10 @@ from fuzzgrad.backends.registry import backend_names, find_backend, load_backend
 from fuzzgrad.campaign import replay as replaying
 from fuzzgrad.cli import complain
 from fuzzgrad.corpus import store
+from fuzzgrad.corpus.finding import ACCEPTED
 from fuzzgrad.errors import UsageError, printable
 from fuzzgrad.program.files import shipped
-from fuzzgrad.report import text
+from fuzzgrad.report import issue, text
 from fuzzgrad.report.script import script
 from fuzzgrad.report.summary import STANDINGS
 
@@ -30,6 +31,8 @@ def _load(path: Path) -> store.Corpus:
 
 
 def replay(arguments: argparse.Namespace) -> int:
+    if arguments.known and arguments.fail_open:
+        raise UsageError("--fail-open is not allowed with --known, which always exits 0")
     if arguments.known:
         return _replay_known(arguments.timeout)
     path = arguments.path
@@ -37,16 +40,17 @@ def replay(arguments: argparse.Namespace) -> int:
     if path in corpus.entries:
         load_backend(corpus.entries[path].signature.backend)
     counts: Counter[str] = Counter()
-    regressed = False
+    failed = False
     for entry in replaying.replay(corpus.entries, arguments.timeout):
         counts[entry.standing] += 1
-        regressed |= entry.standing == "regressed" and not entry.imprecise
+        failed |= entry.standing == "regressed" and not entry.imprecise
+        failed |= entry.standing == "still open" and arguments.fail_open
         if entry.path == path and entry.standing in ("still open", "regressed"):
             print(f"{entry.standing}: {text.describe(entry.finding, path)}\n{printable(entry.detail)}")
         else:
             print(text.entry_rows([entry]), flush=True)
     print(", ".join(f"{counts[name]} {name}" for name in STANDINGS if counts[name]) or "No entry was replayed.")
-    if regressed:
+    if failed:
         return 1
     return 2 if corpus.problems else 3 if counts["not run"] == counts.total() else 0
 
@@ -58,7 +62,7 @@ def _replay_known(timeout: float) -> int:
     here = {path: finding for path, finding in entries.items() if finding.signature.backend in versions}
     counts: Counter[str] = Counter()
     for entry in replaying.replay(here, timeout):
-        backend, verdict = entry.finding.signature.backend, _AFFECTS.get(entry.standing, "not run")
+        backend, verdict = entry.finding.signature.backend, _AFFECTS.get(entry.standing, entry.standing)
         counts[verdict] += 1
         installed = replace(entry.finding, version=versions[backend])
         print(text.table([[verdict, text.headline(installed), entry.path, entry.detail]]), flush=True)
@@ -72,8 +76,8 @@ def _replay_known(timeout: float) -> int:
 def repro(arguments: argparse.Namespace) -> int:
     finding = store.read(arguments.file)
     try:
-        print(script(finding), end="")
-    except (TypeError, ValueError, LookupError) as error:
+        print((issue.render if arguments.issue else script)(finding), end="")
+    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
         raise UsageError(f"{arguments.file}: {error}") from None
     return 0
 
@@ -94,11 +98,17 @@ def show(arguments: argparse.Namespace) -> int:
 def mark(arguments: argparse.Namespace) -> int:
     if arguments.upstream and not text.web_link(arguments.upstream):
         raise UsageError(f"--upstream must be an http or https link, got {arguments.upstream!r}")
+    if arguments.status == ACCEPTED and not arguments.note.strip():
+        raise UsageError("--note must say why the behaviour is meant")
     changes = {key: value for key in ("status", "upstream", "note") if (value := getattr(arguments, key)) is not None}
-    finding = replace(store.read(arguments.file), **changes)
-    try:
-        store.write(arguments.file, finding)
-    except OSError as error:
-        raise UsageError(f"{arguments.file}: could not be written: {error.strerror}") from None
+    finding = store.amend(arguments.file, changes)
     print(f"{finding.status}: {text.headline(finding)}")
+    return 0
+
+
+def group(arguments: argparse.Namespace) -> int:
+    if len({store.read(file).signature.backend for file in arguments.files}) > 1:
+        raise UsageError("the entries of a group must be of one back end")
+    for file in arguments.files:
+        print(text.headline(store.amend(file, {"cause": arguments.cause.strip()})))
     return 0

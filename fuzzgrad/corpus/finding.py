@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
@@ -20,6 +21,8 @@ from fuzzgrad.program.graph import Program
 
 C = TypeVar("C", Program, Case)
 _RAISES = "raises "
+# In the place of the op, where the failure stays whichever ops make up the program.
+COMPOSITION = "composition"
 # The status of an entry whose behaviour is meant.
 ACCEPTED = "accepted"
 STATUSES = ("open", "fixed", ACCEPTED)
@@ -41,7 +44,8 @@ class Signature:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256("\n".join([*self.place, *sorted(self.traits)]).encode()).hexdigest()[:8]
+        text = "\n".join([*self.place, *sorted(self.traits)])
+        return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
 
     @property
     def by_message(self) -> bool:
@@ -78,6 +82,8 @@ class Finding(Generic[C]):
     `version` is the framework's. `status` is one of `STATUSES`, and `upstream` links to the framework's tracker.
 
     Triage adds the `cause`, which entries of one bug share word for word, and the method that `confirmed` it.
+
+    `rules` are what the framework differentiates the op by, and `also_fails` the ops that fail alike in its place.
     """
 
     signature: Signature
@@ -93,6 +99,8 @@ class Finding(Generic[C]):
     note: str = ""
     cause: str = ""
     confirmed: str = ""
+    rules: tuple[str, ...] = ()
+    also_fails: tuple[str, ...] = ()
 
     @property
     def target(self) -> Target:
@@ -120,13 +128,23 @@ def dtype_traits(dtype: str) -> set[str]:
     return {"low precision", "16-bit floats", dtype} if dtype in HALVES else {"low precision"}
 
 
-def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str]]:
-    """The traits of each node, with those of the whole program."""
-    shared = {"in composition"} if program.op_count > 1 else set()
-    if program.dtype != best_dtype:
-        shared |= dtype_traits(program.dtype)
+def _shared_traits(program: Program, best_dtype: str) -> set[str]:
+    shared = dtype_traits(program.dtype) if program.dtype != best_dtype else set()
     if any(w.layout != "c" for w in program.cotangents):
         shared.add("cotangent not contiguous")
+    return shared
+
+
+def composition_signature(program: Program, backend: str, best_dtype: str, outcome: Outcome) -> Signature:
+    """The signature of a failure for which no op is to blame."""
+    uses = Counter([*program.outputs, *(a for node in program.nodes.values() for a in node.args)])
+    found = _shared_traits(program, best_dtype) | ({"fan-out"} if max(uses.values()) > 1 else set())
+    return Signature(backend, COMPOSITION, outcome.kind, outcome.mode, frozenset(found))
+
+
+def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str]]:
+    """The traits of each node, with those of the whole program."""
+    shared = _shared_traits(program, best_dtype) | ({"in composition"} if program.op_count > 1 else set())
     values = evaluate(program.steps)
     return {i: traits(node, program.steps, values) | shared for i, node in program.nodes.items()}
 

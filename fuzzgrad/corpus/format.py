@@ -23,7 +23,7 @@ VERSION = 1
 _NAME = re.compile(r"[A-Za-z_][\w.:-]{0,63}", re.ASCII)
 _WIDTH = 116
 _MAX_DEPTH = 32
-_TRIAGE = ("cause", "confirmed")
+_OPTIONAL = ("cause", "confirmed", "rules", "also_fails")
 
 
 def dumps(finding: Finding) -> str:
@@ -40,7 +40,7 @@ def dumps(finding: Finding) -> str:
         "status": finding.status,
         "upstream": finding.upstream,
         "note": finding.note,
-        **{key: getattr(finding, key) for key in _TRIAGE if getattr(finding, key)},
+        **{key: getattr(finding, key) for key in _OPTIONAL if getattr(finding, key)},
         "reason": finding.reason,
         "device": finding.device,
         "agreement": finding.agreement,
@@ -108,12 +108,9 @@ def loads(text: str) -> Finding:
         raise UsageError(f"format version {version}, but this release reads version {VERSION}{advice}")
     program = codec.decode_program(field(data, "program", dict))
     check_calls(program)
-    traits = field(data, "traits", list, [])
-    if not all(isinstance(trait, str) for trait in traits):
-        raise UsageError("'traits' must list strings")
     backend, op, mode = (_name(data, key) for key in ("backend", "op", "mode"))
     return Finding(
-        Signature(backend, op, one_of(data, "kind", KINDS), mode, frozenset(traits)),
+        Signature(backend, op, one_of(data, "kind", KINDS), mode, frozenset(_strings(data, "traits"))),
         program,
         reason=field(data, "reason", str, ""),
         version=field(data, "framework_version", str, "unknown"),
@@ -124,8 +121,17 @@ def loads(text: str) -> Finding:
         status=one_of(data, "status", STATUSES),
         upstream=field(data, "upstream", str, ""),
         note=field(data, "note", str, ""),
-        **{key: field(data, key, str, "") for key in _TRIAGE},
+        cause=field(data, "cause", str, ""),
+        confirmed=field(data, "confirmed", str, ""),
+        rules=_strings(data, "rules"),
+        also_fails=_strings(data, "also_fails"),
     )
+
+
+def _strings(data: dict[str, Any], key: str) -> tuple[str, ...]:
+    if not all(isinstance(item, str) for item in field(data, key, list, [])):
+        raise UsageError(f"{key!r} must list strings")
+    return tuple(field(data, key, list, []))
 
 
 def _name(data: dict[str, Any], key: str) -> str:

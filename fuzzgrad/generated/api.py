@@ -46,7 +46,7 @@ def check_program(
     known = _open_entries(corpus)
     outcome = checker(program)
     # Each op is tried alone where that could show a failure behind a doubt, or a new bug beside a known one.
-    explained = outcome.failed and is_known(checker.backend, program, outcome, known)
+    explained = outcome.failed and is_known(checker.backend, program, outcome, known, composition=True)
     if outcome.verdict == "inconclusive" or (outcome.failed and known):
         for own, part, alone in faulty_ops(checker, program):
             if alone.failed and not is_known(checker.backend, part, alone, known):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.ops.reference import evaluate, step_dtypes
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import DTYPES, FLOATS, is_float
-from fuzzgrad.program.graph import Leaf, Program
+from fuzzgrad.program.graph import Leaf, Node, Program
+
+# Ops that take any real operands, with how many they take. They stand in for an op to see whether it matters.
+STAND_INS = {"add": 2, "multiply": 2, "subtract": 2, "negative": 1, "sin": 1, "tanh": 1}
 
 
 def as_leaf(program: Program, i: int, values: Sequence[Any], dtypes: Sequence[str]) -> Leaf:
@@ -52,13 +57,49 @@ def isolated(program: Program) -> Iterator[Program]:
                 yield alone
 
 
+def replacements(program: Program, i: int, backend: Backend, ops: Collection[str]) -> Iterator[tuple[Node, Program]]:
+    """Each of the stand-in `ops` that can take the place of node `i`, with the program that this makes."""
+    node = program.nodes[i]
+    for op in ops:
+        if op != node.op and STAND_INS[op] <= len(node.args):
+            other = Node(op, node.args[: STAND_INS[op]])
+            try:
+                changed = with_outputs(program.with_steps({i: other}), program.outputs)
+            except Exception:  # A later op does not take the new shape.
+                continue
+            if is_runnable(backend, changed):
+                yield other, changed
+
+
+def needed_nodes(
+    program: Program, backend: Backend, ops: Collection[str], fails: Callable[[Program], bool]
+) -> set[int]:
+    """The nodes of a failing composition without which it passes. The others are replaced by `ops` one by one.
+
+    A stand-in that fails alone has a bug of its own, and clears nobody.
+    """
+    needed = set()
+    for i in program.nodes:
+        for other, changed in replacements(program, i, backend, ops):
+            if fails(changed) and not any(map(fails, isolated(changed))):
+                program = program.with_steps({i: other})
+                break
+        else:
+            needed.add(i)
+    return needed
+
+
 def blame(
-    program: Program, outcome: Outcome, candidates: Sequence[Signature], known: Collection[Signature]
+    program: Program,
+    outcome: Outcome,
+    candidates: Sequence[Signature],
+    known: Collection[Signature],
+    needed: Collection[int] = (),
 ) -> Signature:
     """The likeliest of `candidates`, one for each node, where no node fails alone.
 
-    Among the nodes that a wrong gradient passes through, first comes one that meets the conditions of a known bug of
-    any kind, then one that sits on a tie (or for a NaN, on a zero), then the most awkward one, then the last.
+    Among the `needed` nodes that a wrong gradient passes through, first comes one that meets the conditions of a known
+    bug of any kind, then one that sits on a tie (or for a NaN, on a zero), then the most awkward, then the last.
     """
     wrong = {outcome.input, *(mismatch.input for mismatch in outcome.mismatches)}
     reached = program.downstream(i for i in program.variables if program.names[i] in wrong)
@@ -69,6 +110,7 @@ def blame(
         tied = catalogue()[node.op].kinks is not None and "equal values" in candidate.traits
         delicate = "exact zero" in candidate.traits if outcome.kind == "non-finite" else tied
         return (
+            i in needed,
             i in reached,
             any(s.traits <= candidate.traits for s in here),
             not node.repair,

@@ -1,23 +1,32 @@
-"""The whole numeric gradient of a failing program, by a method apart from the oracle's: `scipy.differentiate`."""
+"""What is kept with a failing program: the rules that it uses, and its whole numeric gradient.
+
+That comes from a method apart from the oracle's: `scipy.differentiate`.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import re
+from collections.abc import Callable
 
 import numpy as np
 
+from fuzzgrad.backends.base import Backend
 from fuzzgrad.corpus.finding import Evidence
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.judge.point import Point
 from fuzzgrad.judge.trial import quietly
-from fuzzgrad.program.dtypes import widen
+from fuzzgrad.ops.reference import evaluate, step_dtypes
+from fuzzgrad.program.dtypes import EPS, widen
 from fuzzgrad.program.graph import Program
 
 _MOST_ELEMENTS = 2000
 # Well inside the distance that generation keeps from kinks.
 _STEP = 1e-4
+# The error of a difference at that step: so many roundings of the function over the step, and this share of the slope.
+_ROUNDINGS, _TRUNCATION = 16, 1e-9
 
 
 def gather(checker: ProgramChecker, program: Program, outcome: Outcome) -> tuple[Evidence, ...]:
@@ -35,6 +44,26 @@ def gather(checker: ProgramChecker, program: Program, outcome: Outcome) -> tuple
         if sum(x.size for x in reference.inputs) <= _MOST_ELEMENTS and (trial.reference or not fatal):
             numeric = [_differences(trial.point, k) for k in range(len(reference.inputs))]
     return tuple(Evidence(a, n) for a, n in zip(analytic, numeric, strict=True))
+
+
+def error_bar(program: Program) -> Callable[[float], float]:
+    """From an element of a numeric gradient that `gather` gave, to about how far it may be off."""
+    values, pairs = evaluate(program.steps), zip(program.outputs, program.cotangents, strict=True)
+    size = max(1.0, sum(float(np.abs(values[i] * widen(w.value)).sum()) for i, w in pairs))
+    return lambda slope: _ROUNDINGS * EPS["float64"] * size / _STEP + _TRUNCATION * abs(slope)
+
+
+def rules(backend: Backend, program: Program) -> tuple[str, ...]:
+    """The rules of a one-op program, if the driver can tell; else the functions that its table entry calls."""
+    if traced := getattr(backend.module, "rules_used", None):
+        arrays = [[leaf.array() for leaf in group.values()] for group in (program.variables, program.constants)]
+        with quietly():
+            return tuple(sorted(traced(backend.function(program), *arrays)))
+    (node,), values = program.nodes.values(), evaluate(program.steps)
+    operands = [[each[a] for a in node.args] for each in (values, step_dtypes(program.steps, values))]
+    source = "\n".join(backend.spell(node, [f"v{a}" for a in node.args], *operands))
+    # A function that takes the name of an op first, as the built-in tape's does, is another rule for each name.
+    return tuple(sorted({" ".join(call).strip() for call in re.findall(r"(\w+)\((?:'(\w+)')?", source)}))
 
 
 def _differences(point: Point, k: int) -> np.ndarray:

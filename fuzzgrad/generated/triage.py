@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 
 from fuzzgrad.backends.base import Backend
-from fuzzgrad.corpus.finding import Signature, signatures
+from fuzzgrad.corpus.finding import Signature, composition_signature, signatures
 from fuzzgrad.generated.blame import isolated
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.program.graph import Program
 
 
-def is_known(backend: Backend, program: Program, outcome: Outcome, known: Collection[Signature]) -> bool:
-    candidates = signatures(program, backend.name, backend.dtypes[0], outcome)
+def is_known(
+    backend: Backend, program: Program, outcome: Outcome, known: Collection[Signature], *, composition: bool = False
+) -> bool:
+    """With `composition`, also by a bug of no op. That would explain too much before each op has been tried alone."""
+    candidates = signatures(program, backend.name, backend.dtypes[0], outcome) if known else []
+    if composition and len(program.nodes) > 1:
+        candidates.append(composition_signature(program, backend.name, backend.dtypes[0], outcome))
     return any(old.covers(candidate) for candidate in candidates for old in known)
 
 

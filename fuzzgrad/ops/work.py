@@ -18,8 +18,8 @@ from fuzzgrad.ops.arrays import Array
 from fuzzgrad.ops.resampling import resized_axes
 from fuzzgrad.ops.windows import per_axis
 
-# LAPACK does about this many multiplications in the time that NumPy takes for one element.
-_LAPACK_SPEED = 8
+# A tight loop in C does about this many multiplications in the time that NumPy takes for one element.
+_TIGHT_LOOP = 8
 # A Python object, such as a slice, takes the time and room of about this many elements.
 _OBJECT = 16
 
@@ -86,7 +86,7 @@ def _indexed(x: Array, *_: Array, key: Any) -> float:
 def _taken(x: Array, indices: Array, *others: Array, axis: int | None = None, mode: str = "") -> float:
     # NumPy wraps an index by taking the length off again and again.
     laps = np.abs(indices).max() / _product(x.size if axis is None else x.shape[axis]) if mode == "wrap" else 0
-    return indices.size * (1 if axis is None else x.size / x.shape[axis]) * (1 + laps / _LAPACK_SPEED)
+    return indices.size * (1 if axis is None else x.size / x.shape[axis]) * (1 + laps / _TIGHT_LOOP)
 
 
 def _pieces(x: Array, sections: Any, **_: Any) -> float:
@@ -146,13 +146,15 @@ def _grid_sample(x: Array, grid: Array, mode: str = "linear", **_: Any) -> float
     return grid.size * x.shape[1] * {"nearest": 1, "linear": 2}.get(mode, 4) ** (x.ndim - 2)
 
 
-def _factored(*matrices: Array, **attrs: Any) -> float:
-    """A factorisation of each matrix in the stack, with a system solved by it."""
+def _factored(*matrices: Array, full_matrices: bool = True, n: int = 1, **_: Any) -> float:
+    """A factorisation of each matrix in the stack, or its power `n`, with a system solved by it."""
+    if not all(np.isfinite(x).all() for x in matrices):
+        raise ValueError("a matrix is not finite")  # LAPACK may loop for ever.
     shapes = [x.shape[-2:] for x in matrices]
     stack, longest = _stretched(*(x.shape[:-2] for x in matrices)), max(map(max, shapes))
-    side = longest if attrs.get("full_matrices") else min(shapes[0])
-    products = 1 + math.log2(max(abs(attrs.get("n", 1)), 1))
-    return stack * longest * _product([shape[-1] for shape in shapes[1:]] or side) * (1 + products * side / _OBJECT)
+    side = max(shapes[0]) if full_matrices else min(shapes[0])
+    columns, products = max([side, *(shape[-1] for shape in shapes[1:])]), 1 + math.log2(max(abs(n), 1))
+    return stack * longest * columns * (1 + products * side / _TIGHT_LOOP)
 
 
 def _series(*operands: Array, **orders: Any) -> float:
@@ -173,8 +175,9 @@ def _attention(query: Array, key: Array, value: Array, *mask: Array, **_: Any) -
 
 def _each(names: str, rule: Callable[..., float]) -> dict[str, Callable[..., float]]:
     """A `#` in a name stands for the number of spatial axes, which is then the rule's first argument."""
-    ranked = {name.replace("#", str(n)): partial(rule, n) for name in names.split() for n in (1, 2, 3) if "#" in name}
-    return ranked or dict.fromkeys(names.split(), rule)
+    if "#" in names:
+        return {name.replace("#", str(count)): partial(rule, count) for name in names.split() for count in (1, 2, 3)}
+    return dict.fromkeys(names.split(), rule)
 
 
 # The ops whose work can be far from the size to which their operands broadcast.
@@ -201,9 +204,11 @@ _WORK: dict[str, Callable[..., float]] = {
     "cross": lambda *xs, axis=-1: _stretched(*(np.moveaxis(x, axis, -1).shape for x in xs)),
     "matmul": _matmul,
     **_each("dot inner", _contracted),
-    "dense": lambda x, w, *bias: max(_contracted(x, w), _stretched((*x.shape[:-1], *w.shape[:-1]), *map(np.shape, bias))),
+    "dense": lambda x, w, *bias: max(
+        _contracted(x, w), _stretched((*x.shape[:-1], *w.shape[:-1]), *map(np.shape, bias))
+    ),
     **_each("outer kron", lambda x, y: x.size * y.size),
-    **_each("convolve correlate", lambda x, y, **_: x.size * y.size / _LAPACK_SPEED),
+    **_each("convolve correlate", lambda x, y, **_: x.size * y.size / _TIGHT_LOOP),
     "polyval": lambda c, x: len(c) * (_stretched(c.shape[1:], x.shape) + _OBJECT),
     "tensordot": _tensordot,
     "einsum": _einsum,
@@ -213,10 +218,10 @@ _WORK: dict[str, Callable[..., float]] = {
     "bias_add": lambda x, bias, axis: x.size / x.shape[axis] * max(bias.size, x.shape[axis]),
     "linspace": lambda *xs, num, **_: abs(num) * _stretched(*(x.shape for x in xs)),
     **_each("fft rfft irfft", lambda x, *_, n=None, axis=-1, **__: 2 * x.size * max(1, abs(n or 0) / x.shape[axis])),
-    **_each("det inv pinv expm sqrtm slogdet matrix_power solve lstsq cond", _factored),
-    **_each("solve_triangular cho_solve", lambda *xs, **_: _factored(*xs) + _factored(xs[0], full_matrices=True)),
-    **_each("cholesky eigvalsh eigh eigvals eig svdvals svd qr lu", _factored),
-    "norm": lambda x, **_: x.size * (1 + math.sqrt(x.size) / _OBJECT),
+    **_each("det inv expm sqrtm slogdet matrix_power solve solve_triangular cho_solve", _factored),
+    **_each("cholesky eigvalsh eigh eigvals eig svd lu", _factored),
+    **_each("pinv lstsq cond svdvals qr", partial(_factored, full_matrices=False)),
+    "norm": lambda x, **_: _factored(x.reshape(-1, 1), full_matrices=False) * (1 + math.sqrt(x.size) / _OBJECT),
     "solve_sylvester": lambda a, b, q: q.size**2 * (1 + q.size / _OBJECT**2),
     **_each("polygamma multigammaln jn yn iv ive expn hyp1f1 sph_harm_y", _series),
     "hyp2f1": _gauss,

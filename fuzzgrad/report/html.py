@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ import fuzzgrad
 from fuzzgrad.errors import brief, printable
 from fuzzgrad.report import charts, drawing, elements, text
 from fuzzgrad.report.script import script
-from fuzzgrad.report.summary import CurvePoint, Entry, Summary
+from fuzzgrad.report.summary import LIVE, NEWS, CurvePoint, Entry, Group, Summary
 
 _MOST_UNFOLDED = 5
 _MAP_ROWS = 28
@@ -28,11 +29,18 @@ class Card:
     number: int
     entry: Entry
     faults: list[str]
-    group: str
     listing: Sequence[str] = ()
     drawing: drawing.Drawing | None = None
     comparisons: Sequence[elements.Comparison] = ()
     script: Sequence[str] = ()
+
+
+class Item(NamedTuple):
+    """A group as the page shows it, under the heading `section`."""
+
+    section: str
+    group: Group
+    cards: list[Card]
 
 
 class Cell(NamedTuple):
@@ -46,15 +54,18 @@ class Cell(NamedTuple):
 
 def render(summary: Summary, curve: Sequence[CurvePoint] = ()) -> str:
     """`curve` is the self-test's, which a layer above this one measures."""
-    entries = summary.faults("new", "regressed", "now fixed", "still open")
-    entries += [*(entry for entry in summary.standing("not run") if entry.detail), *summary.imprecise]
+    sections = [(group.standing, group) for group in summary.faults(*LIVE, "now fixed")]
+    sections += [(text.IMPRECISE_HEADING, group) for group in summary.imprecise]
+    sections += [("not run", group) for group in summary.groups() if group.standing == "not run" and group.first.detail]
+    entries, numbers = [entry for _, group in sections for entry in group.entries], itertools.count()
+    items = [Item(name, group, [_card(next(numbers), entry) for entry in group.entries]) for name, group in sections]
     rows = list(_coverage(summary, entries).items())
     return _template().render(
         summary=summary,
         total=summary.total,
         version=fuzzgrad.__version__,
-        cards=[_card(number, entry) for number, entry in enumerate(entries)],
-        unfolded=min(len(summary.faults("new", "regressed")), _MOST_UNFOLDED),
+        items=items,
+        unfolded=[item.cards[0].number for item in items if item.section in NEWS][:_MOST_UNFOLDED],
         lanes=text.lane_rows(summary),
         remarks=[line for line in text.remarks(summary) if not line.startswith("incident: ")],
         coverage=[rows[k : k + _MAP_ROWS] for k in range(0, len(rows), _MAP_ROWS)],
@@ -73,10 +84,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = lambda value, digits=8: "-" if value is None else f"{value:.{digits}g}"
-    environment.globals.update(
-        headline=text.headline, command=text.command, web_link=text.web_link, BOX_HEIGHT=drawing.BOX_HEIGHT
-    )
+    environment.globals.update(text=text, BOX_HEIGHT=drawing.BOX_HEIGHT)
     return environment.get_template("page.html")
 
 
@@ -95,8 +103,7 @@ def _card(number: int, entry: Entry) -> Card:
         except Exception as error:
             # A file or a plug-in's table may be at fault, and the night's page must not be lost.
             faults.append(f"The {name} could not be made: {brief(error)}")
-    group = text.IMPRECISE_HEADING if entry.imprecise and entry.standing != "not run" else entry.standing
-    return Card(number, entry, faults, group, **parts)
+    return Card(number, entry, faults, **parts)
 
 
 def _coverage(summary: Summary, entries: list[Entry]) -> dict[str, list[Cell]]:
@@ -106,7 +113,7 @@ def _coverage(summary: Summary, entries: list[Entry]) -> dict[str, list[Cell]]:
         counts[lane.backend].update(tally.covered)
     cards: dict[tuple[str, str], int] = {}
     for number, entry in enumerate(entries):
-        if entry.standing in ("new", "regressed", "still open") and not entry.imprecise:
+        if entry.standing in LIVE and not entry.imprecise:
             cards.setdefault((entry.finding.signature.backend, entry.finding.signature.op), number)
     available = {backend: set(ops) for backend, ops in summary.available.items()}
 

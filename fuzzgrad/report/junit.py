@@ -5,21 +5,22 @@ from __future__ import annotations
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from fuzzgrad.errors import printable
-from fuzzgrad.report.summary import STANDINGS, Entry, Lane, Summary, Tally
-from fuzzgrad.report.text import describe, headline, remarks
+from fuzzgrad.report.summary import Group, Lane, Summary, Tally
+from fuzzgrad.report.text import describe_group, remarks, title
 
 
 def render(summary: Summary) -> str:
-    """A suite for each back end, with a case for each lane and each entry, and a suite for the run itself."""
+    """A suite for each back end, with a case for each lane and each group, and a suite for the run itself."""
+    groups, failing = summary.groups(), summary.failing
     root = Element("testsuites", name="fuzzgrad", time=f"{summary.seconds:.3f}")
     for backend in dict.fromkeys(lane.backend for lane in summary.lanes):
         suite = SubElement(root, "testsuite", name=printable(f"fuzzgrad.{backend}"))
         for lane, tally in summary.lanes.items():
             if lane.backend == backend:
                 _lane(suite, lane, tally)
-        for entry in summary.standing(*STANDINGS):
-            if entry.finding.signature.backend == backend:
-                _entry(suite, entry, entry in summary.failing)
+        for group in groups:
+            if group.first.finding.signature.backend == backend:
+                _group(suite, group, group.first in failing)
     _run(SubElement(root, "testsuite", name="fuzzgrad.run"), summary)
     for parent in (root, *root):
         for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -41,18 +42,19 @@ def _lane(suite: Element, lane: Lane, tally: Tally) -> None:
     SubElement(case, "system-out").text = counts or "no programs"
 
 
-def _entry(suite: Element, entry: Entry, failing: bool) -> None:
+def _group(suite: Element, group: Group, failing: bool) -> None:
     # The name holds no version or standing, so that a CI server can follow one bug from night to night.
-    signature = entry.finding.signature
-    case = _case(suite, f"{signature.op} {signature.kind} {signature.mode} [{entry.path.stem}]")
-    if entry.standing not in ("now fixed", "fixed"):
+    named = min(group.entries, key=lambda entry: entry.path)
+    signature = named.finding.signature
+    case = _case(suite, f"{signature.op} {signature.kind} {signature.mode} [{named.path.stem}]")
+    if group.standing not in ("now fixed", "fixed"):
         tag = "failure" if failing else "skipped"
-        result = SubElement(case, tag, message=f"{entry.standing}: {headline(entry.finding)}")
+        result = SubElement(case, tag, message=f"{group.standing}: {title(group)}")
         if tag == "failure":
-            result.set("type", signature.kind)
-            result.text = describe(entry.finding, entry.path)
-    if entry.detail:
-        SubElement(case, "system-out").text = printable(entry.detail)
+            result.set("type", group.first.finding.signature.kind)
+            result.text = describe_group(group)
+    if group.first.detail:
+        SubElement(case, "system-out").text = printable(group.first.detail)
 
 
 def _run(suite: Element, summary: Summary) -> None:

@@ -50,21 +50,53 @@ for got, right in zip([*outputs, *gradients], [*eager_outputs, *eager_gradients]
     compare("{mode} against eager", got, right, {atol} + {rtol} * abs(right))"""
 
 
+# A process that exits with status 0 in mid-call looks like a pass, so the script watches itself from outside.
+_WATCH = """\
+if "child" not in sys.argv:
+    child = subprocess.run([sys.executable, *sys.orig_argv[1:], "child"], stdout=subprocess.PIPE, text=True)
+    print(child.stdout, end="")
+    if child.returncode == 0 and not child.stdout.endswith("OK\\n"):
+        bug("the process exits with status 0 before the call returns")
+    sys.exit(child.returncode)"""
+# These show without expected gradients.
+_EVIDENT = ("mutation", "forward-mismatch", "backward-error", *FATAL)
+
+
 def script(finding: Finding) -> str:
     """It exits 1 with a last line that starts `BUG:` while the bug is there, and 0 once it is gone."""
     backend, mode = find_backend(finding.signature.backend), finding.signature.mode
     if mode not in backend.modes:
         raise unknown_name(f"mode of {backend.name}", mode, backend.modes)
+    if not _has_expectation(finding, backend.modes[mode].order):
+        raise UsageError("the entry has no numeric gradient under 'evidence', so a script would compare nothing")
     point = ProgramReference(finding.case, np.random.default_rng(0))
     function = _function(backend, point)
     body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
+    if watched := finding.signature.kind == "crash" and "exit code 0" in finding.reason:
+        body = f"{_WATCH}\n\n{body}"
     statements, definitions = _quoted(backend, finding, used_names(ast.parse(function)), body)
     imports = ["import sys", "import traceback", "import ml_dtypes" * ("ml_dtypes." in body + function)]
-    imports += [*statements, "import numpy as np"]
+    imports += ["import subprocess" * watched, *statements, "import numpy as np"]
     header = [headline(finding), printable(finding.reason), "Found by fuzzgrad. Exits 1 while the bug is there."]
     top = "\n".join(f"# {line}" for line in header if line).replace("coding", "Coding")  # Never a file encoding.
     top += "\n" + "\n".join(filter(None, dict.fromkeys(imports)))
     return "\n\n\n".join([top, function, *definitions, _COMPARE, body]) + "\n"
+
+
+def _is_usable(evidence: Evidence) -> bool:
+    return evidence.numeric is not None and bool(np.isfinite(evidence.numeric).all())
+
+
+def _has_expectation(finding: Finding, order: int) -> bool:
+    """Whether the script would look at what is wrong."""
+    kind, program = finding.signature.kind, finding.case
+    if kind in _EVIDENT:
+        return not (kind == "forward-mismatch" and order == 2)
+    if kind == "mode-mismatch" and program.dtype in finding.agreement:
+        return True
+    names = [program.names[i] for i in program.variables]
+    usable = {name for name, evidence in zip(names, finding.evidence, strict=False) if _is_usable(evidence)}
+    return bool(usable & {m.input for m in finding.mismatches}) if finding.mismatches else usable == set(names)
 
 
 def _quoted(backend: Backend, finding: Finding, names: set[str], body: str) -> tuple[list[str], list[str]]:
@@ -136,7 +168,7 @@ def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
     source = "its own gradient" if second else "the same function in NumPy, in float64"
     lines.append(f"# The expected values are central differences of {source}.")
     for k, (name, evidence) in enumerate(zip(point.names, finding.evidence, strict=False)):
-        if evidence.numeric is not None and kind != "forward-mismatch":
+        if evidence.numeric is not None and _is_usable(evidence) and kind != "forward-mismatch":
             tolerance = _tolerance(evidence, point.precision, any(m.input == name for m in finding.mismatches))
             expected = _rounded(evidence.numeric, tolerance)
             lines.append(f'compare("the {what} {name}", gradients[{k}], {expected}, {tolerance:.1e})')

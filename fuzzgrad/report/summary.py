@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 
 import fuzzgrad
 from fuzzgrad.corpus.finding import ACCEPTED, Finding
-from fuzzgrad.judge.outcome import IMPRECISE, KINDS
+from fuzzgrad.corpus.groups import group_names
+from fuzzgrad.judge.outcome import IMPRECISE, gravity
 
 # How an entry stands after a run or a replay. Only the first two fail it.
 STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", ACCEPTED, "not run")
+NEWS = STANDINGS[:2]
+LIVE = STANDINGS[:3]
 _KEPT = 2000
 # The share of the self-test's errors that must be reported. A run fails if it falls short by more than chance allows,
 # which is taken to be this many standard deviations.
@@ -111,7 +114,7 @@ class Entry:
         """Whether it is only that. An op that was imprecise and now fails has the new kind in its `detail`."""
         return self.finding.signature.kind == IMPRECISE and not self.detail.startswith("now ")
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, group: str) -> dict[str, Any]:
         signature = self.finding.signature
         return {
             "backend": signature.backend,
@@ -123,7 +126,28 @@ class Entry:
             "status": self.standing,
             "path": str(self.path),
             "reason": self.finding.reason,
+            "group": group,
         }
+
+
+@dataclass(frozen=True)
+class Group:
+    """Entries that probably have one cause, which a report shows as one item. The most urgent comes first."""
+
+    name: str
+    entries: list[Entry]
+
+    @property
+    def first(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def standing(self) -> str:
+        return self.first.standing
+
+    @property
+    def ops(self) -> list[str]:
+        return list(dict.fromkeys(entry.finding.signature.op for entry in self.entries))
 
 
 @dataclass(frozen=True)
@@ -174,25 +198,38 @@ class Summary:
         return total
 
     def standing(self, *standings: str) -> list[Entry]:
-        """The entries with one of `standings`, in that order, and silent faults first."""
+        """The entries with one of `standings`: the news first, and within a standing the silent faults."""
 
-        def order(entry: Entry) -> tuple[int, int, str]:
-            return standings.index(entry.standing), list(KINDS).index(entry.finding.signature.kind), str(entry.path)
+        def order(entry: Entry) -> tuple[bool, int, int, str]:
+            rank = 0 if entry.standing in NEWS else STANDINGS.index(entry.standing)
+            return entry.imprecise, rank, -gravity(entry.finding.signature.kind), str(entry.path)
 
         return sorted((entry for entry in self.entries if entry.standing in standings), key=order)
 
-    def faults(self, *standings: str) -> list[Entry]:
-        """As `standing`, without the imprecise ops, which reports list apart."""
-        return [entry for entry in self.standing(*standings) if not entry.imprecise]
+    def groups(self) -> list[Group]:
+        """Every entry, in the order of `standing`. Only those that still fail are grouped, and the imprecise apart."""
+        live = self.standing(*LIVE)
+        names = dict(zip(live, group_names([entry.finding for entry in live]), strict=True))
+        groups: dict[object, Group] = {}
+        for entry in self.standing(*STANDINGS):
+            name = names.get(entry) or group_names([entry.finding])[0]
+            groups.setdefault((name, entry.imprecise) if entry in names else entry, Group(name, [])).entries.append(
+                entry
+            )
+        return list(groups.values())
+
+    def faults(self, *standings: str) -> list[Group]:
+        """The groups with one of `standings`, without the imprecise ops, which reports list apart."""
+        return [group for group in self.groups() if group.standing in standings and not group.first.imprecise]
 
     @property
-    def imprecise(self) -> list[Entry]:
-        return [entry for entry in self.standing("new", "regressed", "now fixed", "still open") if entry.imprecise]
+    def imprecise(self) -> list[Group]:
+        return [group for group in self.groups() if group.standing in (*LIVE, "now fixed") and group.first.imprecise]
 
     @property
     def failing(self) -> list[Entry]:
         """The entries that fail the run."""
-        return (self.standing if self.strict else self.faults)("new", "regressed")
+        return [entry for entry in self.standing(*NEWS) if self.strict or not entry.imprecise]
 
     @property
     def self_test(self) -> str:
@@ -209,25 +246,28 @@ class Summary:
     @property
     def conclusion(self) -> str:
         """The last line of every report."""
-        total, failing = self.total, len(self.failing)
+        total, failing = self.total, self.failing
         if total.self_test_failed:
             return f"This run proves nothing: {total.injected - total.rejected} corrupted gradients got through."
         if not total.decided:
             return "This run proves nothing: no program was decided."
         if failing:
-            return f"{failing} new or regressed finding{'s' * (failing > 1)}."
+            count = sum(group.first in failing for group in self.groups())
+            entries = f", in {len(failing)} entries" * (len(failing) > count)
+            return f"{count} new or regressed finding{'s' * (count > 1)}{entries}."
         if self.problems:
             return "Nothing new, but part of the work was not done."
-        if count := len(self.standing("new", "regressed")):
+        if count := len(self.standing(*NEWS)):
             return f"No new failure; {count} op{'s are' if count > 1 else ' is'} newly found imprecise."
         return "Nothing new."
 
     def as_json(self) -> dict[str, Any]:
+        names = {entry: group.name for group in self.groups() for entry in group.entries}
         return {
             "fuzzgrad": fuzzgrad.__version__,
             **self.total.counts(),
-            "findings": [entry.as_json() for entry in self.standing("new", "regressed", "still open")],
-            "now_fixed": [entry.as_json() for entry in self.standing("now fixed")],
+            "findings": [entry.as_json(names[entry]) for entry in self.standing(*LIVE)],
+            "now_fixed": [entry.as_json(names[entry]) for entry in self.standing("now fixed")],
             "lanes": [
                 {
                     **lane._asdict(),

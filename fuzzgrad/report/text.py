@@ -6,12 +6,13 @@ import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import indent
 from urllib.parse import quote
 
-from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.corpus.finding import COMPOSITION, Finding
 from fuzzgrad.errors import printable
 from fuzzgrad.judge.outcome import KINDS
-from fuzzgrad.report.summary import Entry, Summary
+from fuzzgrad.report.summary import NEWS, Entry, Group, Summary
 
 IMPRECISE_HEADING = "Imprecise ops, whose rules are right but lose digits"
 
@@ -33,21 +34,40 @@ def headline(finding: Finding) -> str:
     return printable(f"{s.op} {KINDS[s.kind]} on {s.backend} {finding.version} ({s.mode}, {finding.case.dtype})")
 
 
+def title(group: Group) -> str:
+    return headline(group.first.finding) + printable(f"; also {', '.join(group.ops[1:])}") * (len(group.ops) > 1)
+
+
+def explanation(finding: Finding) -> list[str]:
+    """What is wrong, under which conditions, and what triage has added."""
+    remarks = {
+        "Needs": ", ".join(sorted(finding.signature.traits)),
+        "Not the op's own fault, since these fail alike in its place": ", ".join(finding.also_fails),
+        "No op is to blame": "it fails with others in their places too" * (finding.signature.op == COMPOSITION),
+        "Cause": finding.cause,
+        "Note": finding.note,
+    }
+    reason = (finding.reason[:1].upper() + finding.reason[1:]).rstrip(".") + "."
+    return [printable(line) for line in (reason, *(f"{label}: {text}" for label, text in remarks.items() if text))]
+
+
 def describe(finding: Finding, path: Path) -> str:
     """What, where, how sure, and what next."""
     body = [*finding.case.listing(), ""]
     if finding.mismatches:
         body += [f"d/d{finding.mismatches[0]}", ""]
     lines = [headline(finding), "", *(f"    {printable(line)}".rstrip() for line in body)]
-    lines.append(printable(finding.reason[:1].upper() + finding.reason[1:]).rstrip(".") + ".")
-    if finding.signature.traits:
-        lines.append(printable(f"Needs: {', '.join(sorted(finding.signature.traits))}"))
-    lines += [
-        printable(f"{label}: {text}")
-        for label, text in (("Cause", finding.cause), ("Note", finding.note), ("Upstream", finding.upstream))
-        if text
-    ]
+    lines += explanation(finding)
+    lines += [printable(f"Upstream: {finding.upstream}")] * bool(finding.upstream)
     return "\n".join([*lines, f"Replay: {command('replay', path)}", f"Script: {command('repro', path)}"])
+
+
+def describe_group(group: Group) -> str:
+    """Its first entry in full, and a line for each."""
+    lines = [title(group), *describe(group.first.finding, group.first.path).split("\n")[1:]]
+    if len(group.entries) > 1:
+        return "\n".join([*lines, "These entries probably have one cause:", indent(entry_rows(group.entries), "    ")])
+    return "\n".join([*lines, *filter(None, [printable(group.first.detail)])])
 
 
 def table(rows: Sequence[Sequence[object]], numeric: Sequence[int] = ()) -> str:
@@ -76,6 +96,14 @@ def entry_rows(entries: Sequence[Entry]) -> str:
     return table([[e.standing, headline(e.finding), e.path, e.detail] for e in entries])
 
 
+def files(group: Group) -> str:
+    return f"{group.first.path}" + f" and {len(group.entries) - 1} more" * (len(group.entries) > 1)
+
+
+def _group_rows(groups: Sequence[Group]) -> str:
+    return table([[group.standing, title(group), files(group), group.first.detail] for group in groups])
+
+
 def remarks(summary: Summary) -> list[str]:
     """What a reader should know besides the findings."""
     total = summary.total
@@ -92,14 +120,12 @@ def remarks(summary: Summary) -> list[str]:
 
 
 def render(summary: Summary) -> str:
-    total, parts = summary.total, []
-    for entry in summary.faults("new", "regressed"):
-        detail = f"\n{printable(entry.detail)}" if entry.detail else ""
-        parts.append(f"{entry.standing.upper()}: {describe(entry.finding, entry.path)}{detail}")
+    total = summary.total
+    parts = [f"{group.standing.upper()}: {describe_group(group)}" for group in summary.faults(*NEWS)]
     if known := summary.faults("still open", "now fixed"):
-        parts.append(entry_rows(known))
+        parts.append(_group_rows(known))
     if summary.imprecise:
-        parts.append(f"{IMPRECISE_HEADING}:\n{entry_rows(summary.imprecise)}")
+        parts.append(f"{IMPRECISE_HEADING}:\n{_group_rows(summary.imprecise)}")
     if fixed := summary.standing("now fixed"):
         parts.append(f"Mark an entry as fixed with: {command('corpus fix', fixed[0].path)}")
     parts.append(table(lane_rows(summary), numeric=range(3, 10)))

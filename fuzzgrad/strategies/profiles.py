@@ -54,7 +54,9 @@ def parse_duration(text: object) -> float:
     """
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+) ?([smh]?)", str(text).strip().lower())
     if not match or float(match[1]) <= 0:
-        raise UsageError(f"a duration is a positive number with s, m or h, such as 90s or 10m; got {reprlib.repr(text)}")
+        raise UsageError(
+            f"a duration is a positive number with s, m or h, such as 90s or 10m; got {reprlib.repr(text)}"
+        )
     return float(match[1]) * _UNITS[match[2]]
 
 
@@ -93,7 +95,8 @@ def _agreement(value: Any) -> dict[str, tuple[float, float]]:
             raise unknown_name("dtype", dtype, FLOATS)
         complete = isinstance(limits, dict) and set(limits) == {"atol", "rtol"}
         if not complete or not all(_is_number(limit) and limit >= 0 for limit in limits.values()):
-            raise UsageError(f"expected {dtype} = {{ atol = 1e-5, rtol = 1e-3 }}, each up to {_LARGEST:g}; got {reprlib.repr(limits)}")
+            expected = f"{dtype} = {{ atol = 1e-5, rtol = 1e-3 }}, each up to {_LARGEST:g}"
+            raise UsageError(f"expected {expected}; got {reprlib.repr(limits)}")
     return {dtype: (limits["atol"], limits["rtol"]) for dtype, limits in value.items()}
 
 

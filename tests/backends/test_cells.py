@@ -1,9 +1,10 @@
 """Every cell of the matrix of op by back end is implemented and right, or unsupported with a reason."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
-from cells import single_op_programs, trial
+from cells import floats, one_call, single_op_programs, trial
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
@@ -65,3 +66,18 @@ def test_the_forward_matches_the_reference(name, op):
             break
 
     assert matched
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(
+    ("name", "module", "mode"),
+    [("autograd", "autograd.numpy", "eager"), ("jax", "jax.numpy", "jit"), ("torch", "torch", "aot_eager")],
+)
+def test_a_name_that_a_version_lacks_costs_only_its_op(name, module, mode, monkeypatch):
+    monkeypatch.delattr(namespace := pytest.importorskip(module), "hypot")
+    checker = partial(ProgramChecker, Target(name, mode), older := replace(find_backend(name)))
+
+    lacking, other = checker()(one_call("hypot", floats(2), floats(2))), checker()(one_call("sin", floats(2)))
+
+    assert (lacking.verdict, other.verdict) == ("unsupported", "pass")
+    assert f"{module}.hypot" in older.missing and not hasattr(namespace, "hypot")

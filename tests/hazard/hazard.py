@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -19,6 +20,15 @@ LEAKED = []
 def spoil(op, x, g, shares):
     if op == "sin" and "abort" in FAULTS and x.ndim >= 2:
         os.abort()
+    if op == "sin" and "exit" in FAULTS:
+        os._exit(0)
+    if op == "exp" and "exit" in FAULTS:
+        sys.exit(0)
+    if "killed" in FAULTS and not Path("killed").exists():
+        Path("killed").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if "block" in FAULTS:
+        Path("corpus/hazard").touch()
     if op == "cos" and "hang" in FAULTS:
         compiler = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
         with Path("pids").open("a") as file:
@@ -44,6 +54,10 @@ def apply(op, *operands, **attrs):
     result = tape.apply(op, *operands, **attrs)
     pullback, x = result.pullback, getattr(operands[0], "value", operands[0])
     result.pullback = lambda g: spoil(op, x, g, pullback(g))
+    if "fan-out" in FAULTS and isinstance(first := operands[0], tape.Tensor):
+        if hasattr(first, "used"):  # The engine forgets every use of a tensor but the first.
+            result.parents = (None, *operands[1:])
+        first.used = True
     if op == "square" and "forward" in FAULTS:
         result.value = np.asarray(result.value * 1.01)
     if op == "square" and "approximate" in FAULTS:
@@ -53,8 +67,25 @@ def apply(op, *operands, **attrs):
     return result
 
 
+def averaged(g, shape):
+    """The mean over the broadcast axes, where the sum is right."""
+    return UNBROADCAST(g, shape) * min(1, np.prod(shape) / g.size)
+
+
+def unspeakable(x):
+    """An entry that cannot be written down for float32, which is no verdict on a program but an internal error."""
+    return {"float64": x}[str(x.dtype)] if hasattr(x, "_recorder") else x
+
+
 def table(apply):
-    return {op: partial(apply, op) for op in ("add", "negative", "square", "sin", "cos", "tanh", "exp")}
+    ops = ("add", "negative", "square", "sin", "cos", "tanh", "exp")
+    ops += ("subtract", "multiply", "divide", "hypot") * ("broadcast" in FAULTS)
+    entries = {op: partial(apply, op) for op in ops}
+    return entries | {"tanh": lambda x: apply("tanh", unspeakable(x))} if "internal" in FAULTS else entries
+
+
+if "broadcast" in FAULTS:
+    UNBROADCAST, tape._unbroadcast = tape._unbroadcast, averaged
 
 
 def forward(f):

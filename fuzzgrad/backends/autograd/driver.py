@@ -26,5 +26,19 @@ def value_and_vjp(f: Any, xs: Any, retain: bool = False, differentiable: bool = 
     return ys, lambda ws: vjp(traced_tuple(ws)) if argnum else [vjp(traced_tuple(ws))]
 
 
+def rules_used(f: Any, variables: Any, constants: Any) -> set[str]:
+    names = set()
+
+    class Call(autograd.tracer.Node):
+        def __init__(self, value: Any, primitive: Any, *rest: Any) -> None:
+            names.add(primitive.__name__)
+
+        def initialize_root(self) -> None:
+            pass
+
+    autograd.tracer.trace(Call.new_root(), lambda xs: f(*xs, *constants)[0], tuple(variables))
+    return names - {"container_take"}  # That takes each variable from the tuple.
+
+
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
     return autograd.make_jvp(lambda x: traced_tuple(f(x)))(*xs)(*tangents)

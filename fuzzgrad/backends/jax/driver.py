@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import jax.scipy.special as special
 import numpy as np
@@ -15,6 +16,7 @@ __all__ = ["jax", "jnp", "lax", "special"]
 DEVICE = "cpu"
 COMPILER_OPTIONS: dict[str, Any] = {}
 FORWARD_OVER_REVERSE = True  # As `jax.hessian` does.
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 
 
 def on_numpy(step: Any) -> Any:
@@ -23,7 +25,7 @@ def on_numpy(step: Any) -> Any:
     def run(*groups: Any) -> Any:
         platform, _, number = DEVICE.partition(":")
         device = jax.devices(platform)[int(number or 0)]
-        with jax.enable_x64(True), jax.default_device(device), jax.default_matmul_precision("highest"):
+        with enable_x64(True), jax.default_device(device), jax.default_matmul_precision("highest"):
             return jax.tree.map(np.array, step(*jax.device_put(groups, device)))
 
     return run
@@ -32,6 +34,24 @@ def on_numpy(step: Any) -> Any:
 def value_and_vjp(f: Any, xs: Any, differentiable: bool = False) -> Any:
     ys, pullback = jax.vjp(lambda *xs: list(f(*xs)), *xs)
     return ys, lambda ws: pullback(list(ws))
+
+
+def rules_used(f: Any, variables: Any, constants: Any) -> set[str]:
+    with enable_x64(True):
+        return _primitives(jax.make_jaxpr(f)(*variables, *constants).jaxpr)
+
+
+def _primitives(jaxpr: Any) -> set[str]:
+    """A function with a rule of its own counts as one, whatever it is made of."""
+    names = set()
+    for equation in jaxpr.eqns:
+        if "call_jaxpr" in equation.params:
+            names.add(equation.params["call_jaxpr"].jaxpr.debug_info.func_name)
+        elif "jaxpr" in equation.params:
+            names |= _primitives(equation.params["jaxpr"].jaxpr)
+        else:
+            names.add(equation.primitive.name)
+    return names
 
 
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:

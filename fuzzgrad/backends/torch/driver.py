@@ -59,6 +59,15 @@ def value_and_vjp(f: Any, xs: Any, retain: bool = False, differentiable: bool = 
     return ys, pullback
 
 
+def rules_used(f: Any, variables: Any, constants: Any) -> set[str]:
+    xs, cs = ([tensor(array, DEVICE) for array in group] for group in (variables, constants))
+    pending, nodes = {y.grad_fn for y in f(*[x.requires_grad_() for x in xs], *cs)}, set[Any]()
+    while pending := pending - nodes - {None}:
+        nodes |= pending
+        pending = {before for node in pending for before, _ in node.next_functions}
+    return {node.name() for node in nodes if node.next_functions}
+
+
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
     with forward_ad.dual_level():
         duals = [forward_ad.make_dual(x, t.to(x.device)) for x, t in zip(xs, tangents, strict=True)]
