@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,24 +12,35 @@ from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
 from fuzzgrad.campaign.explore import Job, SliceResult, explore
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
-from fuzzgrad.corpus.finding import Finding, Signature, settled, signatures
-from fuzzgrad.generated.blame import blame, isolated
+from fuzzgrad.corpus.finding import (
+    ACCEPTED,
+    COMPOSITION,
+    Finding,
+    Signature,
+    composition_signature,
+    settled,
+    signatures,
+)
+from fuzzgrad.corpus.groups import Symptom
+from fuzzgrad.generated.blame import STAND_INS, blame, isolated, needed_nodes, replacements
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.conditions import needless
 from fuzzgrad.generated.shrink import shrink, shrinker_for
+from fuzzgrad.generated.triage import is_known
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome
 from fuzzgrad.program.graph import Program
 
 
 @dataclass
 class TaskResult:
-    """What a task brings back. `recent` are the programs that ran just before a crash."""
+    """What a task brings back. If the worker `died` in a search, `recent` are the programs that ran just before."""
 
     found: SliceResult = field(default_factory=SliceResult)
     outcome: Outcome | None = None
     shrunk: Finding | None = None
     recent: tuple[Program, ...] = ()
     incident: str = ""
+    died: bool = False
     stopped: bool = False
     memory: float = 0.0
 
@@ -41,25 +52,32 @@ class Explore:
     def perform(self, sandbox: Sandbox) -> TaskResult:
         target = self.job.target
         try:
-            return TaskResult(sandbox.call(target.backend, explore, self.job))
-        except Died as death:
-            recent = [program for program in death.recent if program is not None]
-            if not recent:
-                return TaskResult(incident=f"a {target.backend} worker ended outside any program: {death.reason}")
-            outcome = Outcome("fail", death.reason, death.kind, target.mode)
-            result = TaskResult(recent=tuple(recent[1:]))
-            result.found.tally.verdicts["fail"] = result.found.tally.points = 1
-            result.found.tally.ops = recent[0].op_count
-            if not self._is_known(recent if _backend(target).fragile else recent[:1], outcome):
-                signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
-                result.found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
+            return TaskResult(sandbox.call(target.backend, explore, self.job, attempts=1))
+        except Died as error:
+            death = error
+        result = TaskResult(death.progress or SliceResult(), died=True)
+        recent = [program for program in death.recent if program is not None]
+        if not recent:
+            return replace(result, incident=f"a {target.backend} worker ended outside any program: {death.reason}")
+        if death.killed and _probe(sandbox, target, recent[0], locate=False).kind != death.kind:
+            return replace(result, incident=f"a {target.backend} worker was killed: {death.reason}", died=False)
+        outcome, tally = Outcome("fail", death.reason, death.kind, target.mode), result.found.tally
+        suspects = recent if _backend(target).fragile else recent[:1]
+        tally.points += 1
+        tally.ops += recent[0].op_count
+        if self._explained(suspects, outcome, self.job.accepted):
+            tally.count_undecided("inconclusive", ACCEPTED)
             return result
+        tally.verdicts["fail"] += 1
+        if not self._explained(suspects, outcome, (*self.job.known, *self.job.muted)):
+            signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
+            result.found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
+        return replace(result, recent=tuple(recent[1:]))
 
-    def _is_known(self, programs: list[Program], outcome: Outcome) -> bool:
+    def _explained(self, programs: list[Program], outcome: Outcome, known: tuple[Signature, ...]) -> bool:
         """Whether a known bug, of this mode or of eager, explains a death."""
-        outcomes = (outcome, replace(outcome, mode="eager"))
-        candidates = [c for p in programs for o in outcomes for c in _candidates(self.job.target, p, o)]
-        return any(s.covers(c) for s in (*self.job.known, *self.job.muted) for c in candidates)
+        backend, outcomes = _backend(self.job.target), (outcome, replace(outcome, mode="eager"))
+        return any(is_known(backend, p, o, known, composition=True) for p in programs for o in outcomes)
 
 
 @dataclass(frozen=True)
@@ -112,12 +130,37 @@ class Reduce:
                 # A rule that raises for most shapes may be silently wrong for some, which is the worse news.
                 loud = kind in ("backward-error", "wrong-shape")
                 silent = [program for program, o in outcomes.items() if loud and o.kind == "wrong-gradient"][-1:]
-                widened = _widened(shrunk[0], fails) if shrunk and kind != IMPRECISE else next(iter(shrunk), None)
-                return TaskResult(SliceResult(findings=self._confirmed(sandbox, silent)), shrunk=widened)
+                others = SliceResult(findings=self._confirmed(sandbox, silent))
+                if shrunk and kind != IMPRECISE:
+                    return TaskResult(others, shrunk=_widened(self._checked(sandbox, shrunk[0]), fails))
+                return TaskResult(others, shrunk=next(iter(shrunk), None))
         except Stopped:
             if kind not in FATAL:
                 raise
-        return TaskResult(shrunk=self._fatal(shrinker.best, outcomes[shrinker.best]))
+        return TaskResult(shrunk=self._checked(sandbox, self._fatal(shrinker.best, outcomes[shrinker.best])))
+
+    def _checked(self, sandbox: Sandbox, finding: Finding) -> Finding:
+        """`finding`, after other ops have been tried in the place of each of its own, if there is time."""
+        target, program, outcome, old = self.finding.target, finding.case, finding.outcome, finding.signature
+        backend, symptom = _backend(target), Symptom.of(outcome)
+        deadly = {s.op for s in self.known if s.backend == target.backend and s.kind in FATAL}
+        ops = [op for op in STAND_INS if op not in deadly]
+
+        def fails(other: Program) -> bool:
+            return _probe(sandbox, target, other, locate=False).kind == outcome.kind
+
+        try:
+            if len(program.nodes) == 1:
+                others = replacements(program, min(program.nodes), backend, ops)
+                seen = {node.op: Symptom.of(_probe(sandbox, target, other)) for node, other in others}
+                return replace(finding, also_fails=tuple(op for op in seen if seen[op].is_like(symptom, old.traits)))
+            needed = needed_nodes(program, backend, ops, fails)
+        except Stopped:
+            return finding
+        if needed:
+            return replace(finding, signature=self._signature(program, outcome, needed))
+        of_no_op = composition_signature(program, backend.name, backend.dtypes[0], outcome)
+        return replace(finding, signature=replace(old, op=COMPOSITION) if old.by_message else of_no_op)
 
     def _confirmed(self, sandbox: Sandbox, programs: list[Program]) -> list[Finding]:
         """The first of `programs` that is still a finding, in a new process if that can matter."""
@@ -139,9 +182,9 @@ class Reduce:
     def _fatal(self, program: Program, outcome: Outcome) -> Finding:
         return worker.record(ProgramChecker(self.finding.target), program, outcome, self._signature(program, outcome))
 
-    def _signature(self, program: Program, outcome: Outcome) -> Signature:
+    def _signature(self, program: Program, outcome: Outcome, needed: Collection[int] = ()) -> Signature:
         candidates = _candidates(self.finding.target, program, outcome)
-        return settled(blame(program, outcome, candidates, self.known), self.finding.signature)
+        return settled(blame(program, outcome, candidates, self.known, needed), self.finding.signature)
 
     def _pin_down(self, sandbox: Sandbox) -> Finding | None:
         """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""
@@ -162,12 +205,12 @@ Task = Explore | Replay | Reduce
 
 def perform(task: Task, sandbox: Sandbox, seconds: float) -> TaskResult:
     """Run `task`, and give up after `seconds`."""
-    sandbox.deadline = time.monotonic() + seconds
+    sandbox.deadline, sandbox.incident = time.monotonic() + seconds, ""
     try:
         result = task.perform(sandbox)
     except Stopped:
         return TaskResult(stopped=True)
-    return replace(result, memory=sandbox.memory())
+    return replace(result, incident=result.incident or sandbox.incident, memory=sandbox.memory())
 
 
 def _widened(finding: Finding, fails: Callable[[Program], bool]) -> Finding:

@@ -14,7 +14,7 @@ from fuzzgrad.strategies.profiles import parse_duration
 _EXIT_CODES = """exit codes:
   0  nothing new
   1  new or regressed findings
-  2  bad usage or input
+  2  bad usage or input, or part of the work was not done
   3  the run proves nothing: no program was decided, or the self-test failed"""
 _CORPUS = Path("corpus")
 # No abbreviations: a flag added later would break the commands that relied on one.
@@ -64,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
     _add_replay(commands)
     repro = _command(commands, "repro", "saved.repro", "print a standalone script for a finding")
     repro.add_argument("file", type=Path, metavar="FILE")
+    repro.add_argument("--issue", action="store_true", help="print a whole bug report, in Markdown")
     _add_corpus(commands)
     selftest = _command(commands, "selftest", "selftest.selftest", "show that corrupted gradients are rejected")
     selftest.add_argument("--seed", type=_whole(0, 2**64), default=0, metavar="N", help="default: 0")
@@ -81,6 +82,7 @@ def _add_run(commands: Any) -> None:
     add("--mode", dest="modes", type=_names, metavar="NAMES", help="comma-separated, compiled or all (default: eager)")
     add("--dtype", dest="dtypes", type=_names, metavar="NAMES", help="comma-separated, or all (default: float64)")
     add("--ops", type=_names, metavar="NAMES", help="draw only these ops")
+    add("--exclude-ops", type=_names, metavar="NAMES", help="leave these out of --ops, or of the profile's")
     add("--profile", default="quick", metavar="NAME", help="quick (the default), nightly, conv2d, or a TOML file")
     add("--time", type=_duration, help="how long to run, such as 2s, 10m or 8h (default: the profile's)")
     add("--examples", type=_whole(1, 10**12), metavar="N", help="stop after this many programs")
@@ -100,6 +102,7 @@ def _add_replay(commands: Any) -> None:
     source = replay.add_mutually_exclusive_group()
     _add_path(source)
     source.add_argument("--known", action="store_true", help="see which of the shipped bugs affect your versions")
+    replay.add_argument("--fail-open", action="store_true", help="exit 1 while an open entry still fails")
     replay.add_argument(
         "--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung (default: 2m)"
     )
@@ -111,12 +114,15 @@ def _add_corpus(commands: Any) -> None:
     actions = corpus.add_subparsers(metavar="ACTION")
     _add_path(_command(actions, "list", "saved.listing", "one line for each entry (the default)"))
     _command(actions, "show", "saved.show", "an entry in full").add_argument("file", type=Path, metavar="FILE")
-    for name, status in (("fix", "fixed"), ("open", "open")):
+    for name, status in (("fix", "fixed"), ("open", "open"), ("accept", "accepted")):
         mark = _command(actions, name, "saved.mark", f"mark an entry as {status}")
         mark.add_argument("file", type=Path, metavar="FILE")
         mark.add_argument("--upstream", metavar="URL", help="link to the report in the framework's tracker")
-        mark.add_argument("--note", metavar="TEXT", help="a remark to keep with the entry")
+        mark.add_argument("--note", required=name == "accept", metavar="TEXT", help="a remark to keep with the entry")
         mark.set_defaults(status=status)
+    group = _command(actions, "group", "saved.group", "make entries one group, apart from all others")
+    group.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    group.add_argument("--cause", required=True, metavar="TEXT", help="what they share; an empty text undoes this")
 
 
 def _add_path(command: Any) -> None:
