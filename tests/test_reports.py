@@ -184,7 +184,7 @@ def test_numeric_values_have_the_digits_that_their_error_bars_support():
 
 
 def test_a_bug_report_has_the_fault_the_script_the_values_and_the_versions():
-    root = parse(MarkdownIt().enable("table").render(issue.render(replace(FINDING, note=AWKWARD))))
+    root = parse(MarkdownIt().enable("table").render(issue.render(replace(FINDING, note=AWKWARD), script(FINDING))))
 
     assert texts(root, "h1") == [text.headline(FINDING)] and f"Note: {SHOWN}" in texts(root, "p")
     assert texts(root, "pre") == [script(FINDING).strip()]

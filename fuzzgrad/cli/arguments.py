@@ -102,6 +102,8 @@ def _add_replay(commands: Any) -> None:
     source = replay.add_mutually_exclusive_group()
     _add_path(source)
     source.add_argument("--known", action="store_true", help="see which of the shipped bugs affect your versions")
+    replay.add_argument("--function", metavar="MODULE:NAME", help="the function that a case of `fuzz` belongs to")
+    replay.add_argument("--jac", metavar="MODULE:NAME", help="its jac, if that is not in the same module")
     replay.add_argument("--fail-open", action="store_true", help="exit 1 while an open entry still fails")
     replay.add_argument(
         "--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung (default: 2m)"

@@ -3,50 +3,90 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from fuzzgrad.backends.registry import backend_names, find_backend, load_backend
 from fuzzgrad.campaign import replay as replaying
+from fuzzgrad.campaign.ledger import standing
 from fuzzgrad.cli import complain
 from fuzzgrad.corpus import store
-from fuzzgrad.corpus.finding import ACCEPTED
+from fuzzgrad.corpus.finding import ACCEPTED, Finding
+from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import UsageError, printable
+from fuzzgrad.functions import replay as function_replay
+from fuzzgrad.functions import script as function_script
+from fuzzgrad.functions import template
 from fuzzgrad.program.files import shipped
 from fuzzgrad.report import issue, text
 from fuzzgrad.report.script import script
-from fuzzgrad.report.summary import STANDINGS
+from fuzzgrad.report.summary import STANDINGS, Entry
 
 _AFFECTS = {"still open": "affected", "regressed": "affected", "now fixed": "not affected", "fixed": "not affected"}
 
 
-def _load(path: Path) -> store.Corpus:
+def _load(path: Path) -> tuple[store.Corpus, dict[Path, SavedCase]]:
+    """The entries of generated programs, and the saved cases of users' functions."""
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder")
-    corpus = store.load(path)
+    if not path.is_dir() and store.holds_function_case(path):
+        return store.Corpus(), {path: store.read_function_case(path)}
+    corpus = store.Corpus() if path.resolve().name == store.FUNCTIONS else store.load(path)
+    cases = {}
+    for file in store.function_cases(path) if path.is_dir() else ():
+        try:
+            cases[file] = store.read_function_case(file)
+        except UsageError as error:
+            corpus.problems[file] = str(error)
     for problem in corpus.problems.values():
         complain(problem)
-    return corpus
+    return corpus, cases
+
+
+def _replay_cases(cases: dict[Path, SavedCase], arguments: argparse.Namespace) -> Iterator[tuple[Entry, str]]:
+    """Each with the report of its failure. Of a folder, only the cases of the function that is named are run."""
+    for path, saved in cases.items():
+        try:
+            if arguments.function is None:
+                raise UsageError(f"name its function with --function {saved.import_name}")
+            if path != arguments.path and not function_replay.belongs_to(saved, arguments.function):
+                raise UsageError(f"it is not a case of {arguments.function}")
+            outcome = function_replay.replay(saved, arguments.function, arguments.jac, arguments.timeout)
+        except UsageError as error:
+            if path == arguments.path:
+                raise UsageError(f"{path}: {error}") from None
+            yield Entry(saved.finding, path, "not run", str(error)), ""
+        else:
+            verdict, detail = standing(saved.finding, outcome)
+            yield Entry(saved.finding, path, verdict, detail.partition("\n")[0]), outcome.reason
 
 
 def replay(arguments: argparse.Namespace) -> int:
-    if arguments.known and arguments.fail_open:
-        raise UsageError("--fail-open is not allowed with --known, which always exits 0")
+    if arguments.known and (arguments.fail_open or arguments.function):
+        raise UsageError("--fail-open and --function are not allowed with --known, which always exits 0")
     if arguments.known:
         return _replay_known(arguments.timeout)
     path = arguments.path
-    corpus = _load(path)
+    corpus, cases = _load(path)
+    if (arguments.function or arguments.jac) and not (cases and arguments.function):
+        raise UsageError(f"--function, and --jac with it, are for the cases that `fuzz` saves, and {path} holds none")
+    if arguments.function:
+        template.load(arguments.function, "--function")
     if path in corpus.entries:
         load_backend(corpus.entries[path].signature.backend)
     counts: Counter[str] = Counter()
     failed = False
-    for entry in replaying.replay(corpus.entries, arguments.timeout):
+    programs = ((entry, "") for entry in replaying.replay(corpus.entries, arguments.timeout))
+    for entry, report in itertools.chain(programs, _replay_cases(cases, arguments)):
         counts[entry.standing] += 1
         failed |= entry.standing == "regressed" and not entry.imprecise
         failed |= entry.standing == "still open" and arguments.fail_open
         if entry.path == path and entry.standing in ("still open", "regressed"):
-            print(f"{entry.standing}: {text.describe(entry.finding, path)}\n{printable(entry.detail)}")
+            story = "\n".join(map(printable, report.split("\n"))) or text.describe(entry.finding, path)
+            print(f"{entry.standing}: {story}\n{printable(entry.detail)}")
         else:
             print(text.entry_rows([entry]), flush=True)
     print(", ".join(f"{counts[name]} {name}" for name in STANDINGS if counts[name]) or "No entry was replayed.")
@@ -57,7 +97,7 @@ def replay(arguments: argparse.Namespace) -> int:
 
 def _replay_known(timeout: float) -> int:
     """A shipped bug is nothing new, so this exits 0 whatever it finds."""
-    entries = _load(shipped("corpus")).entries
+    entries = _load(shipped("corpus"))[0].entries
     versions = {name: version for name in backend_names() if (version := find_backend(name).version())}
     here = {path: finding for path, finding in entries.items() if finding.signature.backend in versions}
     counts: Counter[str] = Counter()
@@ -74,24 +114,32 @@ def _replay_known(timeout: float) -> int:
 
 
 def repro(arguments: argparse.Namespace) -> int:
-    finding = store.read(arguments.file)
+    saved = store.read_function_case(arguments.file) if store.holds_function_case(arguments.file) else None
+    finding = saved.finding if saved else store.read(arguments.file)
     try:
-        print((issue.render if arguments.issue else script)(finding), end="")
-    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        source = function_script.script(saved) if saved else script(finding)
+        print(issue.render(finding, source) if arguments.issue else source, end="")
+    except (TypeError, ValueError, LookupError, ArithmeticError, SyntaxError) as error:
         raise UsageError(f"{arguments.file}: {error}") from None
     return 0
 
 
 def listing(arguments: argparse.Namespace) -> int:
-    corpus = _load(arguments.path)
-    rows = [[f.status, text.headline(f), path, f.upstream] for path, f in corpus.entries.items()]
+    corpus, cases = _load(arguments.path)
+    findings = corpus.entries | {path: saved.finding for path, saved in cases.items()}
+    rows = [[f.status, text.headline(f), path, f.upstream] for path, f in findings.items()]
     print(text.table(rows) if rows else "The corpus has no entries.")
     return 2 if corpus.problems else 0
 
 
 def show(arguments: argparse.Namespace) -> int:
-    finding = store.read(arguments.file)
-    print(f"{finding.status}: {text.describe(finding, arguments.file)}")
+    if store.holds_function_case(arguments.file):
+        saved = store.read_function_case(arguments.file)
+        finding: Finding = replace(saved.finding, cause=saved.culprit or "")
+        print(f"{finding.status}: {text.describe(finding, arguments.file, saved.import_name)}")
+    else:
+        finding = store.read(arguments.file)
+        print(f"{finding.status}: {text.describe(finding, arguments.file)}")
     return 0
 
 
@@ -100,6 +148,8 @@ def mark(arguments: argparse.Namespace) -> int:
         raise UsageError(f"--upstream must be an http or https link, got {arguments.upstream!r}")
     if arguments.status == ACCEPTED and not arguments.note.strip():
         raise UsageError("--note must say why the behaviour is meant")
+    if arguments.status == ACCEPTED and store.holds_function_case(arguments.file):
+        raise UsageError("what is meant in your own function belongs in its test: see wrt=, domains= and exclude=")
     changes = {key: value for key in ("status", "upstream", "note") if (value := getattr(arguments, key)) is not None}
     finding = store.amend(arguments.file, changes)
     print(f"{finding.status}: {text.headline(finding)}")

@@ -85,6 +85,13 @@ class SavedCase:
     floor: float = FLOOR
     culprit: str | None = None
     call: SavedCall | None = None
+    # The seconds that one call had, if the function was isolated.
+    timeout: float | None = None
+
+    @property
+    def import_name(self) -> str:
+        """The function's, or a placeholder for it."""
+        return str((self.call and self.call.callables["fn"]) or "MODULE:NAME")
 
 
 def encode(x: np.ndarray, binary: bool = False) -> dict[str, Any]:
@@ -132,11 +139,19 @@ def dumps(saved: SavedCase, binary: bool = False) -> str:
         "live": [names[i] for i in case.live],
         "aliases": {names[j]: names[i] for j, i in case.aliases},
         "domains": {name: _write_domain(domain) for name, domain in domains.items()},
-        **{key: getattr(saved, key) for key in ("input", "floor", "culprit")},
+        **{key: getattr(saved, key) for key in ("input", "floor", "culprit", "timeout")},
         **{key: getattr(finding, key) for key in ("version", *_NOTES)},
         "mismatches": [[m.input, m.index, *map(_number, astuple(m)[2:])] for m in finding.mismatches],
         "call": saved.call and [saved.call.callables, *map(_write_template, saved.call[1:])],
     }
+    return _text(entry)
+
+
+def amended(text: str, changes: dict[str, str]) -> str:
+    return _text(json.loads(text) | changes)
+
+
+def _text(entry: dict[str, Any]) -> str:
     lines = [f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in entry.items()]
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
@@ -185,12 +200,15 @@ def _read(entry: dict[str, Any]) -> SavedCase:
         for name, index, *numbers in entry.get("mismatches", ())
     )
     notes = {key: str(entry[key]) for key in _NOTES if key in entry}
-    _known(notes.get("status", "open"), ("open", "fixed", "accepted"))
+    _known(notes.get("status", "open"), ("open", "fixed"))
     version = str(entry.get("version", "unknown"))
     finding = Finding(signature, case, str(entry.get("reason", "")), version, mismatches, **notes)  # type: ignore[arg-type]
     words = (entry.get(key) and str(entry[key]) for key in ("input", "culprit"))
     call = entry.get("call") and _read_call(entry["call"], case)
-    return SavedCase(finding, next(words), float(entry.get("floor", FLOOR)), next(words), call or None)
+    floor, timeout = float(entry.get("floor", FLOOR)), entry.get("timeout") and float(entry["timeout"])
+    if not (0 <= floor < 1 and 0 <= (timeout or 0) < math.inf):
+        raise ValueError(f"its floor is {floor} and its timeout {timeout}")
+    return SavedCase(finding, next(words), floor, next(words), call or None, timeout)
 
 
 def _read_case(entry: dict[str, Any]) -> Case:

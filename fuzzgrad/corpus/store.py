@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from fuzzgrad.corpus import format, function_format
 from fuzzgrad.corpus.finding import Finding
 from fuzzgrad.errors import UsageError
-from fuzzgrad.observe.case import Case
 from fuzzgrad.program.files import read_text, write_text
 from fuzzgrad.program.graph import Program
 
+T = TypeVar("T")
 MAX_BYTES = 8_000_000
 # A case of a function holds every parameter of a module.
 _MAX_CASE_BYTES = 10**9
@@ -38,7 +40,21 @@ def read_function_case(path: Path) -> function_format.SavedCase:
     return _read(path, _MAX_CASE_BYTES, function_format.loads)
 
 
-def _read(path: Path, max_bytes: int, loads: Callable[[str], Finding]) -> Finding:
+def read_any(path: Path) -> Finding:
+    return read_function_case(path).finding if holds_function_case(path) else read(path)
+
+
+def holds_function_case(path: Path) -> bool:
+    """A file may have been copied out of its folder."""
+    return path.parent.name == FUNCTIONS or bool(re.search(r'"cotangent_layout"\s*:', read_text(path, MAX_BYTES)))
+
+
+def function_cases(folder: Path) -> list[Path]:
+    homes = [folder] if folder.resolve().name == FUNCTIONS else folder.rglob(FUNCTIONS)
+    return sorted(path for home in homes for path in home.glob("[!.]*.[jJ][sS][oO][nN]"))
+
+
+def _read(path: Path, max_bytes: int, loads: Callable[[str], T]) -> T:
     text = read_text(path, max_bytes)
     try:
         return loads(text)
@@ -98,18 +114,18 @@ def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Pa
     return next(path for path in paths if path not in taken)
 
 
-def amend(path: Path, changes: dict[str, str]) -> Finding[Program]:
+def amend(path: Path, changes: dict[str, str]) -> Finding:
     """Give some keys of an entry new values, and return it. A file is never replaced by one that cannot be read."""
-    read(path)
-    text = format.amended(read_text(path, MAX_BYTES), changes)
-    if len(text) > MAX_BYTES:
-        raise UsageError(f"{path}: would be larger than the limit of {MAX_BYTES:,} bytes")
+    read_any(path)
+    kind, limit = (function_format, _MAX_CASE_BYTES) if holds_function_case(path) else (format, MAX_BYTES)
+    if len(text := kind.amended(read_text(path, limit), changes)) > limit:
+        raise UsageError(f"{path}: would be larger than the limit of {limit:,} bytes")
     try:
         write_text(path, text)
     except OSError as error:
         raise UsageError(f"{path}: could not be written: {error.strerror}") from None
-    return format.loads(text)
+    return read_any(path)
 
 
 def write(path: Path, finding: Finding) -> None:
-    write_text(path, function_format.dumps(finding) if isinstance(finding.case, Case) else format.dumps(finding))
+    write_text(path, format.dumps(finding))

@@ -132,10 +132,10 @@ def _fuzz(
         f"an earlier run died, or was killed, at {'; '.join(describe(d.finding.case))}" for d in deaths.values()
     ]
     try:
-        if not isolated and kept.may_be_fatal():
+        if not isolated and (fatal := kept.fatal()):
             # What has killed a process is tried in another one first.
             with contextlib.suppress(CannotIsolate):
-                worker = IsolatedCall(call.request, call.seed, _TIMEOUT)
+                worker = IsolatedCall(call.request, call.seed, max(saved.timeout or _TIMEOUT for saved in fatal))
                 search, report = _fuzz(worker, modes, floor, replace(budget, cases=1), corpus)
                 if report.verdict is Verdict.FAIL:
                     return search, report

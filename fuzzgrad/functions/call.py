@@ -33,6 +33,9 @@ class UserCall:
     a gradient. `on_call` is told of each call of the function, and `on_case` of each case before it is run.
     """
 
+    # The seconds that one call may take, where that can be enforced.
+    timeout: float | None = None
+
     def __init__(self, request: Request, seed: int) -> None:
         self.request, self.seed = request, seed
         fn, args = request.fn, request.args

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -92,6 +92,9 @@ class FunctionChecker:
 
     def __init__(self, call: UserCall, modes: Sequence[str], floor: float) -> None:
         self.call, self.modes, self.floor = call, tuple(modes), floor
+        # Whether a case has extreme values, which a search knows.
+        self.is_extreme: Callable[[Case], bool] = lambda case: False
+        self._extreme = False
         self._usual: dict[tuple[str, ...], dict[str, float]] = {}
 
     def __call__(self, case: Case, *, mode: str = "", only: str | None = None, hasty: bool = False) -> Judged:
@@ -101,6 +104,7 @@ class FunctionChecker:
         """
         judged, wanted = Judged(), (mode,) if mode else self.modes
         self.call.on_case(case)
+        self._extreme = self.is_extreme(case)
         try:
             outputs = self.call.subject.evaluate(case)
             if doubt := self._obstacle(case, outputs, repeat=not hasty):
@@ -177,7 +181,7 @@ class FunctionChecker:
 
         usual = self._usual.setdefault((mode, *case.cotangents), {})
         rng = np.random.default_rng(case.seed)
-        trial = Trial(subject, case, rng, reference and make_reference, usual, self.floor, locate=False)
+        trial = Trial(subject, case, rng, reference and make_reference, usual, self.floor, False, self._extreme)
         trial = trial.hasty() if hasty else trial
         try:
             outcome = trial.outcome(only)

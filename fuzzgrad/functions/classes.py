@@ -66,6 +66,8 @@ CLASSES: dict[str, InputClass] = {
     ),
     "matrices": InputClass("a diagonal or rank-deficient matrix", _any(_is_special_matrix)),
 }
+# The classes in which rounding alone may leave a right rule with no digit.
+OF_VALUES = ("zeros", "overflow", "tails", "matrices")
 
 
 def classes_of(space: SearchSpace, case: Case, among: Container[str] = CLASSES) -> list[str]:

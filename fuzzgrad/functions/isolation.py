@@ -38,6 +38,8 @@ class CannotIsolate(UsageError):
 class IsolatedCall(UserCall):
     """Whatever runs the function raises `Fatal` if that ends the worker, or takes over `timeout` seconds."""
 
+    timeout: float
+
     def __init__(self, request: Request, seed: int, timeout: float) -> None:
         super().__init__(request, seed)
         self.timeout = timeout

@@ -35,15 +35,32 @@ def derivatives(fn: Callable[..., Any], jac: Any, hess: Any) -> list[Callable[..
     return [*((half(0), half(1)) if jac is True else (fn, jac)), *([hess] if hess else [])]
 
 
-def _array(value: Any) -> np.ndarray:
+def dense(value: Any) -> np.ndarray:
+    """Scripts quote this and `contract`."""
     if hasattr(value, "toarray"):
         return np.asarray(value.toarray())
     if hasattr(value, "matmat"):
         return np.asarray(value.matmat(np.eye(value.shape[1])))
     array = np.array(value)
-    if array.dtype.kind in "OUS":
-        raise UsageError(f"with jac=, the function and its derivatives return numbers; got {type(value).__name__}")
     return array.astype(float) if array.dtype.kind in "iub" else array
+
+
+def contract(jacobian: np.ndarray, x: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+    right = [(*cotangent.shape, *x.shape), (cotangent.size, x.size)]
+    # SciPy pads with atleast_2d, so an axis of size 1 may be left out, but not put on the wrong side.
+    shape = jacobian.shape
+    padded = len(shape) < len(right[0]) and _squeezed(shape) == _squeezed(right[0])
+    if shape not in right and not padded and not jacobian.size == 1 == cotangent.size * x.size:
+        raise ValueError(f"the derivative has shape {shape}, and not {right[0]}")
+    matrix = jacobian.reshape(right[1])
+    product = (cotangent.ravel() @ (matrix.conj() if np.iscomplexobj(cotangent) else matrix)).reshape(x.shape)
+    return product if np.iscomplexobj(x) else product.real
+
+
+def _array(value: Any) -> np.ndarray:
+    if (array := dense(value)).dtype.kind in "OUS":
+        raise UsageError(f"with jac=, the function and its derivatives return numbers; got {type(value).__name__}")
+    return array
 
 
 class JacobianSubject(Subject):
@@ -76,15 +93,11 @@ class JacobianSubject(Subject):
         return Observation([value], gradients)
 
     def _contract(self, jacobian: np.ndarray, x: np.ndarray, cotangent: np.ndarray, name: str) -> np.ndarray:
-        right = [(*cotangent.shape, *x.shape), (cotangent.size, x.size)]
-        # SciPy pads with atleast_2d, so an axis of size 1 may be left out, but not put on the wrong side.
-        shape = jacobian.shape
-        padded = len(shape) < len(right[0]) and _squeezed(shape) == _squeezed(right[0])
-        if shape not in right and not padded and not jacobian.size == 1 == cotangent.size * x.size:
-            raise Breach("wrong-shape", f"{self.label} has shape {shape}, and {name} needs {right[0]}", name)
-        matrix = jacobian.reshape(right[1])
-        product = (cotangent.ravel() @ (matrix.conj() if np.iscomplexobj(cotangent) else matrix)).reshape(x.shape)
-        return product if np.iscomplexobj(x) else product.real
+        try:
+            return contract(jacobian, x, cotangent)
+        except ValueError:
+            reason = f"{self.label} has shape {jacobian.shape}, and {name} needs {(*cotangent.shape, *x.shape)}"
+            raise Breach("wrong-shape", reason, name) from None
 
     def forward_mode(self, case: Case, i: int) -> tuple[Subject, Case]:
         raise Unsupported("a Jacobian has no separate forward mode")

@@ -181,10 +181,9 @@ class Results:
         optional = [("through", output), ("pattern", failure.pattern), ("passes when", found.passes_when)]
         optional += [*(("hint", hint) for hint in found.hints), ("saved", found.saved), ("seed", self.call.seed)]  # type: ignore[list-item]
         rows += [(name, str(value)) for name, value in optional if value is not None]
-        dtypes = "/".join(dict.fromkeys(case.arrays[i].dtype.name for i in case.live))
         return self._report(
             Verdict.FAIL,
-            f"{self.call.name} ({self.call.hooks.backend.name}, {failure.mode}, {dtypes}): {failure.reason}",
+            f"{self.call.name} ({self.call.hooks.backend.name}, {failure.mode}, {case.dtype}): {failure.reason}",
             resolutions=resolutions,
             scales=scales,
             mismatches=tuple(m for outcome in (failure, *found.others) for m in outcome.mismatches),

@@ -60,6 +60,10 @@ class SavedCases:
         """One file for each kind of failure of each input."""
         path = self.folder / f"{self.prefix}-{_digest(failure.kind, failure.mode, failure.input)[:4]}.json"
         saved = replace(self._saved(case, failure), culprit=culprit, call=describe(self.call))
+        saved = replace(saved, timeout=self.call.timeout)
+        with contextlib.suppress(UsageError):  # There is no earlier case, whose remarks would stay.
+            old = store.read_function_case(path).finding
+            saved = replace(saved, finding=replace(saved.finding, upstream=old.upstream, note=old.note))
         write_text(path, function_format.dumps(saved))
         return path
 
@@ -85,8 +89,8 @@ class SavedCases:
                     found[path] = store.read_function_case(path)
         return found
 
-    def may_be_fatal(self) -> bool:
-        return any(saved.finding.signature.kind in FATAL for saved in (self.load() | self.deaths()).values())
+    def fatal(self) -> list[SavedCase]:
+        return [saved for saved in (self.load() | self.deaths()).values() if saved.finding.signature.kind in FATAL]
 
     @contextlib.contextmanager
     def journal(self) -> Iterator[None]:

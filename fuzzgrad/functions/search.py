@@ -16,10 +16,9 @@ from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import Unsupported, UsageError, brief
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.checker import SECOND, Fatal, Found, FunctionChecker
-from fuzzgrad.functions.classes import classes_of
+from fuzzgrad.functions.classes import OF_VALUES, classes_of
 from fuzzgrad.functions.failure import FailureHandler
 from fuzzgrad.functions.generate import CaseGenerator
-from fuzzgrad.functions.isolation import IsolatedCall
 from fuzzgrad.functions.progress import Progress
 from fuzzgrad.functions.results import Results
 from fuzzgrad.functions.saved import SavedCases
@@ -92,6 +91,7 @@ class FunctionSearch:
         if (example := self._example()) is None:
             return self.results.conclude()
         space = SearchSpace(self.call, example, finite=self._finite, second_order=SECOND in self.checker.modes)
+        self.checker.is_extreme = lambda case: bool(classes_of(space, case, OF_VALUES))
         # The example is judged before anything else, as it sets the scale; but a saved failure is reported first.
         found = self._try_example(space.example)
         if not self.checker.modes:
@@ -100,7 +100,7 @@ class FunctionSearch:
             self.results.stray(path, "it was saved for other arguments")
         if again := self._first_saved(space, saved, budget):
             return self._handler(space, again[1]).report(again[1], "saved case", path=again[0])
-        if not found and kept and isinstance(self.call, IsolatedCall):
+        if not found and kept and self.call.timeout:
             found = (self._first_saved(space, kept.deaths(), budget) or (None, None))[1]
         if not found and space.fatal and space.fatal.case:
             found = space.fatal.at(replace(space.fatal.case, sizes=space.base | dict(space.fatal.case.sizes)))
@@ -109,9 +109,7 @@ class FunctionSearch:
         return self.results.conclude()
 
     def _handler(self, space: SearchSpace, found: Found) -> FailureHandler:
-        hangs = (
-            _HANGS * self.call.timeout if isinstance(self.call, IsolatedCall) and found.failure.kind == "timeout" else 0
-        )
+        hangs = _HANGS * (self.call.timeout or 0) * (found.failure.kind == "timeout")
         seconds = min(max(time.monotonic() - self._start, _SHRINK_SECONDS[0], hangs), _SHRINK_SECONDS[1])
         return FailureHandler(self.checker, space, self.results, self.progress, seconds)
 

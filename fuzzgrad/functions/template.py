@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from fuzzgrad.arrays.layouts import lay_out
 from fuzzgrad.backends.hooks import Hooks
 from fuzzgrad.backends.registry import load_backend, load_hooks
 from fuzzgrad.corpus.function_format import NAME, SavedCall, SavedCase, Template
@@ -33,14 +35,16 @@ def describe(call: UserCall) -> SavedCall:
 
 
 def _import_name(fn: Any) -> str | None:
-    """As `module:name`, if the module that defines the function or its class has a name for it."""
+    """As `module:name`. The running program is no such module, since to import it would run it again."""
     holder = owner(fn) if inspect.ismethod(fn) else fn
-    module = sys.modules.get(getattr(holder, "__module__", None) or "")
-    # An instance is mostly made in another module than its class, and then perhaps in the program itself.
-    for home in filter(None, (module, sys.modules.get("__main__"))):
-        names = [name for name, value in vars(home).items() if value is holder]
-        names += [name for name in [getattr(holder, "__qualname__", "")] if _follow(home, name) is holder]
-        where = Path(getattr(home, "__file__", "")).stem if home.__name__ == "__main__" else home.__name__
+    home = getattr(holder, "__module__", None)
+    # An instance is mostly made in another module than its class.
+    for where in sorted(sys.modules.keys() - {"__main__", "__mp_main__"}, key=lambda name: (name != home, name)):
+        if type(module := sys.modules.get(where)) is not ModuleType:
+            continue
+        names = [name for name, value in list(vars(module).items()) if value is holder]
+        if where == home and _follow(module, nested := getattr(holder, "__qualname__", "")) is holder:
+            names.append(nested)
         for name in names:
             if NAME.fullmatch(found := f"{where}:{name}" + (f".{fn.__name__}" if holder is not fn else "")):
                 return found
@@ -56,6 +60,8 @@ def load(name: str, flag: str) -> Callable[..., Any]:
     if not NAME.fullmatch(name):
         raise UsageError(f"{flag} takes module:name, such as mypackage.ops:swish; got {name!r}")
     module, _, path = name.partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     try:
         found = _follow(importlib.import_module(module), path)
     except Exception as error:
@@ -82,8 +88,15 @@ def request(saved: SavedCase, function: str, jac: str | None) -> Request:
         elif key == "jac":
             raise UsageError(f"this case needs its jac, which is not in {module}; name it with --jac module:name")
     hooks = load_hooks(load_backend(backend))
-    args, kwargs = (_build(part, dict(zip(case.names, case.arrays, strict=True)), hooks) for part in call[1:])
+    triples = zip(case.names, case.arrays, case.layouts, strict=True)
+    inputs = {name: lay_out(x, stand_in(layout, x)) for name, x, layout in triples}
+    args, kwargs = (_build(part, inputs, hooks) for part in call[1:])
     return Request(fn, args, kwargs, backend=backend, **others)
+
+
+def stand_in(layout: str, x: np.ndarray) -> str:
+    """A file does not keep the strides of the user's own array."""
+    return layout if layout != "given" else "transposed" if x.ndim > 1 else "strided"
 
 
 def _build(template: Template, inputs: dict[str, np.ndarray], hooks: Hooks) -> Any:

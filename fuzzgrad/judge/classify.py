@@ -30,6 +30,10 @@ _NEARBY, _STEADY = 16, 4
 # A claim within this factor of the slope has its size.
 _FOLLOWS = 4
 _MOST_LISTED = 20
+# Rounding error in float64 is far under this share of that in float32.
+_VANISHED = 1e-6
+# How much a function magnifies rounding is measured at so many points, each within so many roundings of the case.
+_ROUNDED_ANEW, _ROUNDINGS_MOVED = 6, 2
 # The first move to a point nearby, in roundings. It grows until the gradient changes by this many times the error, or
 # it would round the same way; but by no more than this share of itself, or the error of a wrong rule would change too.
 _FIRST_MOVE, _MOVE_ERRORS, _MOVE_SHARE = 8, 4, 0.1
@@ -113,7 +117,8 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
         scale = max(abs(claimed + found.residual), norm(claim * found.direction), abs(found.residual))
         return _failure(trial, k, found, "wrong-gradient", abs(found.residual) / scale)
     sizes, eps, kind = _measure(trial, k, found, element_sizes), found.point.eps(k), "wrong-gradient"
-    cause = _small_cause(trial, k, found, sizes)
+    magnified = _is_magnified_rounding(trial, k, found, sizes)
+    cause = "the function magnifies rounding as much" if magnified else _small_cause(trial, k, found, sizes)
     if cause is None and _varies(trial, k, found, sizes):
         kind = "nondeterministic"
     elif cause is None and sizes.error <= max(_LARGE * sizes.terms, _LARGE_ROUNDINGS * eps * sizes.terms, sizes.hidden):
@@ -129,7 +134,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
         f"the gradient of {name} is imprecise: it keeps {digits or 'no'} digit{'s' * (digits > 1)} here, and {cause}"
     )
     outcome = Outcome("pass", reason, IMPRECISE, input=name, resolution=share, scale=norm(claim) or 1.0)
-    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms), found.located)
+    return trial.mismatch(replace(outcome, loss=0.0 if magnified else sizes.error / sizes.terms), found.located)
 
 
 def _failure(trial: Trial, k: int, found: Discrepancy, kind: str, loss: float) -> Outcome:
@@ -190,10 +195,11 @@ def _small_cause(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> str
         return f"its error is under the floor, {floor:.1g} of its norm"
     if error > max(floor * sizes.terms, sizes.hidden):
         return None
-    if cured := _is_cured_by_float64(trial, k, found):
-        return "it is right in float64"
-    # An error that stays in float64 is held to what float64 allows.
-    eps = eps if cured is None else EPS["float64"]
+    if (wide := _claim_in_float64(trial, k, found)) is not None:
+        if _cures(wide, trial.claims[k], found):
+            return "it is right in float64"
+        # An error that stays in float64 is held to what float64 allows.
+        eps = EPS["float64"]
     if error <= _CANCELLED_ROUNDINGS * op_error(eps) * sizes.terms:
         return "its error is the rounding of larger terms that cancel"
     # A claim that follows the slope into a tail, but with another sign or factor, is no approximation of it.
@@ -209,16 +215,49 @@ def _varies(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> bool:
     return not np.isfinite(change).all() or norm(change) > _LARGE_ROUNDINGS * found.point.eps(k) * sizes.terms
 
 
-def _is_cured_by_float64(trial: Trial, k: int, found: Discrepancy) -> bool | None:
+def _claim_in_float64(trial: Trial, k: int, found: Discrepancy) -> np.ndarray | None:
     """None if the subject has no more precision to offer."""
     if found.point.eps(k) == EPS["float64"] or not (wide := trial.subject.in_float64()):
         return None
     try:
         case = trial.case.in_float64()
-        gradient = real_gradients(wide, case, wide.observe(case).gradients)[k]
+        return real_gradients(wide, case, wide.observe(case).gradients)[k]
     except Exception:
         return None
-    return bool(abs(found.residual - np.sum((gradient - trial.claims[k]) * found.direction)) < abs(found.residual) / 2)
+
+
+def _cures(wide: np.ndarray, claim: np.ndarray, found: Discrepancy) -> bool:
+    return bool(abs(found.residual - np.sum((wide - claim) * found.direction)) < abs(found.residual) / 2)
+
+
+def _is_magnified_rounding(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> bool:
+    """Whether the error is no more than the function makes of a few roundings, where no share of a gradient is small.
+
+    That is so of a gradient of zero, such as a bias has before a batch norm, and at `extreme` inputs, which leave the
+    attention of a float32 transformer no digit. Float64 must cure the error, and shows how much is magnified. With no
+    more precision to be had, only the cotangents move: other inputs could leave the very point where a rule is wrong.
+    """
+    claim, direction, eps = trial.claims[k], found.direction, found.point.eps(k)
+    if not trial.extreme and sizes.true > sizes.claimed:
+        return False
+    wide = _claim_in_float64(trial, k, found)
+    is_zero = wide is not None and norm(wide * direction) <= _VANISHED * sizes.claimed
+    if not (trial.extreme or is_zero) or (wide is not None and not _cures(wide, claim, found)):
+        return False
+    if wide is None and _varies(trial, k, found, sizes):
+        return False
+    case, fine = (trial.case, eps) if wide is None else (trial.case.in_float64(), EPS["float64"])
+    subject = trial.subject if wide is None else trial.subject.in_float64() or trial.subject
+
+    def rounded_anew() -> np.ndarray:
+        moved = case.perturbed(_ROUNDINGS_MOVED * fine, trial.rng)
+        moved = replace(moved, arrays=case.arrays) if wide is None else moved
+        return real_gradients(subject, moved, subject.observe(moved).gradients)[k] * direction
+
+    with contextlib.suppress(Exception):
+        noise = norm(np.ptp([rounded_anew() for _ in range(_ROUNDED_ANEW)], axis=0))
+        return sizes.error <= _CANCELLED_ROUNDINGS * noise * eps / fine < math.inf
+    return False
 
 
 def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:

@@ -51,6 +51,8 @@ class Trial:
     usual: Mapping[str, float] = field(default_factory=dict)
     floor: float = FLOOR
     locate: bool = True
+    # Whether a search has given the inputs values that are far from any which the user showed.
+    extreme: bool = False
     # The subject's own exception, where one is the reason for a failure.
     cause: BaseException | None = field(default=None, init=False)
     # Whether a confirmed mismatch goes unclassified, and whether the function is taken to be smooth. See `hasty`.

@@ -35,6 +35,10 @@ class Case:
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     aliases: tuple[tuple[int, int], ...] = ()
 
+    @property
+    def dtype(self) -> str:
+        return "/".join(dict.fromkeys(self.arrays[i].dtype.name for i in self.live))
+
     def aliased(self, aliases: Sequence[tuple[int, int]]) -> Case:
         """With these aliases in place of its own. An array that is no alias any more keeps the values that it had."""
         live = {*self.live, *(j for j, i in self.aliases if i in self.live)} - {j for j, _ in aliases}

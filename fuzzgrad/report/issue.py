@@ -9,9 +9,9 @@ import numpy as np
 import fuzzgrad
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.observe.case import Case
 from fuzzgrad.report import elements
 from fuzzgrad.report.markdown import escape, fenced, table
-from fuzzgrad.report.script import script
 from fuzzgrad.report.text import explanation, headline
 
 _EXPECTED = {
@@ -21,14 +21,16 @@ _EXPECTED = {
 }
 
 
-def render(finding: Finding) -> str:
+def render(finding: Finding, script: str) -> str:
     parts = [f"# {escape(headline(finding))}", "## What is wrong", *map(escape, explanation(finding))]
-    parts += ["## To reproduce", fenced(script(finding).rstrip(), "python"), "## Got and expected"]
+    parts += ["## To reproduce", fenced(script.rstrip(), "python"), "## Got and expected"]
     parts += [*_values(finding), "## Versions", *_versions(finding)]
     return "\n\n".join(parts) + "\n"
 
 
 def _values(finding: Finding) -> list[str]:
+    if isinstance(finding.case, Case):
+        return [escape(f"d/d{mismatch}") for mismatch in finding.mismatches] or [f"Got: {escape(finding.reason)}"]
     rows = [
         [escape(f"d/d{found.name}{list(e.position) or ''}"), e.analytic_text, e.numeric_text]
         for found in elements.comparisons(finding)

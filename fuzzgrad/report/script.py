@@ -74,13 +74,18 @@ def script(finding: Finding) -> str:
     body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
     if watched := finding.signature.kind == "crash" and "exit code 0" in finding.reason:
         body = f"{_WATCH}\n\n{body}"
-    statements, definitions = _quoted(backend, finding, used_names(ast.parse(function)), body)
-    imports = ["import sys", "import traceback", "import ml_dtypes" * ("ml_dtypes." in body + function)]
-    imports += ["import subprocess" * watched, *statements, "import numpy as np"]
+    names = used_names(ast.parse(function)) | (used_names(ast.parse(body)) & {"eager", mode})
+    statements, definitions = quoted_driver(backend, names, finding.device)
+    imports = ["import sys", "import traceback", "import subprocess" * watched, *statements]
+    return assembled(finding, imports, [function, *definitions, _COMPARE, body])
+
+
+def assembled(finding: Finding, imports: list[str], parts: list[str]) -> str:
     header = [headline(finding), printable(finding.reason), "Found by fuzzgrad. Exits 1 while the bug is there."]
     top = "\n".join(f"# {line}" for line in header if line).replace("coding", "Coding")  # Never a file encoding.
-    top += "\n" + "\n".join(filter(None, dict.fromkeys(imports)))
-    return "\n\n\n".join([top, function, *definitions, _COMPARE, body]) + "\n"
+    imports = [*imports, "import ml_dtypes" * any("ml_dtypes." in part for part in parts)]
+    top += "\n" + "\n".join(filter(None, dict.fromkeys([*imports, "import numpy as np"])))
+    return "\n\n\n".join([top, *parts]) + "\n"
 
 
 def _is_usable(evidence: Evidence) -> bool:
@@ -99,20 +104,26 @@ def _has_expectation(finding: Finding, order: int) -> bool:
     return bool(usable & {m.input for m in finding.mismatches}) if finding.mismatches else usable == set(names)
 
 
-def _quoted(backend: Backend, finding: Finding, names: set[str], body: str) -> tuple[list[str], list[str]]:
-    """The statements and the definitions that give `eager` and the finding's mode, and the table's `names`."""
-    wanted = used_names(ast.parse(body)) & {"eager", finding.signature.mode}
-    composed = wanted - defined(backend.driver)
-    functions = {mode: "compiled" if backend.modes[mode].compiled else mode for mode in sorted(composed)}
-    if not composed:
-        return excerpt(backend.driver, names | wanted, finding.device)
+def quoted_driver(
+    backend: Backend, names: set[str], device: str | None, overrides: str | None = None
+) -> tuple[list[str], list[str]]:
+    """The statements and the definitions that give `names`: modes, and whatever the driver defines.
+
+    The module `overrides` has the last word on what it defines.
+    """
+    composed = (names & {"forward", "eager", "repeated", "accumulated", *backend.modes}) - defined(backend.driver)
+    functions = {m: "compiled" if m in backend.modes and backend.modes[m].compiled else m for m in sorted(composed)}
     imports, generic = excerpt(modes.__name__, functions.values(), None)
-    primitives = set(re.findall(r"driver(?:\.|, ')(\w+)", "\n".join(generic)))
-    statements, definitions = excerpt(backend.driver, names | wanted | primitives, finding.device)
+    names = names | set(re.findall(r"driver(?:\.|, ')(\w+)", "\n".join(generic)))
+    more, own = excerpt(overrides, names, None) if overrides else ([], [])
+    statements, definitions = excerpt(backend.driver, names - (defined(overrides) if overrides else set()), device)
+    if not composed:
+        return [*statements, *more], [*definitions, *own]
     bindings = ["driver = types.SimpleNamespace(**globals())"]
     for mode, name in functions.items():
         bindings.append(f"{mode} = functools.partial({name}, driver{f', mode={mode!r}' * (name != mode)})")
-    return ["import functools", "import types", *imports, *statements], [*definitions, *generic, "\n".join(bindings)]
+    statements = ["import functools", "import types", *imports, *statements, *more]
+    return statements, [*definitions, *own, *generic, "\n".join(bindings)]
 
 
 def _function(backend: Backend, point: ProgramReference) -> str:

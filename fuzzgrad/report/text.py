@@ -12,6 +12,8 @@ from urllib.parse import quote
 from fuzzgrad.corpus.finding import COMPOSITION, Finding
 from fuzzgrad.errors import printable
 from fuzzgrad.judge.outcome import KINDS
+from fuzzgrad.observe.case import Case
+from fuzzgrad.report import function_case
 from fuzzgrad.report.summary import NEWS, Entry, Group, Summary
 
 IMPRECISE_HEADING = "Imprecise ops, whose rules are right but lose digits"
@@ -51,15 +53,17 @@ def explanation(finding: Finding) -> list[str]:
     return [printable(line) for line in (reason, *(f"{label}: {text}" for label, text in remarks.items() if text))]
 
 
-def describe(finding: Finding, path: Path) -> str:
-    """What, where, how sure, and what next."""
-    body = [*finding.case.listing(), ""]
+def describe(finding: Finding, path: Path, function: str = "MODULE:NAME") -> str:
+    """What, where, how sure, and what next. A saved case of a user's function is replayed with that `function`."""
+    of_function = isinstance(finding.case, Case)
+    body = [*(function_case.describe(finding.case) if of_function else finding.case.listing()), ""]
     if finding.mismatches:
         body += [f"d/d{finding.mismatches[0]}", ""]
     lines = [headline(finding), "", *(f"    {printable(line)}".rstrip() for line in body)]
     lines += explanation(finding)
     lines += [printable(f"Upstream: {finding.upstream}")] * bool(finding.upstream)
-    return "\n".join([*lines, f"Replay: {command('replay', path)}", f"Script: {command('repro', path)}"])
+    replay = command("replay", path) + f" --function {function}" * of_function
+    return "\n".join([*lines, f"Replay: {replay}", f"Script: {command('repro', path)}"])
 
 
 def describe_group(group: Group) -> str:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fuzzgrad.backends.hooks import Call, Hooks, Step
-from fuzzgrad.backends.jax import driver, tracing
+from fuzzgrad.backends.jax import driver, tracing, training
 from fuzzgrad.errors import Unsupported
 
 
@@ -27,11 +27,10 @@ class JaxHooks(Hooks):
         return SimpleNamespace(**vars(driver) | {"on_numpy": self._on_numpy})
 
     def _on_numpy(self, step: Any) -> Any:
-        compiled, switch = jax.jit(step), jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+        compiled = jax.jit(step)
 
         def run(*groups: Any) -> Any:
-            double = any(x.dtype in (np.float64, np.complex128) for group in groups[:2] for x in group)
-            with switch(True) if double else contextlib.nullcontext():
+            with training.precision_for(groups):
                 try:
                     return jax.tree.map(np.array, self._call(compiled, step, groups))
                 except TypeError as error:
@@ -47,7 +46,7 @@ class JaxHooks(Hooks):
             with contextlib.suppress(Exception):
                 return compiled(*groups)
         # Mostly it was a shape that the function refuses. If eager mode gets through, it was the tracing.
-        results = step(*jax.tree.map(jnp.array, groups))
+        results = training.on_numpy(step)(*groups)
         self._jit = False
         return results
 

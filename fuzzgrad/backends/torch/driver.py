@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -18,7 +17,7 @@ DEVICE = "cpu"
 
 def tensor(array: Any, device: Any) -> Any:
     """A tensor with the strides of `array`. On the CPU the two share their memory."""
-    if array.dtype == ml_dtypes.bfloat16:
+    if array.dtype.type.__name__ == "bfloat16":
         t = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     else:
         t = torch.from_numpy(array)
@@ -32,7 +31,7 @@ def to_numpy(t: Any) -> Any:
         return None
     t = t if t.layout == torch.strided else t.to_dense()
     if t.dtype == torch.bfloat16:
-        return t.float().numpy(force=True).astype(ml_dtypes.bfloat16)
+        return t.float().numpy(force=True).astype("bfloat16")
     return t.numpy(force=True)
 
 

@@ -95,7 +95,7 @@ class TorchHooks(Hooks):
         return training.sparse_tensor(*pattern, values)
 
     def from_numpy(self, array: np.ndarray, pattern: Pattern | None) -> Any:
-        values = driver.tensor(array.copy(), "cpu")
+        values = driver.tensor(array, "cpu")
         return self.with_values(pattern, values) if pattern else values
 
     def lay_out(self, array: np.ndarray, layout: str, original: Any) -> np.ndarray:

@@ -106,6 +106,8 @@ class _Recorder(TorchFunctionMode):
             name = getattr(func, "__name__", "")
             if tracked and outputs:
                 rule = next((y.grad_fn.name() for y in outputs if y.grad_fn), None)
+                # The last node of a function that is made of several says nothing of its rule.
+                rule = name if rule and rule.startswith(("View", "UnsafeView", "Transpose")) and not custom else rule
                 step = Step(func, *given, self._inside[-1], name, rule, custom or "Generated" in str(rule), {})
                 self.steps.append(step)
                 for k, y in enumerate(outputs):
