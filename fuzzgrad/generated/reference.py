@@ -23,6 +23,7 @@ from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
 from fuzzgrad.program.graph import Node, Program, interpret
+from fuzzgrad.strategies.builder import BuiltProgram
 
 # Noisy runs for the first figure of each error, and for the figure that confirms a mismatch.
 _FEW, _MANY = 2, 12
@@ -49,12 +50,16 @@ class ProgramReference(Reference):
 
     def __init__(self, program: Program, rng: np.random.Generator, case: Case | None = None) -> None:
         """`case` has other values for the program's arrays and cotangents."""
-        self.program, self.rng, case = program, rng, case or as_case(program)
-        self.variables = list(program.variables)
-        self.values = evaluate(program.steps, {i: widen(x) for i, x in zip(self.variables, case.arrays, strict=False)})
-        self.dtypes = step_dtypes(program.steps, self.values)
-        self.precision = max((dtype for dtype in self.dtypes if dtype in EPS), key=EPS.__getitem__)
-        super().__init__(Subject(), case, {program.names[i]: self.values[i] for i in program.outputs})
+        self.program, self.rng, self.variables = program, rng, list(program.variables)
+        if case is None and isinstance(program, BuiltProgram) and program.evaluated:
+            self.values, self.dtypes = program.evaluated
+        else:
+            others = zip(self.variables, map(widen, case.arrays if case else ()), strict=False)
+            self.values = evaluate(program.steps, dict(others))
+            self.dtypes = step_dtypes(program.steps, self.values)
+        self.precision = max(EPS.keys() & self.dtypes, key=EPS.__getitem__)
+        outputs = {program.names[i]: self.values[i] for i in program.outputs}
+        super().__init__(Subject(), case or as_case(program), outputs)
         self.inputs, self.graph = [self.values[i] for i in self.variables], self
         ends = itertools.accumulate(self.values[i].size for i in program.outputs)
         self.places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
@@ -78,7 +83,8 @@ class ProgramReference(Reference):
         return np.concatenate([values[i] for i in self.program.outputs], axis=None)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return self.outputs_with({i: x for i, x in zip(self.variables, inputs, strict=True) if x is not self.values[i]})
+        changes = {i: x for i, x in zip(self.variables, inputs, strict=True) if x is not self.values[i]}
+        return self.outputs_with(changes) if changes else self.value
 
     def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
         """The outputs at many points, op by op. An elementwise op takes them all in one call."""
@@ -86,9 +92,9 @@ class ProgramReference(Reference):
 
         def apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
             op, pairs = catalogue()[node.op], zip(node.args, operands, strict=True)
-            if op.elementwise and not node.attrs:
+            if op.elementwise:
                 rank = self.values[position].ndim
-                return op.forward(*[self.values[a] if x is None else _of_rank(x, rank) for a, x in pairs])
+                return apply_to(node, [self.values[a] if x is None else _of_rank(x, rank) for a, x in pairs])
             columns = [[self.values[a]] * count if x is None else _rows(x) for a, x in pairs]
             return np.array([op.forward(*row, **node.attrs) for row in zip(*columns, strict=True)])
 

@@ -34,18 +34,22 @@ unary("sparse_plus", lambda x: np.where(x >= 1, x, np.maximum(x + 1, 0) ** 2 / 4
 unary("log1mexp", lambda x: np.log1p(-np.exp(-x)), domain=POSITIVE)
 
 
-@op(with_options(alpha=(1.0, 1.0, 1.0, 0.5, 2.0, -0.5)), kinks=lambda x, alpha=1.0: CLEAR if alpha == 1 else x)
+@op(
+    with_options(alpha=(1.0, 1.0, 1.0, 0.5, 2.0, -0.5)),
+    kinks=lambda x, alpha=1.0: CLEAR if alpha == 1 else x,
+    elementwise=True,
+)
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     """The slopes on either side of 0 agree where `alpha` is 1."""
     return _elu(x, alpha)
 
 
-@op(with_options(alpha=(1.0, 1.0, 0.5, 2.0, -1.5)))
+@op(with_options(alpha=(1.0, 1.0, 0.5, 2.0, -1.5)), elementwise=True)
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0) / alpha))
 
 
-@op(with_options(approximate=("none", "tanh")))
+@op(with_options(approximate=("none", "tanh")), elementwise=True)
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if approximate == "tanh":
         return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
@@ -55,6 +59,7 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
 @op(
     with_options(beta=(1.0, 1.0, 1.0, 2.0, 0.5, -1.5), threshold=(None, None, None, 1.0, 5.0)),
     poles=lambda x, beta=1.0, threshold=None: CLEAR if threshold is None else x - threshold / beta,
+    elementwise=True,
 )
 def softplus(x: Array, *, beta: float = 1.0, threshold: float | None = None) -> Array:
     """It jumps to the identity where `beta * x` is above `threshold`."""
@@ -62,7 +67,7 @@ def softplus(x: Array, *, beta: float = 1.0, threshold: float | None = None) -> 
     return soft if threshold is None else np.where(beta * x > threshold, x, soft)
 
 
-@op(with_options(b=(4.0, 4.0, 1.0, 0.25)))
+@op(with_options(b=(4.0, 4.0, 1.0, 0.25)), elementwise=True)
 def squareplus(x: Array, *, b: float = 4.0) -> Array:
     return (x + np.sqrt(x * x + b)) / 2
 
@@ -70,12 +75,13 @@ def squareplus(x: Array, *, b: float = 4.0) -> Array:
 @op(
     with_options(negative_slope=(0.01, 0.01, 0.25, 0.0, 1.0, 2.0, -0.5)),
     kinks=lambda x, negative_slope=0.01: CLEAR if negative_slope == 1 else x,
+    elementwise=True,
 )
 def leaky_relu(x: Array, *, negative_slope: float = 0.01) -> Array:
     return np.where(x > 0, x, negative_slope * x)
 
 
-@op(with_options(lower=(0.125, 0.0, -0.25), upper=(1 / 3, 0.5)), kinks=lambda x, **_: x)
+@op(with_options(lower=(0.125, 0.0, -0.25), upper=(1 / 3, 0.5)), kinks=lambda x, **_: x, elementwise=True)
 def rrelu(x: Array, *, lower: float = 0.125, upper: float = 1 / 3) -> Array:
     """Outside training, where the negative slope is the middle of its range."""
     return leaky_relu(x, negative_slope=(lower + upper) / 2)
@@ -97,22 +103,35 @@ def prelu(x: Array, weight: Array) -> Array:
 @op(
     with_options(min_val=(-1.0, -1.0, -0.5, 0.0), max_val=(1.0, 1.0, 0.25, 2.0)),
     kinks=lambda x, min_val=-1.0, max_val=1.0: np.minimum(np.abs(x - min_val), np.abs(x - max_val)),
+    elementwise=True,
 )
 def hardtanh(x: Array, *, min_val: float = -1.0, max_val: float = 1.0) -> Array:
     return clamped(x, min_val, max_val)
 
 
-@op(with_options(lambd=(0.5, 0.5, 1.0, 0.0)), poles=lambda x, lambd=0.5: np.abs(x) - lambd if lambd else CLEAR)
+@op(
+    with_options(lambd=(0.5, 0.5, 1.0, 0.0)),
+    poles=lambda x, lambd=0.5: np.abs(x) - lambd if lambd else CLEAR,
+    elementwise=True,
+)
 def hardshrink(x: Array, *, lambd: float = 0.5) -> Array:
     return np.where(np.abs(x) > lambd, x, 0.0)
 
 
-@op(with_options(lambd=(0.5, 0.5, 1.0, 0.0)), kinks=lambda x, lambd=0.5: np.abs(x) - lambd if lambd else CLEAR)
+@op(
+    with_options(lambd=(0.5, 0.5, 1.0, 0.0)),
+    kinks=lambda x, lambd=0.5: np.abs(x) - lambd if lambd else CLEAR,
+    elementwise=True,
+)
 def softshrink(x: Array, *, lambd: float = 0.5) -> Array:
     return x - clamped(x, -lambd, lambd)
 
 
-@op(with_options(threshold=(0.0, 0.5, -1.0), value=(0.0, 2.0, -1.0)), poles=lambda x, threshold, value: x - threshold)
+@op(
+    with_options(threshold=(0.0, 0.5, -1.0), value=(0.0, 2.0, -1.0)),
+    poles=lambda x, threshold, value: x - threshold,
+    elementwise=True,
+)
 def threshold(x: Array, *, threshold: float, value: float) -> Array:
     return np.where(x > threshold, x, value)
 

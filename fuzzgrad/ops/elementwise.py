@@ -100,8 +100,8 @@ def _power_domain(base: Any, exponent: Any) -> tuple[Domain, Domain]:
     return POSITIVE, REAL
 
 
-op(_power, "power", domain=_power_domain)(np.power)
-op(_power, "float_power", domain=_power_domain)(np.float_power)
+op(_power, "power", domain=_power_domain, elementwise=True)(np.power)
+op(_power, "float_power", domain=_power_domain, elementwise=True)(np.float_power)
 
 
 def _ldexp(d: Draw) -> Call:
@@ -109,7 +109,7 @@ def _ldexp(d: Draw) -> Call:
     return call(x, d.constant(d.indices(4, d.narrower(x.shape))))
 
 
-op(_ldexp, "ldexp")(np.ldexp)
+op(_ldexp, "ldexp", elementwise=True)(np.ldexp)
 
 
 def _where(d: Draw) -> Call:
@@ -117,7 +117,7 @@ def _where(d: Draw) -> Call:
     return call(d.constant(d.mask(d.partner(np.broadcast_shapes(x.shape, y.shape)))), x, y)
 
 
-op(_where, "where")(lambda mask, x, y: np.where(mask, x, y))
+op(_where, "where", elementwise=True)(lambda mask, x, y: np.where(mask, x, y))
 
 
 def _clip(d: Draw) -> Call:
@@ -129,18 +129,18 @@ def _clip(d: Draw) -> Call:
     return call(x, bound, bound if d.chance(0.3) else d.shaped(*d.narrower(x.shape)))
 
 
-@op(_clip, kinks=lambda x, low, high: np.minimum(np.abs(x - low), np.abs(np.maximum(x, low) - high)))
+@op(_clip, kinks=lambda x, low, high: np.minimum(np.abs(x - low), np.abs(np.maximum(x, low) - high)), elementwise=True)
 def clip(x: Array, low: Array, high: Array) -> Array:
     """Where the bounds cross, `high` wins."""
     return clamped(x, low, high)
 
 
-@op(broadcasting(3, scalars=False))
+@op(broadcasting(3, scalars=False), elementwise=True)
 def lerp(start: Array, end: Array, weight: Array) -> Array:
     return start + weight * (end - start)
 
 
-@op(lambda d: call(d.array(), dtype=d.choice(*d.dtypes)))
+@op(lambda d: call(d.array(), dtype=d.choice(*d.dtypes)), elementwise=True)
 def cast(x: Array, *, dtype: str) -> Array:
     """The identity. The judge adds the cast's rounding to the error bar."""
     return x
@@ -155,7 +155,7 @@ def _full_like(d: Draw) -> Call:
     return call(d.array(), fill_value=d.choice(0.0, 1.0, -2.5))
 
 
-@op(_full_like, flat=True)
+@op(_full_like, flat=True, elementwise=True)
 def full_like(x: Array, *, fill_value: float) -> Array:
     return np.full_like(x, fill_value)
 

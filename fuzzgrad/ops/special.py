@@ -54,14 +54,18 @@ unary("dawsn", special.dawsn)
 binary("owens_t", special.owens_t)
 
 
-@op(lambda d: call(*broadcasting(scalars=False)(d)[0], part=d.choice("real", "imag")), domain=(REAL, Interval(-3)))
+@op(
+    lambda d: call(*broadcasting(scalars=False)(d)[0], part=d.choice("real", "imag")),
+    domain=(REAL, Interval(-3)),
+    elementwise=True,
+)
 def wofz(x: Array, y: Array, *, part: str) -> Array:
     """At `x + iy`. Far below the real axis the function grows as `exp(y**2)`."""
     return getattr(special.wofz(x + 1j * y), part)
 
 
 # The phase is x squared, so far out no step is both short enough and representable.
-@op(with_options(part=("sin", "cos")), domain=Interval(-50, 50))
+@op(with_options(part=("sin", "cos")), domain=Interval(-50, 50), elementwise=True)
 def fresnel(x: Array, *, part: str) -> Array:
     return special.fresnel(x)[("sin", "cos").index(part)]
 
@@ -77,18 +81,18 @@ unary("factorial", lambda x: special.gamma(x + 1), domain=POSITIVE)
 binary("beta", special.beta, poles=_gamma_poles)
 binary("betaln", special.betaln, poles=lambda a, b: _gamma_poles(a, b, a + b))
 binary("poch", special.poch, poles=lambda z, m: _gamma_poles(z + m))
-op(_parameters(1), "gammainc", domain=POSITIVE)(special.gammainc)
-op(_parameters(1), "gammaincc", domain=POSITIVE)(special.gammaincc)
-op(_parameters(2), "betainc", domain=(POSITIVE, POSITIVE, PROBABILITY))(special.betainc)
-op(_parameters(1), "zeta", domain=(Interval(1), POSITIVE))(lambda x, q: special.zeta(x, q))
+op(_parameters(1), "gammainc", domain=POSITIVE, elementwise=True)(special.gammainc)
+op(_parameters(1), "gammaincc", domain=POSITIVE, elementwise=True)(special.gammaincc)
+op(_parameters(2), "betainc", domain=(POSITIVE, POSITIVE, PROBABILITY), elementwise=True)(special.betainc)
+op(_parameters(1), "zeta", domain=(Interval(1), POSITIVE), elementwise=True)(lambda x, q: special.zeta(x, q))
 
 
-@op(with_options(n=(0, 1, 1, 2, 3)), poles=lambda x, n: _gamma_poles(x))
+@op(with_options(n=(0, 1, 1, 2, 3)), poles=lambda x, n: _gamma_poles(x), elementwise=True)
 def polygamma(x: Array, *, n: int) -> Array:
     return special.digamma(x) if n == 0 else (-1) ** (n + 1) * math.factorial(n) * special.zeta(n + 1, x)
 
 
-@op(with_options(d=(1, 2, 3, 4)), domain=lambda x, d: Interval((d - 1) / 2))
+@op(with_options(d=(1, 2, 3, 4)), domain=lambda x, d: Interval((d - 1) / 2), elementwise=True)
 def multigammaln(x: Array, *, d: int) -> Array:
     return special.gammaln(x[..., None] - np.arange(d) / 2).sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
 
@@ -97,6 +101,7 @@ def multigammaln(x: Array, *, d: int) -> Array:
     lambda d: call(*broadcasting()(d)[0], repetition=d.chance(0.3)),
     domain=(Interval(1), POSITIVE),
     poles=lambda n, k, repetition=False: CLEAR if repetition else n - k,
+    elementwise=True,
 )
 def comb(n: Array, k: Array, *, repetition: bool = False) -> Array:
     """Zero where `k` exceeds `n`."""
@@ -121,22 +126,22 @@ def _real_valued(x: Any, v: float) -> Domain:
 
 
 # The usual downward recurrence holds only for arguments well below the order that it starts from.
-@op(with_options(n=(0, 1, 2, 3)), domain=Interval(-20, 20))
+@op(with_options(n=(0, 1, 2, 3)), domain=Interval(-20, 20), elementwise=True)
 def jn(x: Array, *, n: int) -> Array:
     return special.jv(n, x)
 
 
-@op(with_options(n=(0, 1, 2, 3)), domain=POSITIVE)
+@op(with_options(n=(0, 1, 2, 3)), domain=POSITIVE, elementwise=True)
 def yn(x: Array, *, n: int) -> Array:
     return special.yn(n, x)
 
 
-@op(with_options(v=_ORDERS), domain=_real_valued)
+@op(with_options(v=_ORDERS), domain=_real_valued, elementwise=True)
 def iv(x: Array, *, v: float) -> Array:
     return special.iv(v, x)
 
 
-@op(with_options(v=_ORDERS), domain=_real_valued, kinks=lambda x, v: CLEAR if v else x)
+@op(with_options(v=_ORDERS), domain=_real_valued, kinks=lambda x, v: CLEAR if v else x, elementwise=True)
 def ive(x: Array, *, v: float) -> Array:
     return special.ive(v, x)
 
@@ -147,12 +152,12 @@ unary("exp1", special.exp1, domain=POSITIVE)
 unary("spence", special.spence, domain=POSITIVE)
 
 
-@op(with_options(n=(0, 1, 2, 3, 5)), domain=POSITIVE)
+@op(with_options(n=(0, 1, 2, 3, 5)), domain=POSITIVE, elementwise=True)
 def expn(x: Array, *, n: int) -> Array:
     return special.expn(n, x)
 
 
-@op(with_options(part=("sin", "cos")), domain=lambda x, part: REAL if part == "sin" else POSITIVE)
+@op(with_options(part=("sin", "cos")), domain=lambda x, part: REAL if part == "sin" else POSITIVE, elementwise=True)
 def sici(x: Array, *, part: str) -> Array:
     return special.sici(x)[("sin", "cos").index(part)]
 
@@ -183,7 +188,7 @@ def _harmonic(d: Draw) -> Call:
     return call(theta, d.shaped(*theta.shape), n=n, m=d.integer(-n, n), part=d.choice("real", "imag"))
 
 
-@op(_harmonic, domain=(Interval(0, math.pi), REAL))
+@op(_harmonic, domain=(Interval(0, math.pi), REAL), elementwise=True)
 def sph_harm_y(theta: Array, phi: Array, *, n: int, m: int, part: str) -> Array:
     """`theta` is the polar angle. Older SciPy lacks this name."""
     scale = math.sqrt((2 * n + 1) / (4 * math.pi) * math.factorial(n - m) / math.factorial(n + m))
@@ -204,6 +209,7 @@ binary("boxcox1p", special.boxcox1p, domain=(Interval(-1), REAL))
     with_options(eps=(None, None, None, 0.125, 0.25)),
     domain=lambda x, eps=None: PROBABILITY if eps is None else Interval(-0.5, 1.5),
     kinks=lambda x, eps=0.0: np.abs(x - 0.5) - (0.5 - (eps or 0.0)),
+    elementwise=True,
 )
 def logit(x: Array, *, eps: float | None = None) -> Array:
     """With `eps`, the operand is first clipped to `[eps, 1 - eps]`."""

@@ -49,7 +49,13 @@ class Space:
     max_size: int = 300
     values: tuple[float, float] | None = None
     spellings: Mapping[str, int] = field(default_factory=dict)
-    accept: Accept | None = None
+    accept: Accept = lambda node, steps, values, attempt: True
+
+
+class BuiltProgram(Program):
+    """Keeps the value and the dtype of each step, which the builder had to work out. An edited copy has none."""
+
+    evaluated: tuple[list[Any], list[str]] | None = None
 
 
 def build(instructions: Sequence[Instruction], space: Space) -> Program | None:
@@ -106,7 +112,9 @@ class Builder:
             inner = self.choices.sample(self.pool, 1)[0][0]
             outputs += [inner] if inner not in outputs and isinstance(self.steps[inner], Node) else []
         weights = [self._cotangent(self.values[i].shape).astype(FLOATS[self.dtypes[i]]) for i in outputs]
-        program = Program(tuple(self.steps), tuple(outputs), tuple(Leaf(w, False, self._layout(w)) for w in weights))
+        cotangents = tuple(Leaf(w, False, self._layout(w)) for w in weights)
+        program = BuiltProgram(tuple(self.steps), tuple(outputs), cotangents)
+        program.evaluated = self.values, self.dtypes
         return program.pruned() if self.folded else program
 
     def _cotangent(self, shape: Shape) -> np.ndarray:
@@ -181,7 +189,7 @@ class Builder:
         value, dtype = self.values[result], self.dtypes[result]
         if value.size > _GROWTH * self.space.max_size or not reference.in_range(value, dtype):
             return False
-        return self.space.accept is None or self.space.accept(node, self.steps, self.values, attempt)
+        return self.space.accept(node, self.steps, self.values, attempt)
 
     def _bind(self, slot: Slot, domain: Domain, mixed: bool, fresh: dict[int, Domain], attempt: int) -> int:
         """The step that fills `slot`: the earlier value if it fits or can be made to, else a new leaf."""
@@ -243,6 +251,5 @@ class Builder:
         shape = self.values[mask].shape
         branches = [Slot(shape), Slot(d.narrower(shape))]
         args = (mask, *(self._bind(slot, REAL, True, {}, 0) for slot in branches))
-        node = Node("where", args, repair=True)
-        self._node(node)
-        return self.space.accept is None or self.space.accept(node, self.steps, self.values, 0)
+        self._node(node := Node("where", args, repair=True))
+        return self.space.accept(node, self.steps, self.values, 0)
