@@ -79,18 +79,15 @@ class ProgramChecker:
     def _outcome(self, reference: ProgramReference, locate: bool) -> Outcome:
         name, mode = self.target.mode, self.backend.modes[self.target.mode]
         self.trial = self.begin(reference, name, locate)
-        if name == "eager":
-            return _worded(self.trial.outcome(), name)
-        plain = self.begin(reference, "eager", locate)
         if mode.order == 2:
-            if not (first := _worded(plain.outcome(), "eager")).passed:
+            if not (first := _worded(self.begin(reference, "eager", locate).outcome(), "eager")).passed:
                 return first
             if reference.precision != "float64":
                 return Outcome("unsupported", "second order is judged in float64 only", mode=name)
-            return _worded(self.trial.outcome(), name)
         own = _worded(self.trial.outcome(), name)
-        if not (own.failed or (mode.compiled and own.verdict != "unsupported")):
+        if name == "eager" or mode.order == 2 or not (own.failed or (mode.compiled and own.verdict != "unsupported")):
             return own
+        plain = self.begin(reference, "eager", locate)
         eager = _worded(plain.outcome(), "eager")
         if eager.failed:
             return (

@@ -19,13 +19,11 @@ _TRIES = 2  # Each try evaluates the whole program.
 
 def revalue(program: Program, rng: np.random.Generator, space: Space) -> Program:
     """`program` with its variables drawn again, op by op, mostly awkward. A draw that meets a singularity is undone."""
-    values, choices = evaluate(program.steps), RandomChoices(rng)
-    done: set[int] = set()
+    values, choices, waiting = evaluate(program.steps), RandomChoices(rng), set(program.variables)
     for node in program.nodes.values():
         domains = catalogue()[node.op].domains([values[a] for a in node.args], node.attrs)
-        todo = {a: domain for a, domain in zip(node.args, domains, strict=True) if a in program.variables}
-        todo = {a: domain for a, domain in todo.items() if a not in done}
-        done.update(todo)
+        todo = {a: domain for a, domain in zip(node.args, domains, strict=True) if a in waiting}
+        waiting -= todo.keys()
         for _ in range(_TRIES if todo else 0):
             new = {a: draw_values(domain, values[a].shape, choices, space, _AWKWARD) for a, domain in todo.items()}
             if len(new) > 1 and space.values is None and rng.random() < _TIES:
