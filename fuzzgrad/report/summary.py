@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import fuzzgrad
-from fuzzgrad.corpus.finding import Finding
-from fuzzgrad.judge.outcome import IMPRECISE, KINDS
+from fuzzgrad.corpus.finding import ACCEPTED, Finding
+from fuzzgrad.corpus.groups import group_names
+from fuzzgrad.judge.outcome import IMPRECISE, gravity
 
 # How an entry stands after a run or a replay. Only the first two fail it.
-STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", "not run")
+STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", ACCEPTED, "not run")
+NEWS = STANDINGS[:2]
+LIVE = STANDINGS[:3]
 _KEPT = 2000
 # The share of the self-test's errors that must be reported. A run fails if it falls short by more than chance allows,
 # which is taken to be this many standard deviations.
@@ -37,6 +40,7 @@ class Tally:
     `covered` counts, by op, the decided programs in which a gradient flowed through it. `reasons` counts why
     programs were left undecided, by "verdict: reason". Of the errors that the self-test `injected`, those that were
     `rejected` were reported, and those that `escaped` passed even when they were made far larger.
+    `lost` counts what internal errors cost, which `programs` leaves out.
     """
 
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -49,6 +53,7 @@ class Tally:
     injected: int = 0
     rejected: int = 0
     escaped: int = 0
+    lost: int = 0
     seconds: float = 0.0
 
     @property
@@ -57,7 +62,8 @@ class Tally:
 
     @property
     def decided(self) -> int:
-        return self.verdicts["pass"] + self.verdicts["fail"]
+        """A program that shows what is accepted has been judged, although it neither passes nor fails."""
+        return self.verdicts["pass"] + self.verdicts["fail"] + self.reasons[f"inconclusive: {ACCEPTED}"]
 
     @property
     def resolution(self) -> float | None:
@@ -68,6 +74,10 @@ class Tally:
     def self_test_failed(self) -> bool:
         expected = _REPORTED * self.injected
         return self.escaped > 0 or self.rejected < expected - _CHANCE * math.sqrt(expected * (1 - _REPORTED))
+
+    def count_undecided(self, verdict: str, why: str) -> None:
+        self.verdicts[verdict] += 1
+        self.reasons[f"{verdict}: {why}"] += 1
 
     def add(self, other: Tally) -> None:
         for name, value in vars(other).items():
@@ -104,7 +114,7 @@ class Entry:
         """Whether it is only that. An op that was imprecise and now fails has the new kind in its `detail`."""
         return self.finding.signature.kind == IMPRECISE and not self.detail.startswith("now ")
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, group: str) -> dict[str, Any]:
         signature = self.finding.signature
         return {
             "backend": signature.backend,
@@ -116,7 +126,28 @@ class Entry:
             "status": self.standing,
             "path": str(self.path),
             "reason": self.finding.reason,
+            "group": group,
         }
+
+
+@dataclass(frozen=True)
+class Group:
+    """Entries that probably have one cause, which a report shows as one item. The most urgent comes first."""
+
+    name: str
+    entries: list[Entry]
+
+    @property
+    def first(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def standing(self) -> str:
+        return self.first.standing
+
+    @property
+    def ops(self) -> list[str]:
+        return list(dict.fromkeys(entry.finding.signature.op for entry in self.entries))
 
 
 @dataclass(frozen=True)
@@ -137,8 +168,10 @@ class CurvePoint:
 
 @dataclass
 class Summary:
-    """`problems` are files that could not be read or written. `incidents` are worker deaths that no program repeats,
-    and `errors` are faults of fuzzgrad itself. `memory` samples (seconds, MiB of the largest worker).
+    """`problems` are work that was not done, such as a file that could not be read or the rest of a run cut short.
+
+    `incidents` are worker deaths that no program repeats, and `errors` are faults of fuzzgrad itself. `memory` samples
+    (seconds, MiB of the largest worker).
     """
 
     seed: int = 0
@@ -165,25 +198,38 @@ class Summary:
         return total
 
     def standing(self, *standings: str) -> list[Entry]:
-        """The entries with one of `standings`, in that order, and silent faults first."""
+        """The entries with one of `standings`: the news first, and within a standing the silent faults."""
 
-        def order(entry: Entry) -> tuple[int, int, str]:
-            return standings.index(entry.standing), list(KINDS).index(entry.finding.signature.kind), str(entry.path)
+        def order(entry: Entry) -> tuple[bool, int, int, str]:
+            rank = 0 if entry.standing in NEWS else STANDINGS.index(entry.standing)
+            return entry.imprecise, rank, -gravity(entry.finding.signature.kind), str(entry.path)
 
         return sorted((entry for entry in self.entries if entry.standing in standings), key=order)
 
-    def faults(self, *standings: str) -> list[Entry]:
-        """As `standing`, without the imprecise ops, which reports list apart."""
-        return [entry for entry in self.standing(*standings) if not entry.imprecise]
+    def groups(self) -> list[Group]:
+        """Every entry, in the order of `standing`. Only those that still fail are grouped, and the imprecise apart."""
+        live = self.standing(*LIVE)
+        names = dict(zip(live, group_names([entry.finding for entry in live]), strict=True))
+        groups: dict[object, Group] = {}
+        for entry in self.standing(*STANDINGS):
+            name = names.get(entry) or group_names([entry.finding])[0]
+            groups.setdefault((name, entry.imprecise) if entry in names else entry, Group(name, [])).entries.append(
+                entry
+            )
+        return list(groups.values())
+
+    def faults(self, *standings: str) -> list[Group]:
+        """The groups with one of `standings`, without the imprecise ops, which reports list apart."""
+        return [group for group in self.groups() if group.standing in standings and not group.first.imprecise]
 
     @property
-    def imprecise(self) -> list[Entry]:
-        return [entry for entry in self.standing("new", "regressed", "now fixed", "still open") if entry.imprecise]
+    def imprecise(self) -> list[Group]:
+        return [group for group in self.groups() if group.standing in (*LIVE, "now fixed") and group.first.imprecise]
 
     @property
     def failing(self) -> list[Entry]:
         """The entries that fail the run."""
-        return (self.standing if self.strict else self.faults)("new", "regressed")
+        return [entry for entry in self.standing(*NEWS) if self.strict or not entry.imprecise]
 
     @property
     def self_test(self) -> str:
@@ -200,25 +246,28 @@ class Summary:
     @property
     def conclusion(self) -> str:
         """The last line of every report."""
-        total, failing = self.total, len(self.failing)
+        total, failing = self.total, self.failing
         if total.self_test_failed:
             return f"This run proves nothing: {total.injected - total.rejected} corrupted gradients got through."
         if not total.decided:
             return "This run proves nothing: no program was decided."
         if failing:
-            return f"{failing} new or regressed finding{'s' * (failing > 1)}."
+            count = sum(group.first in failing for group in self.groups())
+            entries = f", in {len(failing)} entries" * (len(failing) > count)
+            return f"{count} new or regressed finding{'s' * (count > 1)}{entries}."
         if self.problems:
-            return "Nothing new, but a file, a back end or the cluster could not be used."
-        if count := len(self.standing("new", "regressed")):
+            return "Nothing new, but part of the work was not done."
+        if count := len(self.standing(*NEWS)):
             return f"No new failure; {count} op{'s are' if count > 1 else ' is'} newly found imprecise."
         return "Nothing new."
 
     def as_json(self) -> dict[str, Any]:
+        names = {entry: group.name for group in self.groups() for entry in group.entries}
         return {
             "fuzzgrad": fuzzgrad.__version__,
             **self.total.counts(),
-            "findings": [entry.as_json() for entry in self.standing("new", "regressed", "still open")],
-            "now_fixed": [entry.as_json() for entry in self.standing("now fixed")],
+            "findings": [entry.as_json(names[entry]) for entry in self.standing(*LIVE)],
+            "now_fixed": [entry.as_json(names[entry]) for entry in self.standing("now fixed")],
             "lanes": [
                 {
                     **lane._asdict(),
