@@ -21,7 +21,7 @@ class ScaledSwish(torch.autograd.Function):
     def backward(ctx, grad):
         x, beta, gate = ctx.saved_tensors
         bend = grad * x * gate * (1 - gate)
-        return grad * gate + beta * bend, (x * bend).reshape(-1, len(beta)).sum(0)
+        return grad * gate + beta * bend, (x * bend).sum_to_size(beta.shape)
 
 
 class Swish(torch.nn.Module):

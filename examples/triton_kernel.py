@@ -25,8 +25,6 @@ import triton.language as tl  # noqa: E402
 EPS = 1e-5
 # Each program takes ROWS rows, and walks along them in tiles of COLUMNS columns.
 TILE = {"ROWS": 32, "COLUMNS": 128}
-# The interpreter takes milliseconds for each tile, so the search is kept to this many.
-MOST_TILES = 4
 
 
 @triton.jit
@@ -109,17 +107,10 @@ def reference(x, weight):
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + EPS) * weight
 
 
-def bounded_rms_norm(x, weight):
-    """`fuzz` drops a shape that the forward pass refuses, so refusing is the way to bound its sizes."""
-    if triton.cdiv(x.shape[0], TILE["ROWS"]) * triton.cdiv(x.shape[1], TILE["COLUMNS"]) > MOST_TILES:
-        raise ValueError(f"more than {MOST_TILES} tiles")
-    return RMSNorm.apply(x, weight)
-
-
 def fuzz_in(dtype):
     values = torch.Generator().manual_seed(0)
     x, weight = (torch.randn(shape, generator=values).to(DEVICE, dtype) for shape in [(4, 8), (8,)])
-    print(fuzzgrad.fuzz(bounded_rms_norm, x, weight, reference=reference, cases=50))
+    print(fuzzgrad.fuzz(RMSNorm.apply, x, weight, reference=reference, cases=50))
 
 
 def test_float16():

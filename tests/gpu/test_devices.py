@@ -52,7 +52,7 @@ def custom(torch, forward, backward):
 
 def kind_of(function, *inputs):
     try:
-        report = fuzzgrad.check(function, *inputs)
+        report = fuzzgrad.check(function, *inputs, seed=0)
     except fuzzgrad.GradientMismatch as error:
         return error.report.kind
     return report.verdict

@@ -27,7 +27,8 @@ def run(device, tmp_path):
         env["PYTHONPATH"] = os.pathsep.join([str(ROOT), *filter(None, [env.get("PYTHONPATH")])])
         env |= variables if device == "cuda" else {"CUDA_VISIBLE_DEVICES": "", **variables}
         script = f"{SEEDED}\nfrom kernel import *\nassert DEVICE == {device.partition(':')[0]!r}\n{code}"
-        return subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+        command = [sys.executable, "-c", script]
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=400)
 
     return run
 
@@ -54,19 +55,24 @@ for shape, size in [((0, 8), 1), ((4, 0), 1), ((2, 4097), 1), ((1025, 3), 1), ((
 
 
 def test_the_kernels_compile_for_a_gpu(run, tmp_path):
-    """The interpreter takes Python that the compiler refuses. Compiling needs no GPU."""
+    """The interpreter takes Python that the compiler refuses. Compiling needs no GPU.
+
+    A launch turns each integer argument that is 1 into a constant, so that form is compiled too.
+    """
     code = """
 from triton.backends.compiler import GPUTarget
 for kernel in (forward_kernel, backward_kernel):
-    types = {name: "*fp16" if name.isupper() else "i32" for name in kernel.arg_names}
-    others = {"SCALE": "*fp32", "DW": "*fp32", "eps": "fp32", **dict.fromkeys(TILE, "constexpr")}
-    source = triton.compiler.ASTSource(kernel, {name: others.get(name, types[name]) for name in types}, TILE)
-    print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]) > 0)
+    for pointer, integer in [("*fp16", "i32"), ("*fp32", "constexpr")]:
+        others = {"SCALE": "*fp32", "DW": "*fp32", "eps": "fp32", **dict.fromkeys(TILE, "constexpr")}
+        types = {name: others.get(name, pointer if name.isupper() else integer) for name in kernel.arg_names}
+        constants = {name: TILE.get(name, 1) for name in types if types[name] == "constexpr"}
+        source = triton.compiler.ASTSource(kernel, types, constants)
+        print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]) > 0)
 """
 
     done = run(code, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path / "cache"))
 
-    assert done.stdout == "True\nTrue\n", done.stderr
+    assert done.stdout == "True\n" * 4, done.stderr
 
 
 @pytest.mark.parametrize(
