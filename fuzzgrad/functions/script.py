@@ -127,7 +127,7 @@ class _Script:
 
     def _cotangents(self) -> str:
         found = literal([_array(w, self.case.cotangent_layout) for w in self.case.cotangents.values()])
-        if self.inner:
+        if self.inner or not self.case.cotangents:
             found = "[np.random.default_rng(0).uniform(0.5, 1.5, y.shape).astype(y.dtype) for y in values(inputs())]"
         return _function("cotangents()", [f"return {found}"])
 
@@ -207,7 +207,7 @@ class _Script:
         yield "values(inputs())"
         if kind == "forward-mismatch":
             yield from self._against_reference()
-        elif self.case.cotangents:
+        elif self.case.cotangents or self.has_jac:
             yield from ["given, weights = inputs(), cotangents()", "with exceptions_are_bugs():"]
             yield "    passes = gradients(given, weights)"
             if kind == "nondeterministic":
