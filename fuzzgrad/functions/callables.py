@@ -105,6 +105,8 @@ def _children(path: str, value: Any) -> Iterable[tuple[str, Any]]:
         return ((path + step(k), child) for k, child in enumerate(value))
     if inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, functools.partial):
         return [(path, owner(value)), *captured(value).items()]
+    if isinstance(value, staticmethod):
+        return [(path, value.__func__)]
     if isinstance(value, ModuleType) or not hasattr(value, "__dict__"):
         return ()
     # A torch Module keeps its children and parameters in tables, and finds them as attributes.

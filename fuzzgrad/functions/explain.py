@@ -31,7 +31,8 @@ def passes_when(
         if time.monotonic() > deadline:
             break
         try:
-            judged = like(checker, space.complete(other, rng)[0], failure, hasty=True)
+            fits = other.cotangents and other.sizes == case.sizes
+            judged = like(checker, other if fits else space.complete(other, rng)[0], failure, hasty=True)
         except (Refused, Fatal):
             continue
         if failure.kind in ("mutation", "wrong-shape", "backward-error", *FATAL):
@@ -82,7 +83,7 @@ def _other_values(
             # Not the mirror image, or -1 would become a special value.
             yield "has no negative elements", i, np.where(x < 0, -1.1 * x, x)
     for i, x in examples.items():
-        if x.size and np.all(arguments[i].example == arguments[i].example.flat[0]):
+        if x.size and np.unique(widen(arguments[i].example)).size == 1:
             yield f"is {x.flat[0]:g}, as in the example", i, x
     for i, x in arrays.items():
         if norm(x) and norm(examples[i]) and (power := round(math.log10(rms(examples[i]) / rms(x)))):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -72,21 +73,28 @@ class FailureHandler:
     def _others(self, found: Case, smallest: Case, failure: Outcome) -> list[Outcome]:
         """The failures of the other inputs, in the case as it was `found`, since the smallest may hide them."""
         self.results.forget_passes()
-        wrong: list[Outcome] = []
         deadline = time.monotonic() + _THOROUGH * self.seconds
-        for name in (found.names[i] for i in found.live if found.names[i] != failure.input and found.arrays[i].size):
-            self.progress.doing = f"checking {name}"
-            if time.monotonic() > deadline:
-                self.results.unchecked[name] = "time ran out after the failure"
-                continue
+
+        def failures(names: Iterable[str], hasty: bool, late: str) -> Iterator[tuple[str, Outcome]]:
+            for name in names:
+                self.progress.doing = f"checking {name}"
+                if time.monotonic() > deadline:
+                    self.results.unchecked[name] = late
+                    continue
+                with contextlib.suppress(Refused):
+                    judged = self.checker(found, mode=failure.mode, only=name, hasty=hasty)
+                    self.results.add_inputs(judged)
+                    if judged.failure and judged.failure.input == name:
+                        yield name, judged.failure
+
+        # Proving a gradient wrong takes ten times the calls, so the right ones come first.
+        names = [found.names[i] for i in found.live if found.names[i] != failure.input and found.arrays[i].size]
+        suspects = dict(failures(names, True, "time ran out after the failure"))
+        wrong = [each for _, each in failures(suspects, False, "it looks wrong too, but time ran out to prove that")]
+        for k, each in enumerate(wrong[:_MOST_LOCATED]):
             with contextlib.suppress(Refused):
-                judged = self.checker(found, mode=failure.mode, only=name)
-                self.results.add_inputs(judged)
-                if judged.failure and judged.failure.input == name:
-                    wrong.append(judged.failure)
-                    if len(wrong) <= _MOST_LOCATED:
-                        there = self.checker(smallest, mode=failure.mode, only=name, hasty=same_inputs(found, smallest))
-                        wrong[-1] = replace(wrong[-1], mismatches=there.located().mismatches if there.failure else ())
+                there = self.checker(smallest, mode=failure.mode, only=each.input, hasty=same_inputs(found, smallest))
+                wrong[k] = replace(each, mismatches=there.located().mismatches if there.failure else ())
         return wrong
 
 

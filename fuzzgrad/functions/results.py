@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.checker import MODES, REVERSE, Judged
+from fuzzgrad.judge.classify import floor_of
 from fuzzgrad.judge.outcome import IMPRECISE, OF_ONE_INPUT, Outcome
 from fuzzgrad.judge.report import CheckReport, percent
 from fuzzgrad.judge.trial import Trial
@@ -69,6 +71,7 @@ class Results:
         self.unchecked: dict[str, str] = {}
         self.notes: list[str] = []
         self.imprecise: Outcome | None = None
+        self._imprecise_trial: Trial | None = None
         self._passes: dict[str, list[tuple[Outcome, Trial]]] = {}
         self._tried: Counter[str] = Counter()
         self._reasons: dict[str, Counter[str]] = {}
@@ -95,8 +98,15 @@ class Results:
                 self._reasons.setdefault(name, Counter())[outcome.reason] += 1
             elif trial and len(passes := self._passes.setdefault(name, [])) < _KEPT:
                 passes.append((outcome, trial))
-            if outcome.kind == IMPRECISE and (self.imprecise is None or outcome.loss > self.imprecise.loss):
-                self.imprecise = trial.located(outcome) if trial else outcome
+            if outcome.kind == IMPRECISE and trial:
+                self._add_imprecise(outcome, trial)
+
+    def _add_imprecise(self, outcome: Outcome, trial: Trial) -> None:
+        """Some drawn case makes any network lose digits. That is worth no warning, unless the loss is beyond doubt."""
+        if self.cases > 1 and (trial.extreme or outcome.loss <= floor_of(trial, trial.point.eps(0))):
+            outcome = replace(outcome, loss=0.0)
+        if self.imprecise is None or outcome.loss > self.imprecise.loss:
+            self.imprecise, self._imprecise_trial = outcome, trial
 
     def _report(self, verdict: Verdict, reason: str, **fields: object) -> CheckReport:
         return CheckReport(
@@ -161,7 +171,8 @@ class Results:
         }
         if self.imprecise:
             self.notes.append(self.imprecise.reason)
-            found |= {"kind": IMPRECISE, "mismatches": self.imprecise.mismatches}
+            located = self._imprecise_trial.located(self.imprecise) if self._imprecise_trial else self.imprecise
+            found |= {"kind": IMPRECISE, "mismatches": located.mismatches}
         return self._report(Verdict.PASS, reason, **found)
 
     def failed(self, found: Failure) -> CheckReport:

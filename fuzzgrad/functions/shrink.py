@@ -63,7 +63,7 @@ def shrink(
 
     def run(hasty: bool) -> tuple[Found, bool]:
         shrinker = Shrinker(first.case, partial(fails, hasty), partial(_size, space), key, seconds)
-        shrinker.run(inputs if "inputs" in changes else [])
+        shrinker.run([_outputs] * ("cotangents" in changes) + inputs * ("inputs" in changes))
         # Keeping one element of the cotangent makes the gradient one row of the Jacobian.
         best = shrinker.run([partial(_cotangents, halve=failure.kind == "wrong-gradient")] * ("cotangents" in changes))
         # The function is known to be smooth at the inputs of the first failure, whatever the cotangents.
@@ -151,8 +151,11 @@ def _circumstances(case: Case) -> Edits[Case]:
     # The user's own strides are in no saved case.
     given = [i for i, layout in enumerate(case.layouts) if layout == "given"]
     cases += [case.with_layout(i, layout) for i in given for layout in ("transposed", "strided")]
-    cases += [replace(case, cotangents={name: w}) for name, w in case.cotangents.items()]
     return [partial(replace, other) for other in cases]
+
+
+def _outputs(case: Case) -> Edits[Case]:
+    return [partial(replace, case, cotangents={name: w}) for name, w in case.cotangents.items()]
 
 
 def _shapes(space: SearchSpace, case: Case) -> Edits[Case]:

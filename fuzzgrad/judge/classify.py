@@ -1,4 +1,4 @@
-"""A confirmed mismatch is always reported. This decides as what: `imprecise`, or a failure."""
+"""A confirmed mismatch is reported, unless it is measured to be rounding. This decides: `imprecise`, or a failure."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from fuzzgrad.arrays.values import finite_part, norm, rms
 from fuzzgrad.judge.contracts import real_gradients
-from fuzzgrad.judge.outcome import IMPRECISE, Outcome, failure
+from fuzzgrad.judge.outcome import IMPRECISE, Outcome, doubted, failure
 from fuzzgrad.judge.point import Point, Reference, op_error
 from fuzzgrad.oracle import Agreed, Mismatch, Witness
 from fuzzgrad.program.dtypes import EPS
@@ -117,8 +117,9 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
         scale = max(abs(claimed + found.residual), norm(claim * found.direction), abs(found.residual))
         return _failure(trial, k, found, "wrong-gradient", abs(found.residual) / scale)
     sizes, eps, kind = _measure(trial, k, found, element_sizes), found.point.eps(k), "wrong-gradient"
-    magnified = _is_magnified_rounding(trial, k, found, sizes)
-    cause = "the function magnifies rounding as much" if magnified else _small_cause(trial, k, found, sizes)
+    if _is_magnified_rounding(trial, k, found, sizes):
+        return doubted("magnified rounding", f"rounding alone moves the gradient of {name} as far as it is off", name)
+    cause = _small_cause(trial, k, found, sizes)
     if cause is None and _varies(trial, k, found, sizes):
         kind = "nondeterministic"
     elif cause is None and sizes.error <= max(_LARGE * sizes.terms, _LARGE_ROUNDINGS * eps * sizes.terms, sizes.hidden):
@@ -134,7 +135,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
         f"the gradient of {name} is imprecise: it keeps {digits or 'no'} digit{'s' * (digits > 1)} here, and {cause}"
     )
     outcome = Outcome("pass", reason, IMPRECISE, input=name, resolution=share, scale=norm(claim) or 1.0)
-    return trial.mismatch(replace(outcome, loss=0.0 if magnified else sizes.error / sizes.terms), found.located)
+    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms), found.located)
 
 
 def _failure(trial: Trial, k: int, found: Discrepancy, kind: str, loss: float) -> Outcome:

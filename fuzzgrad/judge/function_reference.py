@@ -70,12 +70,12 @@ class FunctionReference(Reference):
 
     def approximation(self) -> np.ndarray:
         """Results round on the way too, as the logits of attention do before their softmax."""
-        reach, rng = np.zeros(self.value.shape), np.random.default_rng(self.case.seed)
-        for _ in range(_MANY_PAIRS):
-            with contextlib.suppress(Exception):
-                moved = self.case.nearby(_INNER_ROUNDINGS * self.eps(0), rng)
-                reach = np.fmax(reach, np.abs(self([as_real(moved.arrays[i]) for i in moved.live]) - self.value))
-        return reach
+        return _scatter(self)
+
+    def is_within_own_rounding(self) -> bool:
+        """Whether `own` is no further from this than it scatters by itself, as a norm of nearly equal numbers does."""
+        scatter = _scatter(self.own)
+        return bool((np.abs(self.own.value - self.value) <= scatter + rms(scatter)).all())
 
     def gradient_error(self, k: int, claim: np.ndarray, pairs: int = _FEW_PAIRS) -> Any:
         self._perturb(pairs)
@@ -91,3 +91,13 @@ class FunctionReference(Reference):
 
     def may_overflow(self, name: str) -> bool:
         return self.own.may_overflow(name)
+
+
+def _scatter(point: Point) -> np.ndarray:
+    """How far each output moves when the inputs move by a few roundings."""
+    reach, rng = np.zeros(point.value.shape), np.random.default_rng(point.case.seed)
+    for _ in range(_MANY_PAIRS):
+        with contextlib.suppress(Exception):
+            moved = point.case.nearby(_INNER_ROUNDINGS * point.eps(0), rng)
+            reach = np.fmax(reach, np.abs(point([as_real(moved.arrays[i]) for i in moved.live]) - point.value))
+    return reach

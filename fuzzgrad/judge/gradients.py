@@ -113,10 +113,7 @@ def _cleared_in_float64(trial: Trial, k: int, witness: Witness) -> Outcome | Non
     if (wide := trial.in_float64) is None:
         return None
     gap = float(np.sum((wide.gradients[k] - trial.claims[k]) * witness.direction))
-    if not abs(gap) < abs(witness.residual) / 2:
-        return None
-    outcome = _by_exact_gradient(trial, wide, k)
-    return None if outcome.doubt == _DIFFERS else outcome
+    return _by_exact_gradient(trial, wide, k) if abs(gap) < abs(witness.residual) / 2 else None
 
 
 def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:

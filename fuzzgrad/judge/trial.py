@@ -106,7 +106,8 @@ class Trial:
             found = FunctionReference(wide, self.own)
         except Exception:
             return None
-        return found if contracts.compare_outputs(found, self.observation.outputs).passed else None
+        same = contracts.compare_outputs(found, self.observation.outputs).passed or found.is_within_own_rounding()
+        return found if same else None
 
     def at(self, case: Case) -> Trial:
         return replace(self, case=case)

@@ -16,7 +16,8 @@ from fuzzgrad.oracle.slope import (
     kink_matters,
     measure,
     measure_briefly,
-    measure_kink,
+    measure_roughly,
+    measure_unexplained,
     quick_kink,
     quick_residual,
 )
@@ -76,7 +77,7 @@ class Refuted:
                 pass
             found = seq.estimates()
             suspect = found is None or not (found.kink <= found.kink_error).all()
-            if suspect and kink_matters(measure_kink(seq), size, var.typical_slope(self.direction)):
+            if suspect and kink_matters(measure_unexplained(seq).kink, size, var.typical_slope(self.direction)):
                 return Obstacle.KINK
         return None if self._is_additive(size, rng) and self._is_independent(others, size, rng) else Obstacle.TIE
 
@@ -102,6 +103,10 @@ class Refuted:
     def _is_independent(self, others: Sequence[Variable], size: float, rng: np.random.Generator) -> bool:
         """Whether the slope stays the same when the other inputs move too. For median(a, b, c) at a tie it does not."""
         slope, slack = self.slope, _TINY_TIE * size
+
+        def apart(joint: Slope) -> bool:
+            return abs(joint.residual - slope.residual) > joint.error + slope.error + slack
+
         families = [f for var in others for part in parts(var)[:1] if not (f := next(part)).one_sided]
         # Shorter moves put this input on the outside of a tie, and equal ones may put it in the middle.
         for length in (0.3, 1.0)[: len(families)]:
@@ -111,9 +116,11 @@ class Refuted:
                 quick = StepSequence(self.family, self.direction, slope.cheap[0], also).extrapolate(slope.cheap[1])
                 if abs(quick - slope.residual) <= max(slack, slope.cheap_error):
                     continue
-                joint = measure(StepSequence(self.family, self.direction, slope.step, also))
-                apart = abs(joint.residual - slope.residual) > joint.error + slope.error + slack
-                if (apart and not joint.obstacle) or kink_matters(joint.kink, size):
+                seq = StepSequence(self.family, self.direction, slope.step, also)
+                if not apart(rough := measure_roughly(seq, size / CLEARLY)) and rough.error <= size / CLEARLY:
+                    continue
+                joint = measure(seq) if apart(plain := measure_unexplained(seq)) else plain
+                if (apart(joint) and not joint.obstacle) or kink_matters(joint.kink, size):
                     return False
         return True
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fuzzgrad.oracle.directions import random_entries
 from fuzzgrad.oracle.objective import BLOCK
+from fuzzgrad.oracle.precision import EPS64
 from fuzzgrad.oracle.steps import ABOVE_NOISE, NEAR_NOISE, Estimates, StepSequence
 
 CLEARLY = 16  # An effect that is so many times smaller than an error can neither explain it nor hide it.
@@ -28,6 +29,7 @@ _DRIFT = 0.01  # The least relative change of the difference quotient, from step
 _STEADY_DRIFT = 1.5  # A power law drifts equally at each step. The drift from curvature shrinks far faster than this.
 _FRACTION = 0.8  # An exponent that differs from 1 by more than this is that of a plain square, or of a constant.
 _KINK_CANDIDATES = 6  # The windows of the two smallest steps that show a kink. Larger ones see kinks that are far off.
+_ABOVE_SMALL_STEPS = 2  # Noise alone seldom scatters by this many times the most that several smaller windows show.
 _SAME_POWER = 0.15  # Exponents within this distance of each other belong to one power law.
 
 
@@ -60,6 +62,10 @@ def staircase_height(seq: StepSequence, found: Estimates, row: int) -> float:
     In ((x + 1e4) - 1e4) + sin(x), the first term stands still at small steps, and shows no noise there either.
     It gives itself away by jumping on both sides of the point. A lone discontinuity jumps on one.
     """
+    alike = np.abs(found.slope - found.slope[row]) + found.error < abs(found.slope[row]) * _SMALLEST_JUMP
+    # No rounding in float64 makes a stair as wide as the input is large.
+    if seq.var.precision.eps == EPS64 and (alike & found.proven & (found.step * seq.ratio >= 1)).any():
+        return 0.0
     step, first = float(found.step[row]), _first_break(seq, found, row)
     first = step * seq.ratio if math.isinf(first) else first
     noise = float(max(found.misfit[row] if first > step else 0.0, found.floor[row]))
@@ -147,6 +153,19 @@ def varies_too_fast(seq: StepSequence, found: Estimates, row: int) -> bool:
     input_rounding = var.precision.eps * max(var.largest, var.magnitude) * var.objective.unit
     explained = max(float(found.floor[np.argmin(found.step)]), input_rounding, visible * step)
     return CLEARLY * explained < moved < _MOST_JUMPS * gap * step
+
+
+def levels_off(seq: StepSequence, found: Estimates, row: int) -> bool:
+    """Whether noise has driven the steps beyond a bend, as in tanh(10 x) with noise of 0.1.
+
+    A bounded function has no slope at large steps. Its fit then misses by much of what it moves, and by far more than
+    the noise that the smallest steps show.
+    """
+    first = round(math.log(seq.top / found.step[row], seq.ratio))
+    moved = max(abs(move) for pair in seq.pairs[first:] for move in pair.moves)
+    lines = np.flatnonzero(found.proven & (found.order == 1))
+    noise = np.maximum(found.misfit, found.floor)[lines[np.argsort(found.step[lines])[:_LAST]]].max(initial=0.0)
+    return bool(found.misfit[row] > max(moved / CLEARLY, _ABOVE_SMALL_STEPS * noise))
 
 
 def is_dense_staircase(seq: StepSequence, found: Estimates, row: int) -> bool:

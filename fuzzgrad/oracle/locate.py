@@ -38,7 +38,10 @@ def _prove(proof: Refuted, element: int, rng: np.random.Generator, *, thorough: 
         return None
     direction = family.along(element)
     seq = StepSequence.fresh(family, direction, rng, proof.slope.step)
-    slope = measure_briefly(seq, proof.slope.order)
+    if var.x.size == 1:
+        direction, length, slope = proof.direction, float(proof.direction[0]), proof.slope
+    else:
+        slope = measure_briefly(seq, proof.slope.order)
     if thorough and not slope.differs:
         slope = measure(seq)
     if slope.obstacle is not None or (var.finite and not slope.differs):

@@ -52,10 +52,12 @@ def _probe(proof: Refuted, rng: np.random.Generator) -> tuple[np.ndarray, dict[s
     true = np.zeros(_PROBES)
     guesses: dict[str, np.ndarray] = {}
     for probe in range(_PROBES):
-        direction = family.draw(rng)
+        # A lone element has one direction, which is known already.
+        direction = family.draw(rng) if var.x.size > 1 else proof.direction
         for name, guess in _rearranged(var.g.reshape(var.shape)):
             guesses.setdefault(name, np.zeros(_PROBES))[probe] = guess.ravel() @ direction
-        residual = StepSequence(family, direction, proof.slope.step).extrapolate(proof.slope.order)
+        seq = StepSequence(family, direction, proof.slope.step)
+        residual = seq.extrapolate(proof.slope.order) if var.x.size > 1 else proof.slope.residual
         true[probe] = guesses["claimed"][probe] + residual
     return true, guesses
 

@@ -115,11 +115,13 @@ def measure_roughly(seq: StepSequence, target: float) -> Slope:
     return Slope() if found is None else _slope(found, int(np.argmin(found.error)), 0.0)
 
 
-def measure_kink(seq: StepSequence) -> float:
-    """The `kink` that `measure` would find, without the calls that go into explaining a wrong slope."""
+def measure_unexplained(seq: StepSequence) -> Slope:
+    """The slope and the `kink` at all the scales of `measure`, without the calls that explain a wrong slope."""
     allowance = seq.var.allowance(seq.direction)
     found = _complete(seq, _refine(seq, _OWN_SHARE * allowance), allowance)
-    return 0.0 if found is None else irregular.kink(found)
+    if found is None or not found.proven.any():
+        return Slope()
+    return replace(_slope(found, _best(found, found.proven), allowance), kink=irregular.kink(found))
 
 
 def quick_residual(family: Family, direction: np.ndarray, like: Slope) -> float:
@@ -266,6 +268,7 @@ def _interpret(seq: StepSequence, found: Estimates, allowance: float) -> Slope:
     if slope.differs:
         tests = {
             Obstacle.UNRESOLVED: irregular.varies_too_fast,
+            Obstacle.NOISY: irregular.levels_off,
             Obstacle.STAIRCASE: irregular.is_dense_staircase,
             Obstacle.CUSP: irregular.has_fractional_power,
         }

@@ -52,7 +52,8 @@ class Witness:
     def typical_slopes(self) -> tuple[float, float]:
         """The usual size of the residual, and of the true slope, along directions like this one."""
         family, slope = self._proof.family, self._proof.slope
-        directions = [family.draw(self._rng) for _ in range(_MORE_DIRECTIONS if self._var.x.size > 1 else 0)]
+        size = self._var.x.size
+        directions = [family.draw(self._rng) for _ in range(min(_MORE_DIRECTIONS, size) if size > 1 else 0)]
         # The steps that served one direction may cross a kink along another, so each is measured afresh.
         target = abs(self.residual) / _ACCURACY
         slopes = [measure_roughly(StepSequence.fresh(family, d, self._rng, slope.step), target) for d in directions]

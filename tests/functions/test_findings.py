@@ -244,7 +244,12 @@ def test_a_case_of_the_first_release_gets_a_script_and_a_replay(fits, cli, capsy
 
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [("fits", "module:name"), ("nowhere:f", "cannot be imported"), ("fits:nothing", "no function"), ("fits:cube", "power")],
+    [
+        ("fits", "module:name"),
+        ("nowhere:f", "cannot be imported"),
+        ("fits:nothing", "no function"),
+        ("fits:cube", "power"),
+    ],
 )
 def test_a_function_that_does_not_fit_is_refused(function, cause, fits, cli):
     done = cli("replay", NUMPY["data"](fits), "--function", function)

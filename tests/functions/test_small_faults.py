@@ -129,3 +129,21 @@ def test_many_small_kinks_in_float32_raise_no_alarm_and_hide_no_wrong_rule():
 
     assert kind(check, network(sine(1)), normal(20, 6)) == "pass"
     assert kind(check, network(sine(1.02)), normal(20, 6)) == "wrong-gradient"
+
+
+@pytest.mark.parametrize(("sign", "expected"), [(1, range(1)), (-1, range(10, 21))])
+def test_noise_that_drives_the_steps_beyond_a_bend_raises_no_alarm(sign, expected):
+    def fails(seed, offset):
+        start = np.random.default_rng(seed).normal(size=6).astype(np.float32)
+
+        def f(x):
+            x = x.astype(np.float32)
+            return np.tanh(30 * (x - start)) + ((1237.77 * x + offset) - offset - 1237.77 * x)
+
+        try:
+            check(f, start, jac=lambda x: np.diag(sign * 30 / np.cosh(30 * (x - start)) ** 2), seed=seed)
+        except (GradientMismatch, Inconclusive) as error:
+            return isinstance(error, GradientMismatch)
+        return False
+
+    assert sum(fails(seed, offset) for seed in range(20) for offset in [1e5, *[4e6] * (sign > 0)]) in expected

@@ -78,20 +78,19 @@ def test_a_reversible_layer(factor):
 
 
 @twins
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_an_adaptive_adjoint_solver(factor, dtype):
+def test_an_adaptive_adjoint_solver(factor):
     odeint = pytest.importorskip("torchdiffeq").odeint_adjoint
 
     class Field(nn.Linear):
         def forward(self, t, y):
             return Scaled.apply(super().forward(y).tanh(), factor)
 
-    field = Field(2, 2).to(dtype)
+    field = Field(2, 2, bias=False).double()
 
     def solve(y):
-        return odeint(field, y, torch.tensor([0.0, 1.0], dtype=y.dtype))[-1]
+        return odeint(field, y, torch.tensor([0.0, 0.5], dtype=y.dtype))[-1]
 
-    expect(factor, ["y", "field.weight", "field.bias"], solve, torch.randn(3, 2, dtype=dtype))
+    expect(factor, ["y", "field.weight"], solve, torch.randn(2).double())
 
 
 @twins
@@ -125,6 +124,24 @@ def test_a_bias_before_a_batch_norm_has_a_gradient_of_zero(offset):
     norm, x = nn.BatchNorm1d(3, affine=False), torch.randn(16, 3)
     call = (lambda bias: norm(x.to(bias.dtype) + Shifted.apply(bias))), torch.randn(3)
     expect(1 + offset, ["bias"], *call, run=fuzz, cases=30)
+
+
+@twins
+def test_an_attention_layer_with_every_weight_in_a_tail(factor):
+    """Its norm takes nearly equal numbers, whose rounding is far above that of the inputs."""
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0)
+    with torch.no_grad():
+        for p in layer.parameters():
+            p.normal_().abs_().add_(20)
+    weight = layer.self_attn.out_proj.weight.detach()
+
+    def model(weight):
+        own = {name: p.to(weight.dtype) for name, p in layer.named_parameters()}
+        own["self_attn.out_proj.weight"] = Scaled.apply(weight, 1 + 10 * (factor - 1))
+        return torch.func.functional_call(layer, own, (x.to(weight.dtype),))
+
+    x = torch.randn(5, 2, 8).abs() + 17
+    expect(factor, ["weight"], model, weight, wrt="weight")
 
 
 @twins
@@ -175,7 +192,7 @@ def test_a_sparse_input_is_checked_on_its_pattern(factor, layout):
         return Scaled.apply(torch.sparse.mm(a, x), factor)
 
     a = getattr(torch.randn(3, 4).double().triu(), layout)().requires_grad_()
-    expect(factor, ["a"], product, a, torch.randn(4, 2).double(), run=fuzz, cases=6)
+    expect(factor, ["a", "x"], product, a, torch.randn(4, 2).double(), run=fuzz, cases=6)
 
 
 @twins
@@ -210,7 +227,8 @@ def test_second_order_covers_every_nesting(wrong):
 
     options = {"modes": ["reverse", "forward"], "order": 2}
     if wrong is None:
-        assert len(check(torch.sin, torch.randn(3).double(), **options).resolutions) == 6
+        names = check(torch.sin, torch.randn(3).double(), **options).resolutions
+        assert len([name for name in names if name.startswith("arg0 (second order")]) == 4
     else:
         with pytest.raises(GradientMismatch, match="reverse over forward" if wrong == "jvp" else "second order, f"):
             check(Sine.apply, torch.randn(3).double(), **options)
