@@ -95,6 +95,7 @@ class FunctionChecker:
         # Whether a case has extreme values, which a search knows.
         self.is_extreme: Callable[[Case], bool] = lambda case: False
         self._extreme = False
+        self._known_error: dict[str, float] = {}
         self._usual: dict[tuple[str, ...], dict[str, float]] = {}
 
     def __call__(self, case: Case, *, mode: str = "", only: str | None = None, hasty: bool = False) -> Judged:
@@ -182,6 +183,7 @@ class FunctionChecker:
         usual = self._usual.setdefault((mode, *case.cotangents), {})
         rng = np.random.default_rng(case.seed)
         trial = Trial(subject, case, rng, reference and make_reference, usual, self.floor, False, self._extreme)
+        trial.known_error = self._known_error.get(mode, 0.0)
         trial = trial.hasty() if hasty else trial
         try:
             outcome = trial.outcome(only)
@@ -200,6 +202,7 @@ class FunctionChecker:
             judged.inputs += [(Outcome("pass", mode=mode, input=case.names[i], resolution=0), None) for i in case.live]
         for each in outcome.inputs or [replace(outcome, input=name) for name in names]:
             judged.inputs.append((replace(each, mode=mode), trial))
+            self._known_error[mode] = self._known_error.get(mode) or each.lasting
             if each.passed and each.input and (weight := rms(trial.point.weights)):
                 usual.setdefault(each.input, rms(trial.claims[trial.point.names.index(each.input)]) / weight)
         if mode == REVERSE:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fuzzgrad.arrays.values import finite_part, norm, rms
+from fuzzgrad.judge import solver
 from fuzzgrad.judge.contracts import real_gradients
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome, doubted, failure
 from fuzzgrad.judge.point import Point, Reference, op_error
@@ -120,6 +121,11 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
     if _is_magnified_rounding(trial, k, found, sizes):
         return doubted("magnified rounding", f"rounding alone moves the gradient of {name} as far as it is off", name)
     cause = _small_cause(trial, k, found, sizes)
+    # An error of this share would be imprecise at other inputs too.
+    lasting = trial.floor if sizes.error <= trial.floor * sizes.true else 0.0
+    may_solve = found.point.graph is None and (cause is None or lasting) and sizes.error <= solver.MOST * sizes.usual
+    if may_solve and sizes.error <= (tolerance := solver.tolerance(trial.subject, trial.case)) * sizes.usual:
+        cause, lasting = cause or "its backward pass is a solver that stops at a tolerance", max(lasting, tolerance)
     if cause is None and _varies(trial, k, found, sizes):
         kind = "nondeterministic"
     elif cause is None and sizes.error <= max(_LARGE * sizes.terms, _LARGE_ROUNDINGS * eps * sizes.terms, sizes.hidden):
@@ -135,7 +141,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
         f"the gradient of {name} is imprecise: it keeps {digits or 'no'} digit{'s' * (digits > 1)} here, and {cause}"
     )
     outcome = Outcome("pass", reason, IMPRECISE, input=name, resolution=share, scale=norm(claim) or 1.0)
-    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms), found.located)
+    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms, lasting=lasting), found.located)
 
 
 def _failure(trial: Trial, k: int, found: Discrepancy, kind: str, loss: float) -> Outcome:

@@ -72,6 +72,8 @@ def _by_own_values(trial: Trial, wanted: Sequence[int]) -> Iterator[Outcome]:
 def _by_differences(trial: Trial, point: Point, wanted: Sequence[int]) -> Iterator[Outcome]:
     claims = [g if k in wanted else finite_part(g) for k, g in enumerate(trial.claims)]
     errors = [point.gradient_error(k, g) if k in wanted else 0.0 for k, g in enumerate(claims)]
+    if trial.known_error:
+        errors = [error + trial.known_error * rms(g) / _DEVIATIONS for error, g in zip(errors, claims, strict=True)]
     unknown = [k for k in wanted if not np.isfinite(errors[k]).all()]
     errors = [0.0 if k in unknown else error for k, error in enumerate(errors)]
     answers = iter(
@@ -123,7 +125,7 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     """
     assert reference.gradients is not None
     name, claim, exact = reference.names[k], trial.claims[k], reference.gradients[k]
-    floor = floor_of(trial, reference.eps(k))
+    floor = max(floor_of(trial, reference.eps(k)), trial.known_error)
     if not np.isfinite(exact).all():
         return doubted(_DIFFERS, f"the gradient of {name} is not finite in float64", name)
     known = [finite_part(g) for g in reference.gradients]

@@ -53,6 +53,8 @@ class Trial:
     locate: bool = True
     # Whether a search has given the inputs values that are far from any which the user showed.
     extreme: bool = False
+    # An error of this share has been reported as imprecise at another case, and is not worth proving again.
+    known_error: float = 0.0
     # The subject's own exception, where one is the reason for a failure.
     cause: BaseException | None = field(default=None, init=False)
     # Whether a confirmed mismatch goes unclassified, and whether the function is taken to be smooth. See `hasty`.

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pytest
 
 from fuzzgrad import GradientMismatch, Inconclusive, check, fuzz

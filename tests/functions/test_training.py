@@ -32,10 +32,11 @@ class Scaled(torch.autograd.Function):
         return grad * ctx.factor, None
 
 
-def expect(factor, names, *args, run=check, **options):
+def expect(factor, names, *args, run=check, imprecise=False, **options):
     """A pass of exactly these inputs without a warning, or else a failure."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*is imprecise" if imprecise else "$^")
         if factor == 1:
             assert set(run(*args, **options).resolutions) == set(names)
         else:
@@ -90,7 +91,20 @@ def test_an_adaptive_adjoint_solver(factor):
     def solve(y):
         return odeint(field, y, torch.tensor([0.0, 0.5], dtype=y.dtype))[-1]
 
-    expect(factor, ["y", "field.weight"], solve, torch.randn(2).double())
+    expect(factor, ["y", "field.weight"], solve, torch.randn(2).double(), imprecise=True)
+
+
+@pytest.mark.parametrize("clips", [False, True])
+def test_a_small_offset_or_a_clip_that_barely_bites_is_no_solver(clips):
+    limits = []
+
+    class Slip(Scaled):
+        @staticmethod
+        def backward(ctx, grad):
+            limits.append(grad.abs().max() - 1e-4)
+            return grad.clamp(-limits[0], limits[0]) if clips else grad + 1e-4, None
+
+    expect(0, [], lambda x: Slip.apply(x, 1.0), torch.randn(3).double())
 
 
 @twins
@@ -141,7 +155,7 @@ def test_an_attention_layer_with_every_weight_in_a_tail(factor):
         return torch.func.functional_call(layer, own, (x.to(weight.dtype),))
 
     x = torch.randn(5, 2, 8).abs() + 17
-    expect(factor, ["weight"], model, weight, wrt="weight")
+    expect(factor, ["weight"], model, weight, wrt="weight", imprecise=True)
 
 
 @twins
