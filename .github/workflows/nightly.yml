@@ -51,7 +51,7 @@ jobs:
         run: xargs python -m pip install --no-cache-dir "$FUZZGRAD" <<< "$PACKAGES"
       # A cache cannot be overwritten, so each night saves its own and the next restores the latest.
       - name: Restore coverage
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: corpus/.coverage
           key: coverage-${{ matrix.backend }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -73,13 +73,13 @@ jobs:
           if [ -f reports/summary.md ]; then cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"; fi
       - name: Save coverage
         if: always() && hashFiles('corpus/.coverage/*') != ''
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: corpus/.coverage
           key: coverage-${{ matrix.backend }}-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Upload the reports and the new findings
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: fuzzgrad-${{ matrix.backend }}
           path: reports

@@ -29,6 +29,26 @@ jobs:
       - run: make lint
         if: matrix.python == '3.11'
 
+  systems:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    env:
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install -e ".[test]"
+      - run: fuzzgrad run --time 1m
+      - run: pytest -n auto -m "not framework"
+
   frameworks:
     runs-on: ubuntu-latest
     timeout-minutes: 90
@@ -72,7 +92,7 @@ jobs:
           mkdir -p reports
           git ls-files -z --others -- 'corpus/*.json' | xargs -0 -r cp --parents -t reports
           if [ -f reports/summary.md ]; then cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"; fi
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: failure()
         with:
           name: fuzzgrad
