@@ -277,6 +277,15 @@ def test_excluded_ops_are_neither_drawn_nor_inserted(fuzzgrad_cli, tmp_path):
     assert set(counts) == {"log", "sqrt"} and "after add" not in {*counts["log"], *counts["sqrt"]}
 
 
+def test_a_back_end_that_decides_nothing_does_not_hide_behind_another(fuzzgrad_cli, tmp_path):
+    done = fuzzgrad_cli(*RUN, "--backend", "hazard,numpy", "--examples", 20, hazards="narrow")
+
+    assert (done.returncode, summary(tmp_path)["problems"]) == (
+        2,
+        ["back end 'hazard' decided none of its 10 programs"],
+    )
+
+
 def test_a_run_that_decides_nothing_is_not_green(fuzzgrad_cli, tmp_path):
     done = fuzzgrad_cli(*RUN, "--examples", 5, hazards="narrow")
 

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from fuzzgrad.backends.base import Target
@@ -38,6 +38,8 @@ _MOST_VOTES = 20
 _DEATHS_SHARE = 0.1
 # A lane's work is not done if internal errors cost it more than this share of its programs.
 _LOST_SHARE = 0.1
+# Fewer programs than this may all be undecided by chance.
+_ENOUGH_TO_DECIDE = 10
 
 
 @dataclass
@@ -160,9 +162,7 @@ class Schedule:
             cause = "no lane was left"
         if cause:
             self.summary.problems.append(f"the run ended early: {cause}")
-        for lane, tally in self.summary.lanes.items():
-            if tally.lost > _LOST_SHARE * (drawn := tally.lost + tally.programs):
-                self.summary.problems.append(f"{lane} lost {tally.lost} of {drawn} programs to internal errors")
+        self.summary.problems += self._wasted()
         try:
             for lane, gained in self._gained.items():
                 if gained:
@@ -173,6 +173,17 @@ class Schedule:
             self.summary.notes.append(f"there was no time to replay {len(self._replays)} saved entries")
         self.summary.seconds = self.elapsed
         return self.summary
+
+    def _wasted(self) -> Iterator[str]:
+        """The lanes and back ends whose time gave too little to vouch for them."""
+        lanes = self.summary.lanes
+        for lane, tally in lanes.items():
+            if tally.lost > _LOST_SHARE * (drawn := tally.lost + tally.programs):
+                yield f"{lane} lost {tally.lost} of {drawn} programs to internal errors"
+        for backend in self.plan.ops:
+            own = [tally for lane, tally in lanes.items() if lane.backend == backend]
+            if (tried := sum(t.programs for t in own)) >= _ENOUGH_TO_DECIDE and not any(t.decided for t in own):
+                yield f"back end {backend!r} decided none of its {tried} programs"
 
     def _lane_of(self, entry: Entry) -> Lane | None:
         """The lane that replays a saved entry, if the run has the entry's mode."""

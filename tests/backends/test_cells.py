@@ -71,7 +71,7 @@ def test_the_forward_matches_the_reference(name, op):
 @pytest.mark.framework
 @pytest.mark.parametrize(
     ("name", "module", "mode"),
-    [("autograd", "autograd.numpy", "eager"), ("jax", "jax.numpy", "jit"), ("torch", "torch", "aot_eager")],
+    [("autograd", "autograd.numpy", "eager"), ("jax", "jax.numpy", "jit"), ("torch", "torch", "eager")],
 )
 def test_a_name_that_a_version_lacks_costs_only_its_op(name, module, mode, monkeypatch):
     monkeypatch.delattr(namespace := pytest.importorskip(module), "hypot")
