@@ -35,21 +35,38 @@ def derivatives(fn: Callable[..., Any], jac: Any, hess: Any) -> list[Callable[..
     return [*((half(0), half(1)) if jac is True else (fn, jac)), *([hess] if hess else [])]
 
 
-def _array(value: Any) -> np.ndarray:
+def dense(value: Any) -> np.ndarray:
+    """Scripts quote this and `contract`."""
     if hasattr(value, "toarray"):
         return np.asarray(value.toarray())
     if hasattr(value, "matmat"):
         return np.asarray(value.matmat(np.eye(value.shape[1])))
     array = np.array(value)
-    if array.dtype.kind in "OUS":
-        raise UsageError(f"with jac=, the function and its derivatives return numbers; got {type(value).__name__}")
     return array.astype(float) if array.dtype.kind in "iub" else array
+
+
+def contract(jacobian: np.ndarray, x: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+    right = [(*cotangent.shape, *x.shape), (cotangent.size, x.size)]
+    # SciPy pads with atleast_2d, so an axis of size 1 may be left out, but not put on the wrong side.
+    shape = jacobian.shape
+    padded = len(shape) < len(right[0]) and _squeezed(shape) == _squeezed(right[0])
+    if shape not in right and not padded and not jacobian.size == 1 == cotangent.size * x.size:
+        raise ValueError(f"the derivative has shape {shape}, and not {right[0]}")
+    matrix = jacobian.reshape(right[1])
+    product = (cotangent.ravel() @ (matrix.conj() if np.iscomplexobj(cotangent) else matrix)).reshape(x.shape)
+    return product if np.iscomplexobj(x) else product.real
+
+
+def _array(value: Any) -> np.ndarray:
+    if (array := dense(value)).dtype.kind in "OUS":
+        raise UsageError(f"with jac=, the function and its derivatives return numbers; got {type(value).__name__}")
+    return array
 
 
 class JacobianSubject(Subject):
     """`calls` are a function of a list of arrays, and its derivatives in order. `label` names the first of those."""
 
-    has_units = True
+    has_units = observed_twice = True
 
     def __init__(self, hooks: Hooks, calls: Sequence[Any], label: str = "jac", out: str = "out") -> None:
         self.hooks, self.calls, self.label, self.out = hooks, calls, label, out
@@ -65,10 +82,6 @@ class JacobianSubject(Subject):
         return {self.out: _array(self._call(0, case))}
 
     def observe(self, case: Case) -> Observation:
-        (value, first), (_, again) = self._product(case), self._product(case)
-        return Observation([value], first, again)
-
-    def _product(self, case: Case) -> tuple[np.ndarray, list[np.ndarray]]:
         # SciPy asks for the value first, and a jac may rely on what the function has cached.
         value = _array(self._call(0, case, "the function" if self.label == "jac" else "jac"))
         result, cotangent = self._call(1, case, self.label), case.cotangents[self.out]
@@ -76,18 +89,15 @@ class JacobianSubject(Subject):
         blocks = [result] if case.names[0].isidentifier() else [leaf for _, leaf in trees.flatten(result, "")[0]]
         if (count := len(blocks)) <= max(case.live):
             raise Breach("wrong-shape", f"{self.label} returns {count} arrays, and none for {case.names[count]}")
-        return value, [self._contract(_array(blocks[i]), case.arrays[i], cotangent, case.names[i]) for i in case.live]
+        gradients = [self._contract(_array(blocks[i]), case.arrays[i], cotangent, case.names[i]) for i in case.live]
+        return Observation([value], gradients)
 
     def _contract(self, jacobian: np.ndarray, x: np.ndarray, cotangent: np.ndarray, name: str) -> np.ndarray:
-        right = [(*cotangent.shape, *x.shape), (cotangent.size, x.size)]
-        # SciPy pads with atleast_2d, so an axis of size 1 may be left out, but not put on the wrong side.
-        shape = jacobian.shape
-        padded = len(shape) < len(right[0]) and _squeezed(shape) == _squeezed(right[0])
-        if shape not in right and not padded and not jacobian.size == 1 == cotangent.size * x.size:
-            raise Breach("wrong-shape", f"{self.label} has shape {shape}, and {name} needs {right[0]}", name)
-        matrix = jacobian.reshape(right[1])
-        product = (cotangent.ravel() @ (matrix.conj() if np.iscomplexobj(cotangent) else matrix)).reshape(x.shape)
-        return product if np.iscomplexobj(x) else product.real
+        try:
+            return contract(jacobian, x, cotangent)
+        except ValueError:
+            reason = f"{self.label} has shape {jacobian.shape}, and {name} needs {(*cotangent.shape, *x.shape)}"
+            raise Breach("wrong-shape", reason, name) from None
 
     def forward_mode(self, case: Case, i: int) -> tuple[Subject, Case]:
         raise Unsupported("a Jacobian has no separate forward mode")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fuzzgrad.backends.hooks import Call, Hooks
-from fuzzgrad.backends.jax import driver
+from fuzzgrad.backends.hooks import Call, Hooks, Step
+from fuzzgrad.backends.jax import driver, tracing, training
 from fuzzgrad.errors import Unsupported
 
 
@@ -22,16 +22,15 @@ class JaxHooks(Hooks):
     # Until the function turns out not to allow it.
     _jit = True
 
-    def driver(self, originals: Sequence[Sequence[Any]]) -> Any:
+    def driver(self, originals: Sequence[Sequence[Any]], nested: bool = False) -> Any:
         """The user's own settings hold, except that float64 arrays are not rounded to float32."""
         return SimpleNamespace(**vars(driver) | {"on_numpy": self._on_numpy})
 
     def _on_numpy(self, step: Any) -> Any:
-        compiled, switch = jax.jit(step), jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+        compiled = jax.jit(step)
 
         def run(*groups: Any) -> Any:
-            double = any(x.dtype in (np.float64, np.complex128) for group in groups[:2] for x in group)
-            with switch(True) if double else contextlib.nullcontext():
+            with training.precision_for(groups):
                 try:
                     return jax.tree.map(np.array, self._call(compiled, step, groups))
                 except TypeError as error:
@@ -47,7 +46,7 @@ class JaxHooks(Hooks):
             with contextlib.suppress(Exception):
                 return compiled(*groups)
         # Mostly it was a shape that the function refuses. If eager mode gets through, it was the tracing.
-        results = step(*jax.tree.map(jnp.array, groups))
+        results = training.on_numpy(step)(*groups)
         self._jit = False
         return results
 
@@ -61,6 +60,20 @@ class JaxHooks(Hooks):
 
     def call(self, call: Call, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
         return {name: jnp.asarray(y) for name, y in call(tensors).items()}
+
+    def steps(self, forward: Callable[[], Any], backward: Callable[[], Any], paths: Mapping[int, str]) -> list[Step]:
+        compiles, self._jit = self._jit, False
+        try:
+            return tracing.steps(forward)
+        finally:
+            self._jit = compiles
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(jax.config, name) for name in ("jax_enable_x64", "jax_default_matmul_precision")}
+
+    def adopt(self, settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
 
     def reseed(self, seed: int) -> None:
         # Tracing freezes what a function draws from NumPy, so every trace must see the same draws.
