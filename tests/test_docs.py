@@ -194,7 +194,7 @@ def test_the_methods_of_draw_that_the_manual_offers_exist():
 def test_the_api_page_has_exactly_the_commands_and_their_flags():
     listed = {
         re.match(r"fuzzgrad( [a-z]+)*", usage)[0]: {
-            word.split()[0] for word in re.findall(r"--[a-z]+(?: [A-Z]+)?|\b(?:PATH|FILE)\b", usage)
+            word.split()[0] for word in re.findall(r"--[a-z-]+(?: [A-Z]+)?|\b(?:PATH|FILE)\b", usage)
         }
         for usage in first_cells(API, "Command")
     }
