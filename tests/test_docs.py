@@ -25,6 +25,7 @@ from fuzzgrad.ops.draw import Draw, RandomChoices
 from fuzzgrad.ops.registry import Op
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.report.summary import Summary
+from fuzzgrad.strategies.profiles import tomllib
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "strategies/README.md", ROOT / "corpus/README.md"]
@@ -213,6 +214,16 @@ def test_the_api_page_has_exactly_the_pytest_options():
 
 def test_the_manual_has_exactly_the_fields_of_the_json_summary():
     assert set(first_cells((ROOT / "docs/nightly.md").read_text(), "JSON field")) == set(Summary().as_json())
+
+
+def test_each_extra_asks_for_the_lowest_version_that_the_manual_lists():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    asked = [
+        needs[-1 if name == "triton" else 0] for name, needs in extras.items() if name not in ("test", "dev", "bench")
+    ]
+    listed = re.findall(r"^\| `([\w-]+)` \| (\d\S+) \|", (ROOT / "docs/frameworks.md").read_text(), re.MULTILINE)
+
+    assert {need.partition(";")[0] for need in asked} == {f"{package}>={lowest}" for package, lowest in listed}
 
 
 def test_a_class_name_has_one_meaning():

@@ -47,7 +47,7 @@ jobs:
           python-version: "3.11"
       - run: python -m pip install -e ".[test]"
       - run: fuzzgrad run --time 1m
-      - run: pytest -n auto -m "not framework"
+      - run: pytest -n auto -m "not framework and not gpu"
 
   frameworks:
     runs-on: ubuntu-latest
