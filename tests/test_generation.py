@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from fuzzgrad.corpus.finding import program_traits
+from fuzzgrad.ops.draw import Draw, RandomChoices
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program import codec
@@ -100,3 +101,12 @@ def test_a_tie_is_singular_unless_no_change_of_the_inputs_breaks_it():
     assert is_regular(one_output(x, Node("maximum", (0, 0))))
     assert not is_regular(one_output(x, x, Node("maximum", (0, 1))))
     assert not is_regular(one_output(x, Node("negative", (0,)), Node("sqrt", (1,))))
+
+
+def test_logsumexp_draws_distinct_axes_where_its_weights_add_some():
+    choices = RandomChoices()
+    drawn = (catalogue()["logsumexp"].draw(Draw(choices, (), 64, ())) for _ in range(20_000))
+    wider = [(slots[-1].ndim, attrs["axis"]) for slots, attrs in drawn if slots[-1].ndim > slots[0].ndim]
+    lists = [(rank, axis) for rank, axis in wider if isinstance(axis, tuple)]
+
+    assert lists and all(len({k % rank for k in axis}) == len(axis) for rank, axis in lists)

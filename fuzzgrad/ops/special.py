@@ -230,8 +230,8 @@ class _Weights(Interval):
 def _logsumexp(d: Draw) -> Call:
     a = d.array()
     b = d.shaped(*(a.shape if d.chance(0.7) else d.partner(a.shape))) if d.chance(0.6) else None
-    # Libraries disagree on what `keepdims` keeps of a 0-d input.
-    return call(a, b, axis=d.axes(a.ndim), keepdims=a.ndim > 0 and d.chance(0.4))
+    # Libraries disagree on what `keepdims` keeps of a 0-d input. The axes are those of `a` and `b` broadcast together.
+    return call(a, b, axis=d.axes(max(a.ndim, b.ndim) if b else a.ndim), keepdims=a.ndim > 0 and d.chance(0.4))
 
 
 def _net_weight(a: Array, b: Array | None = None, *, axis: Any = None, keepdims: bool = False) -> Array:
