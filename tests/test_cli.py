@@ -28,6 +28,7 @@ from fuzzgrad.strategies.profiles import load_profile
         ("run --time soon", "such as 90s"),
         ("run --time 0s", "positive"),
         ("run --workers 0", "--workers"),
+        (f"run --workers {'0' * 29}1000000", "from 1 to 1024"),
         ("run --device cuda", "only on the CPU"),
         ("run --json .", "--json"),
         (f"run --json {'x' * 300}", "x" * 300),

@@ -137,6 +137,19 @@ def test_a_run_names_an_entry_that_it_could_never_replay(change, listed, words, 
     assert line in getattr(summary, listed) and "typo.json" in line and words in line
 
 
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [({"backend": "nunpy"}, 2), ({"backend": "numpy", "mode": "eagre"}, 2), ({"backend": "tinydiff"}, 0)],
+    ids=["misspelt back end", "misspelt mode", "absent plug-in"],
+)
+def test_an_entry_that_no_machine_could_replay_does_not_hide_behind_one_that_runs(change, code, tmp_path, capsys):
+    (tmp_path / "typo.json").write_text(edited(lambda d: d.update(change)))
+    (tmp_path / "sound.json").write_text(edited(lambda d: d.update(backend="numpy", mode="eager")))
+
+    assert main(["replay", str(tmp_path)]) == code
+    assert "fixed, 1 not run" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("command", ["fix", "open", "accept --note meant", "group --cause helper"])
 def test_marking_an_entry_keeps_keys_that_are_not_ours(command, tmp_path):
     mine = json.loads(edited(lambda d: (d.update(notes=["mine"]), d["program"]["steps"][1].update(why="masked"))))

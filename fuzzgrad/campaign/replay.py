@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.backends.registry import backend_names, find_backend, load_backend
 from fuzzgrad.campaign.child import TaskError
 from fuzzgrad.campaign.ledger import standing
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Replay
-from fuzzgrad.corpus.finding import Finding
+from fuzzgrad.corpus.finding import Finding, Signature
 from fuzzgrad.errors import UsageError
 from fuzzgrad.report.summary import Entry
+
+# An unknown name that is this much like a back end's, by difflib's ratio, is misspelt. Any other may be a plug-in's.
+_MISSPELT = 0.75
 
 
 def replay_one(path: Path, finding: Finding, sandbox: Sandbox) -> Entry:
@@ -29,4 +33,16 @@ def replay(entries: Mapping[Path, Finding], timeout: float) -> Iterator[Entry]:
             try:
                 yield replay_one(path, finding, sandbox)
             except (UsageError, TaskError) as error:
-                yield Entry(finding, path, "not run", str(error))
+                yield Entry(finding, path, "not run", str(error), problem=not _is_for_elsewhere(finding.signature))
+
+
+def _is_for_elsewhere(signature: Signature) -> bool:
+    """Whether an entry needs a framework, a plug-in or a compiler that this machine does not have."""
+    if signature.backend not in backend_names():
+        return not difflib.get_close_matches(signature.backend.lower(), backend_names(), cutoff=_MISSPELT)
+    try:
+        backend = find_backend(signature.backend)
+    except UsageError:
+        return False
+    mode = backend.modes.get(signature.mode)
+    return mode is not None and (backend.version() is None or mode.obstacle() is not None)

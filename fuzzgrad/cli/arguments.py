@@ -42,8 +42,8 @@ def _names(text: str) -> tuple[str, ...]:
 
 def _whole(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text[:30]) <= most):
-            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}, got {text!r}")
+        if not (text.isdecimal() and len(text) <= 30 and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}, got {text[:40]!r}")
         return int(text)
 
     return parse

@@ -78,10 +78,11 @@ def replay(arguments: argparse.Namespace) -> int:
     if path in corpus.entries:
         load_backend(corpus.entries[path].signature.backend)
     counts: Counter[str] = Counter()
-    failed = False
+    failed, incomplete = False, bool(corpus.problems)
     programs = ((entry, "") for entry in replaying.replay(corpus.entries, arguments.timeout))
     for entry, report in itertools.chain(programs, _replay_cases(cases, arguments)):
         counts[entry.standing] += 1
+        incomplete |= entry.problem
         failed |= entry.standing == "regressed" and not entry.imprecise
         failed |= entry.standing == "still open" and arguments.fail_open
         if entry.path == path and entry.standing in ("still open", "regressed"):
@@ -92,7 +93,7 @@ def replay(arguments: argparse.Namespace) -> int:
     print(", ".join(f"{counts[name]} {name}" for name in STANDINGS if counts[name]) or "No entry was replayed.")
     if failed:
         return 1
-    return 2 if corpus.problems else 3 if counts["not run"] == counts.total() else 0
+    return 2 if incomplete else 3 if counts["not run"] == counts.total() else 0
 
 
 def _replay_known(timeout: float) -> int:

@@ -102,12 +102,16 @@ class Tally:
 
 @dataclass(eq=False)
 class Entry:
-    """A finding, its file, and one of `STANDINGS`. `detail` says why it was not run, or not saved."""
+    """A finding, its file, and one of `STANDINGS`. `detail` says why it was not run, or not saved.
+
+    It is a `problem` if it was not run although this machine has all that it needs.
+    """
 
     finding: Finding
     path: Path
     standing: str
     detail: str = ""
+    problem: bool = False
 
     @property
     def imprecise(self) -> bool:
