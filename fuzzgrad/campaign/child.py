@@ -20,6 +20,7 @@ from fuzzgrad.errors import UsageError, brief
 _REMEMBERED = 3
 _THREAD_LIMITS = "OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS VECLIB_MAXIMUM_THREADS TVM_NUM_THREADS"
 _journal: list[int] = []
+_pulse: list[int | str] = []
 _parent: list[Connection] = []
 _written = 0
 _guard: subprocess.Popen[bytes] | None = None
@@ -82,6 +83,8 @@ def open_journal(folder: str) -> None:
     # Without O_BINARY, Windows would rewrite each byte of a pickle that looks like a line ending.
     flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
     _journal[:] = [os.open(Path(folder, f"journal{k}"), flags) for k in range(_REMEMBERED)]
+    # Windows sets a file's time only by its name.
+    _pulse[:] = [_journal[0] if os.utime in os.supports_fd else os.path.join(folder, "journal0")]
 
 
 def note(item: Any) -> None:
@@ -99,8 +102,8 @@ def note(item: Any) -> None:
 
 def beat() -> None:
     """A verdict may take hundreds of calls of the back end, and the time limit is for one."""
-    if _journal and os.utime in os.supports_fd:
-        os.utime(_journal[0])
+    for file in _pulse:
+        os.utime(file)
 
 
 def recall(folder: Path) -> list[Any]:
