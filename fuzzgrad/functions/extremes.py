@@ -145,6 +145,16 @@ def _costliest(space: SearchSpace, cases: Iterable[Case], cheap: float, affordab
     return best
 
 
+def refuse_if_stiff(space: SearchSpace, case: Case, took: float) -> None:
+    """Raise `Refused` if its values make a case far slower than the example's do. One call of it `took` seconds."""
+    if took > _AFFORDABLE and not space.call.hooks.compiles and (seconds := _seconds(space, case)) > _AFFORDABLE:
+        plain = math.inf
+        with contextlib.suppress(Refused):
+            plain = _seconds(space, space.resize(space.example, case.sizes))
+        if seconds > _SLOWER * plain:
+            raise Refused("it would take too long")
+
+
 def _seconds(space: SearchSpace, case: Case) -> float:
     case, finite = space.complete(replace(case, cotangents={}), np.random.default_rng(0))
     if space.finite and not finite:

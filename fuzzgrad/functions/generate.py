@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -18,7 +19,7 @@ from fuzzgrad.arrays.domains import InputDomain, box
 from fuzzgrad.arrays.styles import EDGES, MOST_ELEMENTS, STYLES, draw
 from fuzzgrad.arrays.values import finite_part, refit, rms
 from fuzzgrad.functions.classes import classes_of
-from fuzzgrad.functions.extremes import extremes, mask
+from fuzzgrad.functions.extremes import extremes, mask, refuse_if_stiff
 from fuzzgrad.functions.space import SearchSpace, natural_domain
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Refused
@@ -225,7 +226,10 @@ class CaseGenerator:
             if classes_of(space, candidate, self.exclude):
                 continue
             try:
+                start = time.perf_counter()
                 candidate, finite = space.complete(candidate, rng)
+                if finite:
+                    refuse_if_stiff(space, candidate, time.perf_counter() - start)
             except Refused as error:
                 refusal = error
                 # Tracing sees no values, so the shape is at fault, and each try is slow.

@@ -291,7 +291,8 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
             factor = trial.rng.uniform(1, 2)
             residual, bar = (value / factor for value in found.at(nearby(min(share, _LARGE), factor)))
             opposite = residual * math.copysign(1, found.residual) < -max(_OPPOSITE * error, _OPPOSITE_BAR * bar)
-            if opposite and abs(residual - found.residual) > _SWING * error:
+            # A far larger error is that of a rule which is not linear after all, such as one that clips.
+            if opposite and _SWING * error < abs(residual - found.residual) < _UNLUCKY * error:
                 return True
             steady += abs(residual - found.residual) < _UNMOVED * error
         if steady == tried == _STEADY:
