@@ -74,7 +74,7 @@ def reached(run: Callable[[], list[Any]]) -> Reached:
     )
 
 
-class _Recorder(TorchFunctionMode):
+class _CallLog(TorchFunctionMode):
     """Keeps each outermost call that takes a tensor with a gradient."""
 
     def __init__(self, paths: Mapping[int, str]) -> None:
@@ -129,7 +129,7 @@ def _keep(cotangents: Any, k: int, w: Any) -> None:
 @contextlib.contextmanager
 def recording(paths: Mapping[int, str]) -> Iterator[list[Step]]:
     """The steps that are taken inside. `paths` names the Modules by their ids."""
-    recorder = _Recorder(paths)
+    recorder = _CallLog(paths)
     # `Op.apply` may have been looked up long ago, but it hands over to this class's.
     base = torch.autograd.Function.__mro__[1]
 
