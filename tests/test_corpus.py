@@ -106,7 +106,7 @@ def test_each_part_of_a_corpus_that_is_skipped_is_named_unless_by_design(tmp_pat
     scandir = os.scandir
 
     def refusing(path):  # Permissions do not hold for root.
-        if Path(path).name == "closed":
+        if Path(path).name in ("closed", "functions"):
             raise PermissionError(13, "Permission denied", path)
         return scandir(path)
 
@@ -116,6 +116,7 @@ def test_each_part_of_a_corpus_that_is_skipped_is_named_unless_by_design(tmp_pat
 
     assert [path.name for path in corpus.entries] == ["linked.json"]
     assert {path.name for path in corpus.problems} == {"closed", "linked", "dangling"}
+    assert list(store.function_cases(tmp_path / "functions")[1]) == [tmp_path / "functions"]
 
 
 @pytest.mark.parametrize(

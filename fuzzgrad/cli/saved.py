@@ -36,7 +36,9 @@ def _load(path: Path) -> tuple[store.Corpus, dict[Path, SavedCase]]:
         return store.Corpus(), {path: store.read_function_case(path)}
     corpus = store.Corpus() if path.resolve().name == store.FUNCTIONS else store.load(path)
     cases = {}
-    for file in store.function_cases(path) if path.is_dir() else ():
+    files, skipped = store.function_cases(path) if path.is_dir() else ([], {})
+    corpus.problems |= skipped
+    for file in files:
         try:
             cases[file] = store.read_function_case(file)
         except UsageError as error:

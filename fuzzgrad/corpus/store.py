@@ -49,9 +49,12 @@ def holds_function_case(path: Path) -> bool:
     return path.parent.name == FUNCTIONS or bool(re.search(r'"cotangent_layout"\s*:', read_text(path, MAX_BYTES)))
 
 
-def function_cases(folder: Path) -> list[Path]:
-    homes = [folder] if folder.resolve().name == FUNCTIONS else folder.rglob(FUNCTIONS)
-    return sorted(path for home in homes for path in home.glob("[!.]*.[jJ][sS][oO][nN]"))
+def function_cases(folder: Path) -> tuple[list[Path], dict[Path, str]]:
+    """As `files`, for the cases of functions."""
+    homes = [folder] if folder.resolve().name == FUNCTIONS else sorted(filter(os.path.isdir, folder.rglob(FUNCTIONS)))
+    listed = [files(home) for home in homes]
+    found = [path for paths, _ in listed for path in paths]
+    return found, {path: message for _, skipped in listed for path, message in skipped.items()}
 
 
 def _read(path: Path, max_bytes: int, loads: Callable[[str], T]) -> T:
