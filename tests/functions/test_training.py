@@ -57,6 +57,27 @@ def test_checkpointing(factor, reentrant):
 
 
 @twins
+def test_a_tensor_outside_any_module_is_found_inside_a_reentrant_checkpoint(factor):
+    gain = torch.randn(3, requires_grad=True)
+
+    def model(x):
+        return checkpoint(lambda x: x * Scaled.apply(gain, factor), x, use_reentrant=True)
+
+    expect(factor, ["x", "gain"], model, torch.randn(3))
+
+
+@pytest.mark.parametrize("factor", [1.0, 2.0], ids=["right", "wrong"])
+def test_autocast(factor):
+    layer = nn.Sequential(nn.Linear(4, 8), nn.Tanh())
+
+    def model(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return layer(Scaled.apply(x, factor))
+
+    expect(factor, ["x", "layer.0.weight", "layer.0.bias"], model, torch.randn(5, 4))
+
+
+@twins
 def test_a_reversible_layer(factor):
     inner = nn.Linear(3, 3).double()
 

@@ -10,7 +10,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.autograd import forward_ad
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -38,9 +37,48 @@ def _uncompiled() -> Iterator[None]:
         yield
 
 
-def _watched(run: Callable[[], list[Any]]) -> tuple[dict[Any, bool], list[Any]]:
-    """The Modules that run, each with whether that was inside a custom Function, and the graph."""
-    modules: dict[Any, bool] = {}
+def _custom_functions(around: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
+    """Inside, a custom Function is run by `around(its class, its own apply, args, kwargs)`."""
+    # `Op.apply` may have been looked up long ago, but it hands over to this class's.
+    base = torch.autograd.Function.__mro__[1]
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        return around(cls, super(base, cls).apply, args, kwargs)
+
+    return mock.patch.object(base, "apply", classmethod(apply))
+
+
+def _tracked(tree: Any) -> dict[int, Any]:
+    return {id(x): x for x in tree_leaves(tree) if isinstance(x, torch.Tensor) and x.requires_grad}
+
+
+class _Reads(TorchFunctionMode):
+    """Keeps each tensor with a gradient that is used, by its id."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: dict[int, Any] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.tensors |= _tracked((args, kwargs))
+        return func(*args, **(kwargs or {}))
+
+
+def _watched(run: Callable[[], list[Any]]) -> tuple[list[Any], list[Any], dict[int, Any]]:
+    """The Modules that run, the graph, and the tensors that the graph's custom Functions use but are not given.
+
+    A reentrant checkpoint is such a Function. Its backward pass gives them gradients, although no edge leads to them.
+    """
+    modules: dict[Any, None] = {}
+    hidden: dict[Any, dict[int, Any]] = {}
+
+    def around(_: Any, apply: Any, args: Any, kwargs: Any) -> Any:
+        with _Reads() as reads:
+            result = apply(*args, **kwargs)
+        given = _tracked((args, kwargs))
+        for y in _tracked(result).values():
+            hidden[y.grad_fn] = {key: x for key, x in reads.tensors.items() if key not in given}
+        return result
 
     def enter(module: Any, _: Any) -> None:
         # Until a Module is known, nothing else protects its running statistics.
@@ -48,23 +86,28 @@ def _watched(run: Callable[[], list[Any]]) -> tuple[dict[Any, bool], list[Any]]:
             copies = {name: x if x is None or x.requires_grad else x.clone() for name, x in part._buffers.items()}
             undo.callback(part._buffers.update, dict(part._buffers))
             part._buffers.update(copies)
-        # Both modes are off in a Function's forward pass, and only reverse mode is under `no_grad`.
-        modules[module] = modules.get(module, False) or not forward_ad._is_fwd_grad_enabled()
+        modules[module] = None
 
-    with contextlib.ExitStack() as undo, _uncompiled(), register_module_forward_pre_hook(enter):
-        return modules, graph(run())
+    with (
+        contextlib.ExitStack() as undo,
+        _uncompiled(),
+        _custom_functions(around),
+        register_module_forward_pre_hook(enter),
+    ):
+        nodes = graph(run())
+    return list(modules), nodes, {key: x for node in nodes for key, x in hidden.get(node, {}).items()}
 
 
 def reached(run: Callable[[], list[Any]]) -> Reached:
     """`run` returns the outputs of a call. It is called twice, since a function does not hold what it makes anew."""
-    (modules, nodes), (modules_again, nodes_again) = _watched(run), _watched(run)
+    (modules, nodes, hidden), (modules_again, nodes_again, hidden_again) = _watched(run), _watched(run)
     lasting = [module for module in modules if module in modules_again]
-    common = set(nodes) & set(nodes_again)
-    held = [node.variable for node in nodes if node in common and hasattr(node, "variable")]
+    behind_functions = graph(x for key, x in hidden.items() if key in hidden_again)
+    common = dict.fromkeys([*filter(set(nodes_again).__contains__, nodes), *behind_functions])
     inner = {part for module in lasting for part in module.modules() if part is not module}
     return Reached(
         modules=[module for module in lasting if module not in inner],
-        tensors=held + [x for module in lasting if modules[module] for x in module.parameters() if x.requires_grad],
+        tensors=[node.variable for node in common if hasattr(node, "variable")],
         stale=[
             child.variable
             for node in common
@@ -98,7 +141,7 @@ class _CallLog(TorchFunctionMode):
             return run(*args, **kwargs)
         self._busy = True
         try:
-            tracked = any(isinstance(x, torch.Tensor) and x.requires_grad for x in tree_leaves((args, kwargs)))
+            tracked = _tracked((args, kwargs))
             # Copies from before the call, which may work in place.
             given: tuple[Any, Any] = tree_map_only(torch.Tensor, _copy, (args, kwargs)) if tracked else ((), {})
             result = run(*args, **kwargs)
@@ -130,17 +173,15 @@ def _keep(cotangents: Any, k: int, w: Any) -> None:
 def recording(paths: Mapping[int, str]) -> Iterator[list[Step]]:
     """The steps that are taken inside. `paths` names the Modules by their ids."""
     recorder = _CallLog(paths)
-    # `Op.apply` may have been looked up long ago, but it hands over to this class's.
-    base = torch.autograd.Function.__mro__[1]
 
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    def around(cls: Any, apply: Any, args: Any, kwargs: Any) -> Any:
         if cls is CheckpointFunction:  # Its steps are those of the function inside.
             return args[0](*args[2:])
-        return recorder.record(cls.apply, super(base, cls).apply, args, kwargs, custom=True)
+        return recorder.record(cls.apply, apply, args, kwargs, custom=True)
 
     with (
         _uncompiled(),
-        mock.patch.object(base, "apply", classmethod(apply)),
+        _custom_functions(around),
         register_module_forward_pre_hook(recorder.enter),
         register_module_forward_hook(recorder.leave, always_call=True),
         recorder,
