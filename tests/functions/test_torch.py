@@ -236,9 +236,7 @@ def test_what_cannot_be_checked_is_listed():
     with pytest.raises(Inconclusive, match="nothing could be checked"):
         check(Once.apply, x, modes="forward")
     assert list(check(lambda a, x: (a @ x, x.detach()), sparse, x).unchecked) == ["out[1]"]
-    with pytest.warns(UserWarning, match="second order was not checked"):
-        report = check(torch.sparse.sum, sparse, order=2)
-    assert len(report.resolutions) == 1 and list(report.unchecked) == ["second order"]
+    assert not check(torch.sparse.sum, sparse, order=2).unchecked
 
 
 def test_infinite_masks_are_held():

@@ -231,6 +231,24 @@ def test_a_sparse_input_is_checked_on_its_pattern(factor, layout):
 
 
 @twins
+@pytest.mark.parametrize("layout", ["to_sparse_coo", "to_sparse_csr", "to_sparse_csc"])
+def test_a_sparse_input_is_checked_at_second_order(factor, layout):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * Scaled.apply(ctx.saved_tensors[0].cos(), factor)
+
+    a = getattr(torch.randn(3, 4).double().triu(), layout)().requires_grad_()
+    names = ["a", "a (second order)", "cotangent of out (second order)"]
+    expect(factor, names, lambda a: Sine.apply(a.to_dense()), a, order=2)
+
+
+@twins
 def test_one_tensor_given_twice_stays_one(factor):
     x = torch.randn(3)
     expect(factor, ["a", "b"], lambda a, b: Scaled.apply(a * b, factor if a is b else 1.0), x, x)

@@ -53,5 +53,18 @@ def sparse_tensor(layout: str, shape: Any, indices: Any, values: Any) -> Any:
     indices = [torch.tensor(index, device=values.device) for index in indices]
     options = {"size": shape, "device": values.device, "check_invariants": True}
     if layout == "sparse_coo":
-        return torch.sparse_coo_tensor(*indices, values, is_coalesced=True, **options)
-    return torch.sparse_compressed_tensor(*indices, values, layout=getattr(torch, layout), **options)
+        sparse = torch.sparse_coo_tensor(*indices, values, is_coalesced=True, **options)
+    else:
+        sparse = torch.sparse_compressed_tensor(*indices, values, layout=getattr(torch, layout), **options)
+    pattern = sparse.detach()
+
+    def gather(_: Any, cotangents: Any) -> Any:
+        """The rule of torch's constructor cannot be differentiated again, so at second order this takes its place."""
+        if not torch.is_grad_enabled() or cotangents[0] is None:
+            return None
+        places = torch.arange(pattern.numel(), device=pattern.device).reshape(shape).sparse_mask(pattern).values()
+        return (cotangents[0].to_dense().flatten()[places],)
+
+    if sparse.grad_fn is not None:
+        sparse.grad_fn.register_hook(gather)
+    return sparse
