@@ -153,7 +153,11 @@ def test_no_worker_or_compiler_outlives_a_killed_run(fuzzgrad_cli, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_loses_nothing(number, fuzzgrad_cli, tmp_path):
-    with fuzzgrad_cli.start(*RUN, "--time", "5m", hazards="wrong") as process:
+    def heed_signals():  # Under `nohup`, or in the background, the tests' own process ignores them.
+        for ignored in (signal.SIGHUP, signal.SIGINT):
+            signal.signal(ignored, signal.SIG_DFL)
+
+    with fuzzgrad_cli.start(*RUN, "--time", "5m", hazards="wrong", preexec_fn=heed_signals) as process:
         eventually(lambda: list(tmp_path.glob("corpus/hazard/*.json")))
         process.send_signal(number)
         process.communicate(timeout=100)
