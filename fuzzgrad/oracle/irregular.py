@@ -159,13 +159,15 @@ def levels_off(seq: StepSequence, found: Estimates, row: int) -> bool:
     """Whether noise has driven the steps beyond a bend, as in tanh(10 x) with noise of 0.1.
 
     A bounded function has no slope at large steps. Its fit then misses by much of what it moves, and by far more than
-    the noise that the smallest steps show.
+    the noise that the smallest steps show. The claimed move is rounded too, and at a minimum, as of x^2 at zero, that
+    rounding alone can exceed all that the function moves.
     """
     first = round(math.log(seq.top / found.step[row], seq.ratio))
     moved = max(abs(move) for pair in seq.pairs[first:] for move in pair.moves)
     lines = np.flatnonzero(found.proven & (found.order == 1))
     noise = np.maximum(found.misfit, found.floor)[lines[np.argsort(found.step[lines])[:_LAST]]].max(initial=0.0)
-    return bool(found.misfit[row] > max(moved / CLEARLY, _ABOVE_SMALL_STEPS * noise))
+    rounded_claim = seq.var.precision.eps * abs(found.slope[row]) * found.step[row]
+    return bool(found.misfit[row] > max(moved / CLEARLY, _ABOVE_SMALL_STEPS * noise, rounded_claim))
 
 
 def is_dense_staircase(seq: StepSequence, found: Estimates, row: int) -> bool:

@@ -114,6 +114,13 @@ def test_zeros_for_a_linear_function_fail_at_every_seed():
     assert {check(lambda x: weights * x, SOME, np.zeros(4), seed).verdict for seed in range(25)} == {"fail"}
 
 
+def test_a_slope_at_a_minimum_of_zero_fails_at_every_seed():
+    x, wrong = np.zeros(3, np.float32), np.array([0.0, 1.5e-3, 0.0])
+
+    assert {check(np.square, x, wrong, seed).verdict for seed in range(40)} == {"fail"}
+    assert {check(np.square, x, 0 * wrong, seed).verdict for seed in range(40)} == {"pass"}
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_non_finite_gradient_fails_at_a_smooth_point(bad):
     report = compare_gradients(np.prod, [np.array([0.0, 2.0, 3.0])], [np.array([bad, 0.0, 0.0])])
