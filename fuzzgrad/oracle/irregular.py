@@ -143,16 +143,17 @@ def varies_too_fast(seq: StepSequence, found: Estimates, row: int) -> bool:
     """Whether the claim may be the slope of detail that no step can follow, as in sin(1e8 x) in float32.
 
     The claim then dwarfs the visible slope, and at the smallest steps the function still moves by far more than
-    rounding and the visible slope explain, but by no more than the claim could.
+    rounding and the visible slope explain, but by no more than the claim could. One such step is enough for that,
+    since another may land almost on a pole, as for 1 / x^2 at 1e-6 beside elements of size 1.
     """
     var, gap = seq.var, abs(float(found.slope[row]))
     visible = max(abs(float(var.g @ seq.direction + found.slope[row])) - float(found.error[row]), 0.0)
     if seq.room or gap < 3 * visible:
         return False
-    step, moved = seq.next_step * seq.ratio**_LAST, float(np.abs([pair.moves for pair in seq.pairs[-_LAST:]]).max())
+    step, moved = seq.next_step * seq.ratio**_LAST, [max(map(abs, pair.moves)) for pair in seq.pairs[-_LAST:]]
     input_rounding = var.precision.eps * max(var.largest, var.magnitude) * var.objective.unit
     explained = max(float(found.floor[np.argmin(found.step)]), input_rounding, visible * step)
-    return CLEARLY * explained < moved < _MOST_JUMPS * gap * step
+    return CLEARLY * explained < max(moved) and min(moved) < _MOST_JUMPS * gap * step
 
 
 def levels_off(seq: StepSequence, found: Estimates, row: int) -> bool:

@@ -178,3 +178,14 @@ def test_a_nan_at_a_fractional_power_of_zero_fails_only_if_there_is_a_slope(powe
     x, grad = np.array([3.0, 0.0]), np.array([power * 3 ** (power - 1), np.nan])
 
     assert {check(lambda x: np.abs(x) ** power, x, grad, seed).verdict for seed in range(10)} == {verdict}
+
+
+@pytest.mark.parametrize(("factor", "verdicts"), [(1, {"pass"}), (2, {"fail"})])
+def test_a_sample_that_lands_on_a_near_pole_is_no_false_alarm_and_a_doubled_gradient_there_fails(factor, verdicts):
+    def verdict(seed):
+        rng = np.random.default_rng(seed)
+        x = (rng.uniform(0.5, 2, 12) * rng.choice([-1, 1], 12)).astype(np.float32)
+        x[0] = 1e-6 * rng.uniform(1, 2)
+        return check(lambda x: 1 / x**2, x, factor * -2 / x**3, seed).verdict
+
+    assert set(map(verdict, range(60))) == verdicts
