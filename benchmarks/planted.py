@@ -25,7 +25,8 @@ from planted_bugs import BUGS, Bug
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import coverage
-from fuzzgrad.campaign.explore import Job, explore
+from fuzzgrad.campaign.explore import explore
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.corpus import store
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.files import shipped

@@ -16,7 +16,8 @@ from pathlib import Path
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child, coverage, worker
-from fuzzgrad.campaign.explore import Job, explore
+from fuzzgrad.campaign.explore import explore
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.run import run
 from fuzzgrad.corpus import store

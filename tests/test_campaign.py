@@ -17,7 +17,7 @@ from fuzzgrad.backends import registry
 from fuzzgrad.backends.base import Target
 from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign import sandbox
-from fuzzgrad.campaign.explore import Job
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.tasks import Explore
 from fuzzgrad.corpus import store

@@ -9,7 +9,7 @@ import pytest
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
-from fuzzgrad.campaign.explore import Job
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.replay import replay_one
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Explore

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
-from fuzzgrad.campaign.explore import Job, explore
+from fuzzgrad.campaign.explore import explore
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.corpus.finding import program_traits
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference

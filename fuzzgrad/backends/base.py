@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -101,6 +101,8 @@ class Backend:
     devices: bool = False
     max_size: int | None = None
     fragile: bool = False
+    # A second driver that is far quicker, since it leaves out part of the framework. Only a search uses it.
+    shortcut_driver: ClassVar[str | None] = None
 
     @property
     def install(self) -> str:
@@ -121,6 +123,15 @@ class Backend:
             return importlib.import_module(self.driver)
         except ImportError as error:
             raise UsageError(f"back end {self.name!r} cannot be imported ({error}); run: {self.install}") from error
+
+    @cached_property
+    def shortcut(self) -> ModuleType:
+        """The shortcut's driver, or else the plain one."""
+        return importlib.import_module(self.shortcut_driver) if self.shortcut_driver else self.module
+
+    def takes_any_tangents(self, mode: str) -> bool:
+        """Whether `mode` is forward mode as `modes.py` composes it, and not a driver's own function."""
+        return mode == "jvp" and self.modes[mode] == Mode() and not hasattr(self.module, mode)
 
     def _table(self, lookup: Callable[[str], Any]) -> dict[str, tuple[Spelling, ...]]:
         table = self.table(*map(lookup, inspect.signature(self.table).parameters))

@@ -58,27 +58,43 @@ def accumulated(driver: Any, f: Any) -> Any:
     return driver.on_numpy(reverse_pass(driver, f, accumulate=True))
 
 
-def jvp(driver: Any, f: Any) -> Any:
-    """Forward mode, with one pass for each input element. Given a `basis` of tangents, the slopes along those."""
+def slopes(driver: Any, f: Any) -> Any:
+    """Forward mode, with one pass for each of the `directions`: the tangents of some variables, by their positions."""
 
     @functools.cache
-    def push(k: int) -> Any:
+    def push(moving: tuple[int, ...]) -> Any:
         def step(xs: Any, constants: Any, tangents: Any) -> Any:
-            return driver.value_and_jvp(lambda x: f(*xs[:k], x, *xs[k + 1 :], *constants), [xs[k]], tangents)
+            def partial(*moved: Any) -> Any:
+                return f(*(dict(enumerate(xs)) | dict(zip(moving, moved, strict=True))).values(), *constants)
+
+            return driver.value_and_jvp(partial, [xs[k] for k in moving], tangents)
 
         return driver.on_numpy(step)
+
+    def run(variables: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
+        found, weights = [], [(np.flatnonzero(w), w[w != 0].astype(complex)) for w in cotangents]
+        for direction in directions:
+            given = [np.asarray(t).astype(variables[k].dtype) for k, t in direction.items()]
+            outputs, tangents = push(tuple(direction))(variables, constants, given)
+            found.append(0.0)
+            for w, t, (used, weight) in zip(cotangents, map(np.asarray, tangents), weights, strict=True):
+                assert t.shape == w.shape, f"a tangent has shape {t.shape}, its output {w.shape}"
+                found[-1] += weight.dot(t.take(used).astype(complex)).real
+        return outputs, found
+
+    return run
+
+
+def jvp(driver: Any, f: Any) -> Any:
+    """Forward mode, with one pass for each input element. Given a `basis` of tangents, the slopes along those."""
+    along = slopes(driver, f)
 
     def run(variables: Any, constants: Any, cotangents: Any, basis: Any = None) -> Any:
         gradients = []
         for k, x in enumerate(variables):
-            slopes = []
-            for tangent in np.eye(x.size).reshape(x.size, *x.shape) if basis is None else basis:
-                outputs, tangents = push(k)(variables, constants, [np.asarray(tangent).astype(x.dtype)])
-                slopes.append(0.0)
-                for w, t in zip(cotangents, map(np.asarray, tangents), strict=True):
-                    assert t.shape == w.shape, f"a tangent has shape {t.shape}, its output {w.shape}"
-                    slopes[-1] += np.sum(w.astype(complex) * t.astype(complex), where=w != 0).real
-            gradients.append(np.reshape(slopes, x.shape if basis is None else -1))
+            tangents = np.eye(x.size).reshape(x.size, *x.shape) if basis is None else basis
+            outputs, found = along(variables, constants, cotangents, [{k: t} for t in tangents])
+            gradients.append(np.reshape(found, x.shape if basis is None else -1))
         return outputs, gradients
 
     return run

@@ -23,6 +23,7 @@ _journal: list[int] = []
 _pulse: list[int | str] = []
 _parent: list[Connection] = []
 _written = 0
+_latest: tuple[Any, bytes] = None, pickle.dumps(None)
 _guard: subprocess.Popen[bytes] | None = None
 
 
@@ -87,15 +88,16 @@ def open_journal(folder: str) -> None:
     _pulse[:] = [_journal[0] if os.utime in os.supports_fd else os.path.join(folder, "journal0")]
 
 
-def note(item: Any) -> None:
-    """Write down what is about to run. The file's time is also the heartbeat."""
-    global _written
+def note(item: Any, label: str = "") -> None:
+    """Write down what is about to run; the same item again only gets a new `label`. The file's time is a heartbeat."""
+    global _written, _latest
     if _journal:
-        _written += 1
+        if item is not _latest[0]:
+            _written, _latest = _written + 1, (item, pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
         file = _journal[_written % _REMEMBERED]
         try:
             os.lseek(file, 0, os.SEEK_SET)
-            os.write(file, pickle.dumps((_written, item), pickle.HIGHEST_PROTOCOL))
+            os.write(file, pickle.dumps((_written, label, _latest[1])))
         except OSError:  # A full disk must not stop the search.
             return
 
@@ -106,15 +108,17 @@ def beat() -> None:
         os.utime(file)
 
 
-def recall(folder: Path) -> list[Any]:
-    """What the process in `folder` last noted, latest first."""
+def recall(folder: Path) -> tuple[list[Any], str]:
+    """What the process in `folder` last noted, latest first, and the label of the latest."""
     found = []
     for file in folder.glob("journal*"):
         try:
-            found.append(pickle.loads(file.read_bytes()))
+            number, label, item = pickle.loads(file.read_bytes())
+            found.append((number, label, pickle.loads(item)))
         except Exception:  # It is empty, or the write was cut short.
             continue
-    return [item for _, item in sorted(found, key=lambda pair: -pair[0])]
+    found.sort(key=lambda entry: -entry[0])
+    return [item for _, _, item in found], next((label for _, label, item in found if item is not None), "")
 
 
 def heartbeat(folder: Path) -> int:

@@ -38,13 +38,14 @@ _MOST_STARTS = 20
 class Died(Exception):
     """The worker crashed or hung, as `kind` says, or it was `killed` from outside.
 
-    `recent` is what it last noted, latest first, and `progress` what the task last reported.
+    `recent` is what it last noted, latest first, with the latest `label`. `progress` is what the task last reported.
     """
 
     kind: str
     reason: str
     killed: bool
     recent: list[Any]
+    label: str
     progress: Any
 
 
@@ -55,14 +56,15 @@ class Stopped(Exception):
 class Sandbox:
     """A process serves one back end, so that a framework can spoil no other's results.
 
-    `incident` tells of the latest death that was made good by a new process.
+    `incident` tells of the latest death that was made good by a new process. A caller marks the process as `tainted`
+    if its memory may be corrupt.
     """
 
     def __init__(self, timeout: float, stop: threading.Event | None = None) -> None:
         self.timeout, self.stop = timeout, stop or threading.Event()
         self.deadline = float("inf")  # By `time.monotonic`.
         self.backend: str | None = None
-        self.calls = 0
+        self.calls, self.tainted = 0, False
         self.incident = ""
         self._process: Any = None
         self._connection: Any = None
@@ -112,7 +114,7 @@ class Sandbox:
             self._process.join()
             self._connection.close()
         self._process = self._connection = self.backend = None
-        self.calls = 0
+        self.calls, self.tainted = 0, False
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start(self, backend: str) -> None:
@@ -181,6 +183,6 @@ class Sandbox:
         return f": {lines[-1].strip()[:160]}" if lines else ""
 
     def _death(self, kind: str, reason: str, killed: bool, progress: Any) -> Died:
-        recent = child.recall(self._folder)
+        recent, label = child.recall(self._folder)
         self.retire()
-        return Died(kind, reason, killed, recent, progress)
+        return Died(kind, reason, killed, recent, label, progress)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import random
+import statistics
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import coverage
-from fuzzgrad.campaign.explore import Job
+from fuzzgrad.campaign.job import Job, SliceResult
 from fuzzgrad.campaign.ledger import Ledger
 from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.refusals import Refusals
+from fuzzgrad.campaign.replays import ReplayQueue
 from fuzzgrad.campaign.tasks import Explore, Reduce, Replay, Task, TaskResult
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE
 from fuzzgrad.program.graph import Program
@@ -44,16 +47,21 @@ _ENOUGH_TO_DECIDE = 10
 
 @dataclass
 class Assignment:
-    """A task on its way. Its `lane` is charged for the time."""
+    """A task on its way. Its `lane` is charged for the time, and so are the `partners` of a search."""
 
     task: Task
     lane: Lane
     started: float
     draft: Entry | None = None
+    partners: Sequence[Lane] = ()
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [self.lane, *self.partners]
 
 
 class Schedule:
-    """Known bugs are replayed first, new ones are shrunk next, and the rest of the time is shared evenly."""
+    """New bugs are shrunk first, known ones are replayed early, and the rest of the time is shared evenly."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.start = plan, time.monotonic()
@@ -72,15 +80,18 @@ class Schedule:
         self._random = random.Random(plan.seed)
         self._seen = {lane: coverage.load(plan.corpus, lane) for lane in plan.lanes}
         self._gained: dict[Lane, coverage.Coverage] = {lane: {} for lane in plan.lanes}
+        self._refusals: dict[Lane, dict[str, Refusals]] = {lane: {} for lane in plan.lanes}
+        self._dtypes = Counter(lane[:2] for lane in plan.lanes)
         self._empty_slices: Counter[Lane] = Counter()
         self._costly: Counter[Lane] = Counter()
         self._death_seconds = dict.fromkeys(plan.ops, 0.0)
         # A compiled mode pays for each program more than for each op, so it is best served by long ones.
         op_by_op = [lane for lane in plan.lanes if not find_backend(lane.backend).modes[lane.mode].compiled]
         self._longest = dict.fromkeys(op_by_op, plan.profile.min_ops)
+        self._slow = {name for name in plan.ops if find_backend(name).shortcut_driver}
         self._busy: list[Assignment] = []
         self._drafts: list[tuple[Entry, Lane, tuple[Program, ...]]] = []
-        self._replays = [(entry, lane) for entry in self.ledger.due(plan.ops) if (lane := self._lane_of(entry))]
+        self._replays = ReplayQueue(plan, self.ledger.due(plan.ops))
 
     @property
     def elapsed(self) -> float:
@@ -100,51 +111,68 @@ class Schedule:
         """Work for a worker that has the back end `loaded`, which it keeps where that is fair."""
         if self.time_left <= 0:
             return None
-        lane = self._neediest(loaded) if self.elapsed < self.seconds else None
-        assignment = self._reduction(lane.backend if lane else None, loaded) or (lane and self._search(lane))
-        if assignment:
+        team = self._neediest(loaded) if self.elapsed < self.seconds else []
+        assignment = self._reduction(team[0].backend if team else None, loaded)
+        if assignment := assignment or (self._search(team) if team else None):
             self._busy.append(assignment)
-        return assignment or None
+        return assignment
 
     def done(self, assignment: Assignment, result: TaskResult) -> None:
         self._busy.remove(assignment)
         task, lane, summary = assignment.task, assignment.lane, self.summary
-        result.found.tally.seconds = time.monotonic() - assignment.started
-        summary.lanes[lane].add(result.found.tally)
+        seconds, results = time.monotonic() - assignment.started, [result.found, *result.shared]
+        # What no lane has measured for itself, such as the start of a worker, is shared evenly.
+        rest = (seconds - sum(found.tally.seconds for found in results)) / len(results)
+        for each, found in zip(assignment.lanes, results, strict=False):
+            found.tally.seconds += rest
+            summary.lanes[each].add(found.tally)
+            _remark(summary.errors, found.errors)
+            _remark(summary.notes, found.notes, None)
         _remark(summary.incidents, [result.incident])
-        _remark(summary.errors, result.found.errors)
-        _remark(summary.notes, result.found.notes, None)
         self._sample_memory(result.memory)
         if result.died or (not isinstance(task, Explore) and task.finding.signature.kind in FATAL):
-            self._death_seconds[lane.backend] += result.found.tally.seconds
-        if isinstance(task, Replay) and result.outcome:
-            self.ledger.replayed(task.path, result.outcome)
-        elif isinstance(task, Replay) and result.found.errors:
-            summary.problems.append(f"{task.path}: could not be replayed: {result.found.errors[0]}")
+            self._death_seconds[lane.backend] += seconds
+        if isinstance(task, Replay):
+            self._replays.charge(lane.backend, seconds)
+            if result.outcome:
+                self.ledger.replayed(task.path, result.outcome)
+            elif result.found.errors:
+                summary.problems.append(f"{task.path}: could not be replayed: {result.found.errors[0]}")
+            elif result.stopped:
+                self._replays.put_back(self.ledger.saved[task.path], lane)
         elif assignment.draft and not result.stopped:
             self.ledger.settle(assignment.draft, result.shrunk)
             if result.shrunk is None and summary.lanes[lane].verdicts["fail"]:
                 summary.lanes[lane].verdicts["fail"] -= 1
                 summary.lanes[lane].count_undecided("inconclusive", "not confirmed")
         elif isinstance(task, Explore):
-            self._empty_slices[lane] = 0 if result.found.tally.programs else self._empty_slices[lane] + 1
+            self._replays.release(lane.backend)
+            # Only the first lane is sure to have drawn a program.
+            self._empty_slices[lane] += 1
+            for each, found in zip(assignment.lanes, results, strict=False):
+                self._learn(each, found)
             # Without a fault, the lane is one in which the back end can express none of the ops.
             if self._empty_slices[lane] == _MOST_EMPTY_SLICES and (result.incident or result.found.errors):
                 summary.problems.append(f"{lane} was given up: {result.incident or result.found.errors[0]}")
-            self._costly[lane] = max(-_MOST_VOTES, min(_MOST_VOTES, self._costly[lane] + result.found.costly))
-            if result.found.longest is not None:
-                self._longest[lane] = result.found.longest
-            coverage.merge(self._seen[lane], result.found.gained)
-            coverage.merge(self._gained[lane], result.found.gained)
-        for finding in result.found.findings:
-            if draft := self.ledger.suspect(finding):
-                self._drafts.append((draft, lane, result.recent))
+        for each, found in zip(assignment.lanes, results, strict=False):
+            drafts = filter(None, map(self.ledger.suspect, found.findings))
+            self._drafts += [(draft, each, result.recent) for draft in drafts]
+
+    def _learn(self, lane: Lane, found: SliceResult) -> None:
+        if found.tally.programs:
+            self._empty_slices[lane] = 0
+        self._costly[lane] = max(-_MOST_VOTES, min(_MOST_VOTES, self._costly[lane] + found.costly))
+        if found.longest is not None:
+            self._longest[lane] = found.longest
+        self._refusals[lane] = self._refusals[lane] | found.refusals
+        coverage.merge(self._seen[lane], found.gained)
+        coverage.merge(self._gained[lane], found.gained)
 
     def give_back(self, assignment: Assignment) -> None:
         """The task's machine was lost, so another worker gets it. A slice of the search is simply drawn anew."""
         self._busy.remove(assignment)
         if isinstance(assignment.task, Replay):
-            self._replays.append((self.ledger.saved[assignment.task.path], assignment.lane))
+            self._replays.put_back(self.ledger.saved[assignment.task.path], assignment.lane)
         elif isinstance(assignment.task, Reduce) and assignment.draft:
             self._drafts.append((assignment.draft, assignment.lane, assignment.task.recent))
 
@@ -169,8 +197,8 @@ class Schedule:
                     coverage.save(self.plan.corpus, lane, gained)
         except OSError as error:
             self.summary.notes.append(f"coverage could not be saved in {self.plan.corpus}: {error.strerror}")
-        if self._replays:
-            self.summary.notes.append(f"there was no time to replay {len(self._replays)} saved entries")
+        if left := len(self._replays.waiting):
+            self.summary.notes.append(f"there was no time to replay {left} saved entries")
         self.summary.seconds = self.elapsed
         return self.summary
 
@@ -185,23 +213,27 @@ class Schedule:
             if (tried := sum(t.programs for t in own)) >= _ENOUGH_TO_DECIDE and not any(t.decided for t in own):
                 yield f"back end {backend!r} decided none of its {tried} programs"
 
-    def _lane_of(self, entry: Entry) -> Lane | None:
-        """The lane that replays a saved entry, if the run has the entry's mode."""
-        signature = entry.finding.signature
-        lanes = [lane for lane in self.plan.lanes if lane.backend == signature.backend]
-        return next((lane for lane in lanes if signature.mode in (lane.mode, "eager")), None)
+    def _is_costly(self, lane: Lane) -> bool:
+        return lane.backend in self._slow or self._costly[lane] > 0
 
-    def _spent(self) -> dict[Lane, float]:
-        """Time by lane, scaled so that each mode of each back end gets one share, split among its dtypes."""
-        spent = {lane: tally.seconds for lane, tally in self.summary.lanes.items()}
-        for assignment in self._busy:
-            spent[assignment.lane] += max(time.monotonic() - assignment.started, self._slice())
-        dtypes = Counter(lane[:2] for lane in spent)
-        return {
-            lane: seconds * dtypes[lane[:2]]
-            for lane, seconds in spent.items()
-            if self._empty_slices[lane] < _MOST_EMPTY_SLICES
-        }
+    def _teams(self) -> list[list[Lane]]:
+        """The lanes that have work left. Those of a team search together, and the one with the least time is first.
+
+        Where the framework takes far longer than drawing and differencing do, a new program is worth more than that.
+        """
+        teams: dict[object, list[Lane]] = {}
+        for lane in sorted(self.plan.lanes, key=self._spent):
+            if self._empty_slices[lane] < _MOST_EMPTY_SLICES and self._programs_left(lane) > 0:
+                # Without a time limit a seed repeats a run, and a team's programs depend on the clock.
+                shares = self.plan.seconds is not None and lane in self._longest and not self._is_costly(lane)
+                teams.setdefault((lane.backend, lane.dtype) if shares else lane, []).append(lane)
+        return list(teams.values())
+
+    def _spent(self, lane: Lane) -> float:
+        """A lane's time, scaled so that each mode of each back end gets one share, split among its dtypes."""
+        busy = [(time.monotonic() - task.started) / len(task.lanes) for task in self._busy if lane in task.lanes]
+        running = sum(max(seconds, self._slice()) for seconds in busy)
+        return (self.summary.lanes[lane].seconds + running) * self._dtypes[lane[:2]]
 
     def _slice(self) -> float:
         share = self.seconds * self.plan.workers / len(self.plan.lanes)
@@ -212,15 +244,18 @@ class Schedule:
         if self.plan.examples is None:
             return math.inf
         share, extra = divmod(self.plan.examples, len(self.plan.lanes))
-        promised = sum(t.task.job.count for t in self._busy if t.lane == lane and isinstance(t.task, Explore))
+        searches = [(t.task, t.lanes) for t in self._busy if lane in t.lanes]
+        promised = sum(task.jobs[lanes.index(lane)].count for task, lanes in searches if isinstance(task, Explore))
         return share + (self.plan.lanes.index(lane) < extra) - self.summary.lanes[lane].programs - promised
 
-    def _neediest(self, loaded: str | None) -> Lane | None:
-        spent = {lane: seconds for lane, seconds in self._spent().items() if self._programs_left(lane) > 0}
+    def _neediest(self, loaded: str | None) -> list[Lane]:
         # Loading a framework takes seconds, so a worker stays with one for a fair part of that one's share.
-        share = self.seconds * self.plan.workers / len({lane[:2] for lane in self.plan.lanes})
-        head_start = min(share / 4, 60.0)
-        return min(spent, key=lambda lane: spent[lane] - head_start * (lane.backend == loaded), default=None)
+        head_start = min(self.seconds * self.plan.workers / len(self._dtypes) / 4, 60.0)
+
+        def spent(team: list[Lane]) -> float:
+            return statistics.fmean(map(self._spent, team)) - head_start * (team[0].backend == loaded)
+
+        return min(self._teams(), key=spent, default=[])
 
     def _reduction(self, due: str | None, loaded: str | None) -> Assignment | None:
         if not self._drafts:
@@ -236,31 +271,34 @@ class Schedule:
         seconds *= 2 if kind in FATAL else 0.1 if kind == IMPRECISE else 1
         return Assignment(Reduce(draft.finding, self.ledger.known(), seconds, recent), lane, time.monotonic(), draft)
 
-    def _search(self, lane: Lane) -> Assignment:
-        plan, tally = self.plan, self.summary.lanes[lane]
-        # Replays may take half of the run; an entry that is not reached still counts as known.
-        for item in self._replays if self.elapsed < self.seconds / 2 or tally.programs else ():
-            if item[1].backend == lane.backend:
-                self._replays.remove(item)
-                return Assignment(Replay(item[0].path, item[0].finding), item[1], time.monotonic())
-        timed, barred = plan.seconds is not None, self._sitting_out(lane)
-        job = Job(
+    def _search(self, team: list[Lane]) -> Assignment:
+        if item := self._replays.take(team[0].backend):
+            return Assignment(Replay(item[0].path, item[0].finding), item[1], time.monotonic())
+        seconds = min(self._slice() * len(team), _SLICE_SECONDS, self.seconds - self.elapsed)
+        job, *partners = (self._job(lane, seconds) for lane in team)
+        return Assignment(Explore(job, tuple(partners)), team[0], time.monotonic(), partners=team[1:])
+
+    def _job(self, lane: Lane, seconds: float) -> Job:
+        plan, timed, barred = self.plan, self.plan.seconds is not None, self._sitting_out(lane)
+        return Job(
             Target(lane.backend, lane.mode, plan.device, plan.profile.agreement),
             lane.dtype,
             tuple(op for op in plan.ops[lane.backend] if op not in barred),
             plan.profile,
             seed=self._random.getrandbits(48),
             count=int(min(self._programs_left(lane), 10**6 if timed else _SLICE_PROGRAMS)),
-            seconds=min(self._slice(), self.seconds - self.elapsed) if timed else 60.0,
+            seconds=seconds if timed else 60.0,
             known=self.ledger.known(),
             muted=self.ledger.muted(),
             seen={op: counts.copy() for op, counts in self._seen[lane].items()},
-            costly=self._costly[lane] > 0,
+            costly=self._is_costly(lane),
             longest=self._longest.get(lane),
             accepted=self.ledger.accepted(),
             barred=barred | frozenset(plan.excluded),
+            refusals=self._refusals[lane],
+            judged=self.summary.lanes[lane].programs,
+            share=1 / self._dtypes[lane[:2]],
         )
-        return Assignment(Explore(job), lane, time.monotonic())
 
     def _sitting_out(self, lane: Lane) -> frozenset[str]:
         """The ops that are known to crash or hang, while deaths have had more than their share of the time."""

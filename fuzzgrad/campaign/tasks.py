@@ -10,7 +10,8 @@ from pathlib import Path
 from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
-from fuzzgrad.campaign.explore import Job, SliceResult, explore
+from fuzzgrad.campaign.explore import explore_together
+from fuzzgrad.campaign.job import Job, SliceResult
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
 from fuzzgrad.corpus.finding import (
     ACCEPTED,
@@ -33,9 +34,13 @@ from fuzzgrad.program.graph import Program
 
 @dataclass
 class TaskResult:
-    """What a task brings back. If the worker `died` in a search, `recent` are the programs that ran just before."""
+    """What a task brings back, and `shared` for each partner of a search.
+
+    If the worker `died` in a search, `recent` are the programs that ran just before.
+    """
 
     found: SliceResult = field(default_factory=SliceResult)
+    shared: list[SliceResult] = field(default_factory=list)
     outcome: Outcome | None = None
     shrunk: Finding | None = None
     recent: tuple[Program, ...] = ()
@@ -47,37 +52,44 @@ class TaskResult:
 
 @dataclass(frozen=True)
 class Explore:
+    """The `partners` are other modes of the same back end and dtype."""
+
     job: Job
+    partners: tuple[Job, ...] = ()
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        return self.job, *self.partners
 
     def perform(self, sandbox: Sandbox) -> TaskResult:
-        target = self.job.target
+        if sandbox.tainted:
+            sandbox.retire()
         try:
-            return TaskResult(sandbox.call(target.backend, explore, self.job, attempts=1))
+            first, *others = sandbox.call(self.job.target.backend, explore_together, self.jobs, attempts=1)
+            return TaskResult(first, others)
         except Died as error:
             death = error
-        result = TaskResult(death.progress or SliceResult(), died=True)
-        recent = [program for program in death.recent if program is not None]
-        if not recent:
-            return replace(result, incident=f"a {target.backend} worker ended outside any program: {death.reason}")
+        first, *others = results = death.progress or [SliceResult() for _ in self.jobs]
+        result = TaskResult(first, others, died=True)
+        if not (recent := [program for program in death.recent if program is not None]):
+            backend = self.job.target.backend
+            return replace(result, incident=f"a {backend} worker ended outside any program: {death.reason}")
+        k = next((k for k, job in enumerate(self.jobs) if job.target.mode == death.label), 0)
+        job, target, found = self.jobs[k], self.jobs[k].target, results[k]
         if death.killed and _probe(sandbox, target, recent[0], locate=False).kind != death.kind:
             return replace(result, incident=f"a {target.backend} worker was killed: {death.reason}", died=False)
-        outcome, tally = Outcome("fail", death.reason, death.kind, target.mode), result.found.tally
+        outcome = Outcome("fail", death.reason, death.kind, target.mode)
         suspects = recent if _backend(target).fragile else recent[:1]
-        tally.points += 1
-        tally.ops += recent[0].op_count
-        if self._explained(suspects, outcome, self.job.accepted):
-            tally.count_undecided("inconclusive", ACCEPTED)
+        found.tally.points += 1
+        found.tally.ops += recent[0].op_count
+        if _explained(target, suspects, outcome, job.accepted):
+            found.tally.count_undecided("inconclusive", ACCEPTED)
             return result
-        tally.verdicts["fail"] += 1
-        if not self._explained(suspects, outcome, (*self.job.known, *self.job.muted)):
-            signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), self.job.known)
-            result.found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
+        found.tally.verdicts["fail"] += 1
+        if not _explained(target, suspects, outcome, (*job.known, *job.muted)):
+            signature = blame(recent[0], outcome, _candidates(target, recent[0], outcome), job.known)
+            found.findings.append(worker.record(ProgramChecker(target), recent[0], outcome, signature))
         return replace(result, recent=tuple(recent[1:]))
-
-    def _explained(self, programs: list[Program], outcome: Outcome, known: tuple[Signature, ...]) -> bool:
-        """Whether a known bug, of this mode or of eager, explains a death."""
-        backend, outcomes = _backend(self.job.target), (outcome, replace(outcome, mode="eager"))
-        return any(is_known(backend, p, o, known, composition=True) for p in programs for o in outcomes)
 
 
 @dataclass(frozen=True)
@@ -86,10 +98,14 @@ class Replay:
     finding: Finding
 
     def perform(self, sandbox: Sandbox) -> TaskResult:
-        finding = self.finding
-        outcome = _probe(sandbox, finding.target, finding.case, provoke=finding.signature.kind == "crash")
-        if outcome.failed and _backend(finding.target).fragile and finding.signature.kind != "backward-error":
+        """Starting a process takes longer than most replays, so one that may be tainted serves until it brings news."""
+        finding, kind, tainted = self.finding, self.finding.signature.kind, sandbox.tainted
+        outcome = _probe(sandbox, finding.target, finding.case, provoke=kind == "crash")
+        if tainted and (outcome.kind, finding.status) != (kind, "open"):
             sandbox.retire()
+            return self.perform(sandbox)
+        if outcome.failed and _backend(finding.target).fragile and kind != "backward-error" and sandbox.backend:
+            sandbox.tainted = True
         return TaskResult(outcome=outcome)
 
 
@@ -105,6 +121,8 @@ class Reduce:
     def perform(self, sandbox: Sandbox) -> TaskResult:
         finding, target = self.finding, self.finding.target
         backend, kind = _backend(target), finding.signature.kind
+        if sandbox.tainted:
+            sandbox.retire()
         if kind in FATAL:
             found = self._pin_down(sandbox)
             if found is None:
@@ -211,6 +229,12 @@ def perform(task: Task, sandbox: Sandbox, seconds: float) -> TaskResult:
     except Stopped:
         return TaskResult(stopped=True)
     return replace(result, incident=result.incident or sandbox.incident, memory=sandbox.memory())
+
+
+def _explained(target: Target, programs: list[Program], outcome: Outcome, known: tuple[Signature, ...]) -> bool:
+    """Whether a known bug, of this mode or of eager, explains a death."""
+    outcomes = outcome, replace(outcome, mode="eager")
+    return any(is_known(_backend(target), p, o, known, composition=True) for p in programs for o in outcomes)
 
 
 def _widened(finding: Finding, fails: Callable[[Program], bool]) -> Finding:

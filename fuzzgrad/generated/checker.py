@@ -13,6 +13,7 @@ from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import Meter, ProgramSubject, directions
+from fuzzgrad.generated.tangents import AlongTangents
 from fuzzgrad.judge.outcome import Outcome, failure
 from fuzzgrad.judge.trial import FLOOR, Trial, quietly
 from fuzzgrad.observe.subject import SecondOrder
@@ -31,28 +32,34 @@ INJECTED, GROSS = 3, 100
 class ProgramChecker:
     """Serves programs that differ only in their values, so that whatever the back end compiles is compiled once.
 
-    `trial` is the latest one in the target's mode.
+    `trial` is the latest one in the target's mode. With `shortcut`, only a pass is to be believed.
     """
 
     trial: Trial
 
     def __init__(
-        self, target: Target, backend: Backend | None = None, on_call: Callable[[], None] | None = None
+        self,
+        target: Target,
+        backend: Backend | None = None,
+        on_call: Callable[[], None] | None = None,
+        shortcut: bool = False,
     ) -> None:
         self.target, self.backend, self.meter = target, backend or load_backend(target.backend), Meter(on_call)
+        self.shortcut = shortcut
         self._subjects: dict[str, ProgramSubject] = {}
 
-    def __call__(
-        self, program: Program, seed: int | np.random.Generator = 0, *, locate: bool = True, to_floor: bool = False
-    ) -> Outcome:
-        """The outcome's `mode` is the one at fault, which is eager if eager fails too.
+    def __call__(self, program: Program, seed: int | np.random.Generator = 0, *, locate: bool = True) -> Outcome:
+        """The outcome's `mode` is the one at fault, which is eager if eager fails too."""
+        with quietly():
+            return self._outcome(ProgramReference(program, np.random.default_rng(seed)), locate)
+
+    def at(self, reference: ProgramReference, to_floor: bool) -> Outcome:
+        """The same for a reference that other modes may share, without the wrong elements. Use it inside `quietly`.
 
         With `to_floor`, errors well under the floor, which are never failures, are not looked for.
         """
-        with quietly():
-            reference = ProgramReference(program, np.random.default_rng(seed))
-            reference.slack = _UNDER_THE_FLOOR * to_floor
-            return self._outcome(reference, locate)
+        reference.slack = _UNDER_THE_FLOOR * to_floor
+        return self._outcome(reference, False)
 
     def begin(self, reference: ProgramReference, mode: str, locate: bool = True) -> Trial:
         """The trial of the reference's program in one mode. Nothing runs until it is asked something."""
@@ -60,7 +67,8 @@ class ProgramChecker:
         second = self.backend.modes[mode].order == 2
         if (first := "eager" if second else mode) not in self._subjects:
             dtypes = {program.names[i]: reference.dtypes[i] for i in program.outputs}
-            self._subjects[first] = ProgramSubject(self.backend, program, first, dtypes, self.target.device, self.meter)
+            quick, device = self.shortcut and not self.backend.modes[first].compiled, self.target.device
+            self._subjects[first] = ProgramSubject(self.backend, program, first, dtypes, device, self.meter, quick)
         if second:
             # The back end's own gradient is differenced, and its errors are those of terms as large as it is.
             subject = SecondOrder(self._subjects[first], mode, case.cotangents)
@@ -79,6 +87,11 @@ class ProgramChecker:
     def _outcome(self, reference: ProgramReference, locate: bool) -> Outcome:
         name, mode = self.target.mode, self.backend.modes[self.target.mode]
         self.trial = self.begin(reference, name, locate)
+        if self.shortcut and self.backend.takes_any_tangents(name):
+            if len(reference.proven) < len(reference.inputs):
+                self.begin(reference, "eager", False).outcome()
+            if len(reference.proven) == len(reference.inputs):
+                self.trial.subject = AlongTangents(self._subjects[name], reference)
         if mode.order == 2:
             if not (first := _worded(self.begin(reference, "eager", locate).outcome(), "eager")).passed:
                 return first
@@ -127,6 +140,12 @@ class ProgramChecker:
             return self.trial.spoiled(
                 chosen.input, times * chosen.resolution * chosen.scale, noise.KINDS[rng.integers(2)]
             )
+
+
+def has_shortcut(backend: Backend, target: Target) -> bool:
+    """Another device is there for its kernels, and fixed tolerances are for comparing with the real eager mode."""
+    quicker = backend.shortcut_driver is not None or backend.takes_any_tangents(target.mode)
+    return quicker and target.device in (None, "cpu") and not target.agreement
 
 
 def _worded(outcome: Outcome, mode: str) -> Outcome:

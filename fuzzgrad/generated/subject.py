@@ -60,15 +60,24 @@ class ProgramSubject(FrameworkSubject):
     """The calls of `program` in one mode. The values come from each case, so one compilation serves many."""
 
     def __init__(
-        self, backend: Backend, program: Program, mode: str, dtypes: Mapping[str, str], device: str | None, meter: Meter
+        self,
+        backend: Backend,
+        program: Program,
+        mode: str,
+        dtypes: Mapping[str, str],
+        device: str | None,
+        meter: Meter,
+        shortcut: bool = False,
     ) -> None:
         """`dtypes` gives, by name, the dtype that each output should have."""
         super().__init__(backend)
         self.program, self.mode, self.dtypes, self.device, self.meter = program, mode, dtypes, device, meter
+        self.shortcut = shortcut
 
     def prepare(self, case: Case, mode: str) -> Run:
         self.backend.begin_program(self.device)
-        return self.backend.prepare(self.backend.function(self.program), mode)
+        driver = self.backend.shortcut if self.shortcut else None
+        return self.backend.prepare(self.backend.function(self.program), mode, driver)
 
     def arguments(self, case: Case) -> tuple[list[np.ndarray], list[np.ndarray]]:
         cotangents = zip(case.cotangents.values(), self.program.cotangents, strict=False)
@@ -82,14 +91,14 @@ class ProgramSubject(FrameworkSubject):
 
     def values(self, case: Case) -> dict[str, np.ndarray]:
         outputs = [np.array(y) for y in self.run(case, "forward")[0]]
-        return dict(zip(self.dtypes, self._typed(outputs), strict=True))
+        return dict(zip(self.dtypes, self.typed(outputs), strict=True))
 
     def observe(self, case: Case) -> Observation:
         seen = self.observe_in(self.mode, case)
-        self._typed(seen.outputs)
+        self.typed(seen.outputs)
         return seen
 
-    def _typed(self, outputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    def typed(self, outputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         for y, dtype in zip(outputs, self.dtypes.values(), strict=True):
             if NAMES.get(y.dtype) != dtype:
                 raise Unsupported(f"it returned {y.dtype} where {dtype} was asked for")
@@ -100,5 +109,5 @@ class ProgramSubject(FrameworkSubject):
             return None
         nodes = self.program.nodes.items()
         casts = {i: replace(n, attrs={**n.attrs, "dtype": "float64"}) for i, n in nodes if n.attrs.get("dtype")}
-        dtypes = dict.fromkeys(self.dtypes, "float64")
-        return ProgramSubject(self.backend, self.program.with_steps(casts), self.mode, dtypes, self.device, self.meter)
+        program, dtypes = self.program.with_steps(casts), dict.fromkeys(self.dtypes, "float64")
+        return ProgramSubject(self.backend, program, self.mode, dtypes, self.device, self.meter, self.shortcut)

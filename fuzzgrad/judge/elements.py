@@ -14,15 +14,15 @@ import numpy as np
 from fuzzgrad.arrays.values import rms
 from fuzzgrad.judge.classify import Discrepancy, classify
 from fuzzgrad.judge.outcome import Outcome
-from fuzzgrad.judge.point import Point
+from fuzzgrad.judge.point import RESIDUE, Point
 from fuzzgrad.oracle import Examination, Witness
 from fuzzgrad.program.dtypes import EPS
 
 if TYPE_CHECKING:
     from fuzzgrad.judge.trial import Trial
 
-# An element under this share of the gradient's usual element is in a tail. Under the second, it is rounding.
-_TAIL, _RESIDUE = 1e-4, 1e-14
+# An element under this share of the gradient's usual element is in a tail.
+_TAIL = 1e-4
 # The elements that are tried, of a tail and of parameters with units. A fit has few, and each may hide.
 _MOST_IN_A_TAIL, _MOST_WITH_UNITS = 4, 16
 # Parameters whose sizes are further apart than this are taken to have different units.
@@ -44,7 +44,7 @@ def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
         measure = point.element_sizes(k, claim, trial.usual_size(k))
     elif point.value.dtype == np.float64 and sizes.min(where=sizes > 0, initial=np.inf) < _TAIL * usual:
         measure = min(usual, trial.usual_size(k) or usual)
-        tail = np.flatnonzero((sizes < _TAIL * usual) & (sizes > _RESIDUE * measure))
+        tail = np.flatnonzero((sizes < _TAIL * usual) & (sizes > RESIDUE * measure))
         suspects = [j for j in trial.rng.permutation(tail)[:_MOST_IN_A_TAIL] if _looks_wrong(point, k, j, claim)]
     else:
         return None

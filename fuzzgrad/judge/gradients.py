@@ -13,7 +13,7 @@ from fuzzgrad.arrays.values import finite_part, norm, rms
 from fuzzgrad.judge import elements, non_finite
 from fuzzgrad.judge.classify import Discrepancy, classify, floor_of
 from fuzzgrad.judge.outcome import Outcome, doubted, passed
-from fuzzgrad.judge.point import Point, Reference
+from fuzzgrad.judge.point import Point, Proven, Reference
 from fuzzgrad.oracle import Agreed, Doubted, Witness
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def judge(trial: Trial, wanted: Sequence[int], forward: Outcome) -> list[Outcome
     if trial.reference is None:
         outcomes = _by_own_values(trial, finite)
     elif trial.reference.gradients is None:
-        outcomes = _by_differences(trial, point, finite)
+        outcomes = _by_reference_values(trial, point, finite)
     else:
         outcomes = (_by_exact_gradient(trial, trial.reference, k) for k in finite)
     for outcome in outcomes:
@@ -46,6 +46,17 @@ def judge(trial: Trial, wanted: Sequence[int], forward: Outcome) -> list[Outcome
         if outcome.failed:
             return found
     return found + non_finite.judge(trial, [k for k in wanted if k not in finite], found)
+
+
+def _by_reference_values(trial: Trial, point: Point, wanted: Sequence[int]) -> Iterator[Outcome]:
+    """Differences of the reference, for the inputs whose gradient is not one that has passed there already."""
+    known = {k for k in wanted if k in point.proven and point.proven[k].vouches_for(trial.claims[k])}
+    fresh = _by_differences(trial, point, [k for k in wanted if k not in known])
+    for k in wanted:
+        outcome = point.proven[k].outcome if k in known else next(fresh)
+        if outcome.passed and not (outcome.kind or trial.detect_only):
+            point.proven.setdefault(k, Proven(trial.claims[k], outcome))
+        yield outcome
 
 
 def _by_own_values(trial: Trial, wanted: Sequence[int]) -> Iterator[Outcome]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuzzgrad.arrays.values import as_real, flatten, from_real, rms
+from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Subject
 from fuzzgrad.oracle import Examination, Witness
@@ -21,6 +22,10 @@ Errors = Sequence[Any]
 _FINEST = 1e-18
 # Fine differences clear a claim if they are within one part in this many of the mismatch, so many times in a row.
 _AGREEMENT, _IN_A_ROW = 16, 3
+# An element under this share of the gradient's usual element is only rounding.
+RESIDUE = 1e-14
+# A gradient within this share of the resolution of a proven one passes too. The resolution has a margin of two.
+_NEAR = 0.125
 
 
 def op_error(eps: float) -> float:
@@ -31,6 +36,24 @@ def op_error(eps: float) -> float:
 def underflow(eps: float) -> float:
     """The absolute error of a result near zero. Compilers flush subnormal numbers to zero, except in float16."""
     return 6e-8 if eps == EPS["float16"] else 1e-307 if eps == EPS["float64"] else 1.2e-38
+
+
+class Proven(NamedTuple):
+    """A gradient that has passed at a point, and its outcome."""
+
+    gradient: np.ndarray
+    outcome: Outcome
+
+    @property
+    def caught(self) -> float:
+        return self.outcome.resolution * self.outcome.scale
+
+    def vouches_for(self, claim: np.ndarray) -> bool:
+        """Whether each element of another gradient is so near that differences would tell nothing new."""
+        if claim is self.gradient or claim.tobytes() == self.gradient.tobytes():
+            return True
+        near = _NEAR * self.outcome.resolution * np.abs(self.gradient) + RESIDUE * rms(self.gradient)
+        return bool((np.abs(claim - self.gradient) <= near).all())
 
 
 class Point:
@@ -52,6 +75,8 @@ class Point:
         # An infinite output, such as a masked logit, has no slope. The rest of the result is still checked.
         self.kept = slice(None) if (finite := np.isfinite(value)).all() else finite
         self.value, self.weights = value[self.kept], weights[self.kept]
+        # By input. Several modes may be judged at one point, and only the first needs differences.
+        self.proven: dict[int, Proven] = {}
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """The outputs as one vector. An exception tells the oracle that a step has left the function's domain."""

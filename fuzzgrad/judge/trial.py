@@ -201,6 +201,11 @@ class Trial:
         noise[free] = corrupt(noise[free], 1.0, kind, self.rng)
         # Across the domain, any gradient is as right as any other.
         noise = noise if project is None else project(noise)
-        claims = [*self.claims[:k], self.claims[k] + noise * (size / (norm(noise) or 1.0)), *self.claims[k + 1 :]]
+        noise = noise * (size / (norm(noise) or 1.0))
+        claims = [
+            *self.claims[:k],
+            self.claims[k] + noise * (not self.subject.overlooks(k, noise)),
+            *self.claims[k + 1 :],
+        ]
         other = self._with(claims=claims, detect_only=True, known_smooth=quick, locate=False, _locators={})
         return overall(gradients.judge(other, [k], Outcome("pass")))

@@ -72,6 +72,10 @@ class Subject:
         """Whether `error` is the framework saying that it has no such derivative."""
         return isinstance(error, NotImplementedError | Unsupported)
 
+    def overlooks(self, k: int, error: np.ndarray) -> bool:
+        """Whether the observation would be the same, had the framework made this error in the gradient of an input."""
+        return False
+
     def in_float64(self) -> Subject | None:
         """The subject that takes `Case.in_float64`, if there may be one."""
         return self

@@ -2,12 +2,16 @@
 
 from fuzzgrad.oracle.compare import compare_gradients
 from fuzzgrad.oracle.decide import Agreed
+from fuzzgrad.oracle.directions import SENSITIVITY, random_entries
 from fuzzgrad.oracle.examination import Doubted, Examination, examine
 from fuzzgrad.oracle.precision import limits, norm
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
+from fuzzgrad.oracle.screen import DIRECTIONS
 from fuzzgrad.oracle.witness import Witness
 
 __all__ = [
+    "DIRECTIONS",
+    "SENSITIVITY",
     "Agreed",
     "Doubted",
     "Examination",
@@ -21,4 +25,5 @@ __all__ = [
     "label",
     "limits",
     "norm",
+    "random_entries",
 ]

@@ -40,7 +40,8 @@ class Tally:
     `covered` counts, by op, the decided programs in which a gradient flowed through it. `reasons` counts why
     programs were left undecided, by "verdict: reason". Of the errors that the self-test `injected`, those that were
     `rejected` were reported, and those that `escaped` passed even when they were made far larger.
-    `lost` counts what internal errors cost, which `programs` leaves out.
+    `lost` counts what internal errors cost, which `programs` leaves out. `shortcut` counts the programs that no plain
+    path has judged.
     """
 
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -49,6 +50,7 @@ class Tally:
     resolutions: list[float] = field(default_factory=list)
     ops: int = 0
     points: int = 0
+    shortcut: int = 0
     approximate: int = 0
     injected: int = 0
     rejected: int = 0
@@ -93,6 +95,8 @@ class Tally:
             "inconclusive": self.verdicts["inconclusive"],
             "unsupported": self.verdicts["unsupported"],
             "points": self.points,
+            "shortcut": self.shortcut,
+            "plain": self.programs - self.shortcut,
             "approximate": self.approximate,
             "mean_ops": self.ops / self.programs if self.programs else 0.0,
             "resolution": self.resolution,

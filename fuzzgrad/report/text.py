@@ -114,6 +114,10 @@ def remarks(summary: Summary) -> list[str]:
     notes = [*summary.notes, *(f"{lane} decided nothing" for lane, tally in summary.lanes.items() if not tally.decided)]
     notes += [f"{count} x {reason}" for reason, count in total.reasons.most_common(3) if count > total.programs / 100]
     notes += [f"{entry.path} was not decided: {entry.detail}" for entry in summary.standing("not run") if entry.detail]
+    for lane, tally in summary.lanes.items():
+        if tally.shortcut:
+            plain = tally.programs - tally.shortcut
+            notes.append(f"{lane} judged {tally.shortcut} programs by a shortcut, and {plain} on the plain path")
     if total.approximate:
         notes.append(f"{total.approximate} programs had forward values slightly beyond rounding")
     return [

@@ -13,7 +13,8 @@ from fuzzgrad.autodiff.tape import Tensor
 from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.backends.tables import OpTable
-from fuzzgrad.campaign.explore import Job, explore
+from fuzzgrad.campaign.explore import explore
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.strategies.profiles import Profile
 
 # From the right cotangents of the operands, and the operands, to wrong cotangents.

@@ -38,6 +38,8 @@ def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
 
 
 class _Jax(Backend):
+    shortcut_driver = "fuzzgrad.backends.jax.shortcut"
+
     def begin_program(self, device: str | None) -> None:
         super().begin_program(device)
         tuning.limit_caches(self.module)

@@ -24,7 +24,11 @@ def table(Tensor: Any, nn: Any, holding: Any) -> OpTable:
     }
 
 
-BACKEND = Backend(
+class _Tinygrad(Backend):
+    shortcut_driver = "fuzzgrad.backends.tinygrad.shortcut"
+
+
+BACKEND = _Tinygrad(
     name="tinygrad",
     table=table,
     driver="fuzzgrad.backends.tinygrad.driver",

@@ -6,7 +6,12 @@ from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.tvm.table import table
 from fuzzgrad.backends.tvm.unsupported import UNSUPPORTED
 
-BACKEND = Backend(
+
+class _Tvm(Backend):
+    shortcut_driver = "fuzzgrad.backends.tvm.shortcut"
+
+
+BACKEND = _Tvm(
     name="tvm",
     table=table,
     driver="fuzzgrad.backends.tvm.driver",

@@ -1,0 +1,162 @@
+"""Which programs one lane wants: rare calls, and few that meet a known bug or that the back end refuses."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.fitting import expresses
+from fuzzgrad.campaign import coverage
+from fuzzgrad.campaign.job import Job, SliceResult
+from fuzzgrad.campaign.refusals import Refusals, features
+from fuzzgrad.corpus.finding import dtype_traits
+from fuzzgrad.judge.outcome import IMPRECISE
+from fuzzgrad.ops.draw import RandomChoices
+from fuzzgrad.ops.reference import evaluate
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.ops.traits import traits
+from fuzzgrad.program.graph import Node, Program, Step
+from fuzzgrad.strategies.builder import Builder, Space
+
+# The chance that a program grows by one more op. Between 1 and 8 ops, that makes a mean of 5.6. Where compiling is
+# costly the mean is 6.7, which puts more ops in each compile.
+_ONE_MORE_OP, _ONE_MORE_OP_IF_COSTLY = 0.895, 0.95
+# Of the calls that meet a known bug's conditions, this share is drawn again. The rest keep the bug in sight.
+_STEERED = 0.98
+# This share of calls is drawn again unless it has a rare trait.
+_PICKY = 0.25
+# A known bug that needs nothing cannot be steered around, and spoils each program that has its op. So that op is drawn
+# this many times less often, or by the second figure where programs are costly.
+_RARER, _RARER_IF_COSTLY = 2, 6
+# The whole gradient takes forward mode a pass for each element, so its arrays then have at most this many.
+_FORWARD_MODE_SIZE = 70
+# For each op of a program, so many may be tried.
+_TRIES = 2
+
+
+class Call(NamedTuple):
+    """A drawn call, with its traits, and these and the ops before it as the `keys` of coverage."""
+
+    node: Node
+    traits: frozenset[str]
+    keys: list[str]
+
+
+class Drawn(NamedTuple):
+    program: Program
+    calls: list[Call]
+
+
+class Steering:
+    """What it learns goes into `found`."""
+
+    def __init__(self, job: Job, backend: Backend, found: SliceResult) -> None:
+        self.job, self.backend, self.found, self.refusals = job, backend, found, dict(job.refusals)
+        self.random, self.choices = random.Random(job.seed), RandomChoices()
+        self.choices.seed(self.random.getrandbits(64))
+        self.shunned: dict[str, list[frozenset[str]]] = {}
+        self.imprecise: set[str] = set()
+        granted = set() if job.dtype == backend.dtypes[0] else dtype_traits(job.dtype)
+        for s in job.known:
+            if s.backend == backend.name and s.mode in ("eager", job.target.mode):
+                if s.kind != IMPRECISE:
+                    self.shunned.setdefault(s.op, []).append(s.traits - granted)
+                elif s.traits == granted:
+                    self.imprecise.add(s.op)
+        self._spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
+        self._rarity = coverage.weights(job.seen, job.ops)
+        self._cumulative: list[float] = []
+        self._calls: dict[Node, Call] = {}
+
+    def space(self, shortcut: bool) -> Space:
+        job, backend = self.job, self.backend
+        size = min(job.profile.max_size, backend.max_size or job.profile.max_size)
+        if job.target.mode == "jvp" and not shortcut:
+            size = min(size, _FORWARD_MODE_SIZE)
+        return Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept)
+
+    def draw(self, shortcut: bool) -> Drawn | None:
+        """Use it inside `quietly`."""
+        job, builder, ops = self.job, Builder(self.space(shortcut), self.choices), catalogue()
+        extra = int(math.log(1 - self.random.random(), _ONE_MORE_OP_IF_COSTLY if job.costly else _ONE_MORE_OP))
+        longest = min(job.profile.max_ops, (not shortcut and self.found.longest) or job.profile.max_ops)
+        wanted, self._calls = min(job.profile.min_ops + extra, longest), {}
+        self._cumulative = self._cumulative or list(accumulate(map(self._weight, job.ops, self._rarity)))
+        for name in self.random.choices(job.ops, cum_weights=self._cumulative, k=_TRIES * wanted):
+            if not builder.add(ops[name]):
+                self._count(name, [])  # Or an op that can seldom be placed would be asked for more and more.
+            elif not (wanted := wanted - 1):
+                break
+        if (program := builder.finish()) is None:
+            return None
+        return Drawn(program, [self._calls[node] for node in program.nodes.values() if node in self._calls])
+
+    def wants(self, drawn: Drawn) -> bool:
+        """Whether to judge a program that another lane has drawn."""
+        return not self._is_barred(steps := drawn.program.steps) and not any(
+            self._avoids(node, steps, found, 0) or self.random.random() > self._weight(node.op, 1.0)
+            for node, found, _ in drawn.calls
+        )
+
+    def count(self, drawn: Drawn) -> None:
+        for call in drawn.calls:
+            if not call.node.repair:
+                self._count(call.node.op, call.keys)
+
+    def took(self, drawn: Drawn) -> None:
+        """The back end has differentiated this program."""
+        for node, found, _ in drawn.calls:
+            if known := self.refusals.get(node.op):
+                self._learn(node.op, known.took(features(node, drawn.program.steps, found)))
+
+    def refused(self, part: Program) -> None:
+        """The back end has refused this program of one op."""
+        (node,) = part.nodes.values()
+        with np.errstate(all="ignore"):
+            call = features(node, part.steps, traits(node, part.steps, evaluate(part.steps)))
+        self._learn(node.op, self.refusals.get(node.op, Refusals()).refused(call))
+
+    def _learn(self, op: str, refusals: Refusals) -> None:
+        if refusals is not self.refusals.get(op):
+            before = self._weight(op, 1.0)
+            self.refusals[op] = self.found.refusals[op] = refusals
+            self._cumulative = self._cumulative if self._weight(op, 1.0) == before else []
+
+    def _count(self, op: str, keys: list[str]) -> None:
+        if op not in self.found.gained:
+            self.found.gained[op] = Counter()
+        self.found.gained[op].update([coverage.CALLS, *keys])
+
+    def _weight(self, op: str, rarity: float) -> float:
+        rarer = (_RARER_IF_COSTLY if self.job.costly else _RARER) if op in self._spoiling else 1
+        return rarity / rarer * (self.refusals[op].chance(frozenset()) if op in self.refusals else 1)
+
+    def _is_barred(self, steps: Sequence[Step]) -> bool:
+        return bool(self.job.barred) and any(isinstance(step, Node) and step.op in self.job.barred for step in steps)
+
+    def _avoids(self, node: Node, steps: Sequence[Step], found: frozenset[str], attempt: int) -> bool:
+        if node.op in self.shunned and any(needs and needs <= found for needs in self.shunned[node.op]):
+            return self.random.random() < _STEERED
+        if not (known := self.refusals.get(node.op)):
+            return False
+        # The op's weight has taken care of a refusal that needs nothing.
+        chance = known.chance(features(node, steps, found)) / known.chance(frozenset())
+        return chance < 1 and (attempt > 0 or self.random.random() > chance)
+
+    def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
+        job, found = self.job, traits(node, steps, values)
+        if self._is_barred(steps) or self._avoids(node, steps, found, attempt):
+            return False
+        keys = [*found, *[coverage.AFTER + s.op for a in node.args if isinstance(s := steps[a], Node)]]
+        picky = attempt < 2 if job.costly else attempt == 0 and self.random.random() < _PICKY
+        if picky and not node.repair and not coverage.is_rare(job.seen, node.op, keys):
+            return False
+        self._calls[node] = Call(node, found, keys)
+        return expresses(self.backend, node, steps, values, job.dtype)

@@ -1,0 +1,70 @@
+"""The shortcut for forward mode: a few random tangents, where the whole gradient takes one for each element."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fuzzgrad.generated.reference import ProgramReference
+from fuzzgrad.generated.subject import ProgramSubject
+from fuzzgrad.observe.case import Case
+from fuzzgrad.observe.subject import Observation, Subject
+from fuzzgrad.oracle import DIRECTIONS, SENSITIVITY, random_entries
+
+# The tangents may overlook an error of this share of the stated resolution, which has a margin of two.
+_OVERLOOKED = 0.25
+
+
+class AlongTangents(Subject):
+    """If the slopes along the tangents are those of the reference's proven gradients, it gives these as its own.
+
+    Otherwise it gathers the whole gradient, as `inner` does. Every input must have a proven gradient.
+    """
+
+    def __init__(self, inner: ProgramSubject, reference: ProgramReference) -> None:
+        self.inner, self.reference, rng = inner, reference, reference.rng
+        proven = [reference.proven[k] for k in range(len(reference.inputs))]
+        self.gradients = [each.gradient for each in proven]
+        # Each input moves less as its resolution is coarser, so one tolerance serves them all.
+        finest = min(each.caught for each in proven)
+        self.tolerance = _OVERLOOKED * SENSITIVITY * finest
+        stacks = [
+            (random_entries(rng, (DIRECTIONS, x.size)) * np.float64(finest / each.caught)).astype(x.dtype)
+            for x, each in zip(reference.case.arrays, proven, strict=False)
+        ]
+        self.directions = [
+            {k: stack[j].reshape(proven[k].gradient.shape) for k, stack in enumerate(stacks)} for j in range(DIRECTIONS)
+        ]
+        # Rules have separate code for an operand that has no tangent.
+        if len(proven) > 1:
+            k = int(rng.integers(len(proven)))
+            self.directions.append({k: self.directions[0][k]})
+        # A tangent that has underflowed could hide an error.
+        self.usable = all(np.abs(stack).min() >= np.finfo(np.float16).tiny for stack in stacks if stack.itemsize == 2)
+        self._residuals: np.ndarray | None = None
+
+    def _slopes(self, gradients: dict[int, np.ndarray]) -> np.ndarray:
+        return np.array([sum(np.vdot(gradients[k], d[k]) for k in d if k in gradients) for d in self.directions])
+
+    def _agrees(self, residuals: np.ndarray) -> bool:
+        return bool(np.abs(residuals).max() <= self.tolerance)
+
+    def observe(self, case: Case) -> Observation:
+        if case is self.reference.case and self.usable:
+            seen = self.inner.observe_in("slopes", case, self.directions)
+            residuals = np.array(seen.gradients) - self._slopes(dict(enumerate(self.gradients)))
+            if self._agrees(residuals):
+                self._residuals = residuals
+                return Observation(self.inner.typed(seen.outputs), self.gradients)
+        return self.inner.observe(case)
+
+    def overlooks(self, k: int, error: np.ndarray) -> bool:
+        return self._residuals is not None and self._agrees(self._residuals + self._slopes({k: error}))
+
+    def values(self, case: Case) -> dict[str, np.ndarray]:
+        return self.inner.values(case)
+
+    def refuses(self, error: Exception) -> bool:
+        return self.inner.refuses(error)
+
+    def in_float64(self) -> Subject | None:
+        return self.inner.in_float64()
