@@ -25,6 +25,8 @@ from fuzzgrad.strategies.revalue import revalue
 PLAIN_EVERY = 20
 # The share of passes that the self-test judges again. Each takes as long as ten passes.
 _INJECT = 0.0025
+# It also takes the first pass of a slice, if the lane is costly or has judged fewer programs than this.
+_FEW = 50
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 # The most further points, and the share of the first one's time that they may take.
@@ -78,7 +80,8 @@ class LaneSearch:
         # To prove a known imprecision again would take as long as twenty passes, and tell nothing.
         outcome = checker.at(reference, any(node.op in self.steering.imprecise for node in program.nodes.values()))
         tally.points += 1
-        if (self.steering.random.random() < _INJECT or not tally.injected) and outcome.passed and not outcome.kind:
+        due = not tally.injected and (self.job.costly or self.job.judged < _FEW)
+        if (self.steering.random.random() < _INJECT or due) and outcome.passed and not outcome.kind:
             tally.injected += 1
             if checker.self_test(outcome).kind:
                 tally.rejected += 1

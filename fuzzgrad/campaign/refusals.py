@@ -4,28 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.graph import Node, Step
 
 Features = frozenset[str]
-# Each refusal halves the chance that a call like it is drawn, down to this. The rest can prove a rule wrong.
+# A call like those that were refused keeps at least this chance to be drawn, which can prove a rule wrong.
 _LEAST_CHANCE = 0.02
 _MOST_RULES, _MOST_TAKEN = 8, 24
 
 
-def features(node: Node, steps: Sequence[Step], traits: frozenset[str]) -> Features:
-    """The traits of a call, and what else a refusal may depend on."""
+def features(i: int, steps: Sequence[Step], values: Sequence[Any], traits: frozenset[str]) -> Features:
+    """The `traits` of the call at step `i`, and what else a refusal may depend on."""
+    node = steps[i]
+    assert isinstance(node, Node)
 
     def more() -> Iterator[str]:
         yield f"spelling {node.spelling}"
         yield from (f"default {key}" for key in catalogue()[node.op].parameters if key not in node.attrs)
         yield from (f"{key}={value}" for key, value in node.attrs.items() if isinstance(value, int | float))
-        for k, step in enumerate(steps[a] for a in node.args):
-            if isinstance(step, Node) or step.variable:
-                yield f"operand {k} varies"
+        yield from (f"operand {k} varies" for k, a in enumerate(node.args) if _varies(a, steps))
+        shape, axis = np.shape(values[node.args[0]]), node.attrs.get("axis", -1)
+        if values[i].ndim > len(shape):
+            yield "more axes"
+        if isinstance(axis, int) and -len(shape) <= axis < len(shape) and shape[axis] % 2:
+            yield "odd length"
 
     return traits.union(more())
+
+
+def _varies(i: int, steps: Sequence[Step]) -> bool:
+    """Whether a gradient flows back from a step."""
+    if isinstance(step := steps[i], Node):
+        return not catalogue()[step.op].flat and any(_varies(a, steps) for a in step.args)
+    return step.variable
 
 
 @dataclass(frozen=True)
@@ -36,8 +51,9 @@ class Refusals:
     taken: tuple[Features, ...] = ()
 
     def chance(self, call: Features) -> float:
-        """That such a call is still to be drawn."""
-        return max(_LEAST_CHANCE, 0.5 ** sum(count for needs, count in self.rules if needs <= call))
+        """That such a call is still to be drawn. While no call was taken, a rare kind of call may yet be."""
+        refused = sum(count for needs, count in self.rules if needs <= call)
+        return max(_LEAST_CHANCE, 0.5**refused if self.taken else 2 / (2 + refused))
 
     def refused(self, call: Features) -> Refusals:
         for k, (needs, count) in enumerate(self.rules):

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.campaign import coverage
@@ -25,9 +23,9 @@ from fuzzgrad.ops.traits import traits
 from fuzzgrad.program.graph import Node, Program, Step
 from fuzzgrad.strategies.builder import Builder, Space
 
-# The chance that a program grows by one more op. Between 1 and 8 ops, that makes a mean of 5.6. Where compiling is
-# costly the mean is 6.7, which puts more ops in each compile.
-_ONE_MORE_OP, _ONE_MORE_OP_IF_COSTLY = 0.895, 0.95
+# The chance that a program grows by one more op. Between 1 and 8 ops, that makes a mean of 4.9. Where compiling is
+# costly the mean is 6.5, which puts more ops in each compile.
+_ONE_MORE_OP, _ONE_MORE_OP_IF_COSTLY = 0.855, 0.94
 # Of the calls that meet a known bug's conditions, this share is drawn again. The rest keep the bug in sight.
 _STEERED = 0.98
 # This share of calls is drawn again unless it has a rare trait.
@@ -44,6 +42,7 @@ _TRIES = 2
 class Call(NamedTuple):
     """A drawn call, with its traits, and these and the ops before it as the `keys` of coverage."""
 
+    position: int
     node: Node
     traits: frozenset[str]
     keys: list[str]
@@ -51,6 +50,7 @@ class Call(NamedTuple):
 
 class Drawn(NamedTuple):
     program: Program
+    values: list[Any]
     calls: list[Call]
 
 
@@ -96,13 +96,14 @@ class Steering:
                 break
         if (program := builder.finish()) is None:
             return None
-        return Drawn(program, [self._calls[node] for node in program.nodes.values() if node in self._calls])
+        calls = [self._calls[node] for node in program.nodes.values() if node in self._calls]
+        return Drawn(program, builder.values, calls)
 
     def wants(self, drawn: Drawn) -> bool:
         """Whether to judge a program that another lane has drawn."""
         return not self._is_barred(steps := drawn.program.steps) and not any(
-            self._avoids(node, steps, found, 0) or self.random.random() > self._weight(node.op, 1.0)
-            for node, found, _ in drawn.calls
+            self._avoids(call, steps, drawn.values, 0) or self.random.random() > self._weight(call.node.op, 1.0)
+            for call in drawn.calls
         )
 
     def count(self, drawn: Drawn) -> None:
@@ -112,15 +113,14 @@ class Steering:
 
     def took(self, drawn: Drawn) -> None:
         """The back end has differentiated this program."""
-        for node, found, _ in drawn.calls:
+        for i, node, found, _ in drawn.calls:
             if known := self.refusals.get(node.op):
-                self._learn(node.op, known.took(features(node, drawn.program.steps, found)))
+                self._learn(node.op, known.took(features(i, drawn.program.steps, drawn.values, found)))
 
     def refused(self, part: Program) -> None:
         """The back end has refused this program of one op."""
-        (node,) = part.nodes.values()
-        with np.errstate(all="ignore"):
-            call = features(node, part.steps, traits(node, part.steps, evaluate(part.steps)))
+        ((i, node),), values = part.nodes.items(), evaluate(part.steps)
+        call = features(i, part.steps, values, traits(node, part.steps, values))
         self._learn(node.op, self.refusals.get(node.op, Refusals()).refused(call))
 
     def _learn(self, op: str, refusals: Refusals) -> None:
@@ -141,22 +141,23 @@ class Steering:
     def _is_barred(self, steps: Sequence[Step]) -> bool:
         return bool(self.job.barred) and any(isinstance(step, Node) and step.op in self.job.barred for step in steps)
 
-    def _avoids(self, node: Node, steps: Sequence[Step], found: frozenset[str], attempt: int) -> bool:
-        if node.op in self.shunned and any(needs and needs <= found for needs in self.shunned[node.op]):
+    def _avoids(self, call: Call, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
+        op = call.node.op
+        if op in self.shunned and any(needs and needs <= call.traits for needs in self.shunned[op]):
             return self.random.random() < _STEERED
-        if not (known := self.refusals.get(node.op)):
+        if not (known := self.refusals.get(op)):
             return False
         # The op's weight has taken care of a refusal that needs nothing.
-        chance = known.chance(features(node, steps, found)) / known.chance(frozenset())
+        chance = known.chance(features(call.position, steps, values, call.traits)) / known.chance(frozenset())
         return chance < 1 and (attempt > 0 or self.random.random() > chance)
 
     def _accept(self, node: Node, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         job, found = self.job, traits(node, steps, values)
-        if self._is_barred(steps) or self._avoids(node, steps, found, attempt):
-            return False
         keys = [*found, *[coverage.AFTER + s.op for a in node.args if isinstance(s := steps[a], Node)]]
+        self._calls[node] = call = Call(len(steps) - 1, node, found, keys)
+        if self._is_barred(steps) or self._avoids(call, steps, values, attempt):
+            return False
         picky = attempt < 2 if job.costly else attempt == 0 and self.random.random() < _PICKY
         if picky and not node.repair and not coverage.is_rare(job.seen, node.op, keys):
             return False
-        self._calls[node] = Call(node, found, keys)
         return expresses(self.backend, node, steps, values, job.dtype)

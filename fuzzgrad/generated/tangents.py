@@ -10,8 +10,9 @@ from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Observation, Subject
 from fuzzgrad.oracle import DIRECTIONS, SENSITIVITY, random_entries
 
-# The tangents may overlook an error of this share of the stated resolution, which has a margin of two.
-_OVERLOOKED = 0.25
+# So many tangents, which may overlook an error of this share of the stated resolution. That has a margin of two.
+# In float64 rounding is so far below it that fewer tangents with a tighter tolerance are as sure to show an error.
+_TANGENTS, _TANGENTS_IN_FLOAT64 = (DIRECTIONS, 0.25), (2, 0.002)
 
 
 class AlongTangents(Subject):
@@ -26,13 +27,14 @@ class AlongTangents(Subject):
         self.gradients = [each.gradient for each in proven]
         # Each input moves less as its resolution is coarser, so one tolerance serves them all.
         finest = min(each.caught for each in proven)
-        self.tolerance = _OVERLOOKED * SENSITIVITY * finest
+        count, overlooked = _TANGENTS_IN_FLOAT64 if reference.precision == "float64" else _TANGENTS
+        self.tolerance = overlooked * SENSITIVITY * finest
         stacks = [
-            (random_entries(rng, (DIRECTIONS, x.size)) * np.float64(finest / each.caught)).astype(x.dtype)
+            (random_entries(rng, (count, x.size)) * np.float64(finest / each.caught)).astype(x.dtype)
             for x, each in zip(reference.case.arrays, proven, strict=False)
         ]
         self.directions = [
-            {k: stack[j].reshape(proven[k].gradient.shape) for k, stack in enumerate(stacks)} for j in range(DIRECTIONS)
+            {k: stack[j].reshape(proven[k].gradient.shape) for k, stack in enumerate(stacks)} for j in range(count)
         ]
         # Rules have separate code for an operand that has no tangent.
         if len(proven) > 1:
