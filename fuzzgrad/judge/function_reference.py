@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.arrays.values import as_real, flatten, rms
+from fuzzgrad.arrays.values import as_real, finite_part, flatten, rms
 from fuzzgrad.judge.contracts import real_gradients
 from fuzzgrad.judge.point import Gradients, Point, Reference, underflow
 from fuzzgrad.observe.subject import Refused, Subject
+from fuzzgrad.oracle import Agreed, Doubted, Witness
 from fuzzgrad.program.dtypes import is_inexact
 
+Answer = Agreed | Doubted | Witness
 # Pairs of perturbed calls. The larger number is for a mismatch: rounding may carry an element over a kink, which
 # only some of the perturbations reveal.
 _FEW_PAIRS, _MANY_PAIRS = 3, 24
@@ -43,6 +45,19 @@ class FunctionReference(Reference):
         self._output_spread = np.zeros(self.value.shape)
         self._spreads = [np.zeros(x.shape) for x in self.inputs]
         self._pairs = 0
+        self._answers: dict[int, Answer] = {}
+        self._pending: Iterator[tuple[int, Answer]] = iter(())
+        self._next = len(self.inputs)
+
+    def own_gradient_answer(self, k: int, share: float, rng: np.random.Generator) -> Answer:
+        """The later inputs are mostly asked for next, so they move along with this one. Each answer is kept."""
+        if k not in self._answers and k != self._next:
+            known = [finite_part(g) for g in self.gradients]
+            self._pending = iter(self.examine(known, [share * rms(g) for g in known], range(k, len(known)), rng))
+        while k not in self._answers:
+            position, self._answers[position] = next(self._pending)
+            self._next = position + 1
+        return self._answers[k]
 
     def _perturb(self, pairs: int) -> None:
         for number in range(self._pairs, pairs):

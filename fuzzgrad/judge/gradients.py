@@ -12,15 +12,17 @@ import numpy as np
 from fuzzgrad.arrays.values import finite_part, norm, rms
 from fuzzgrad.judge import elements, non_finite
 from fuzzgrad.judge.classify import Discrepancy, classify, floor_of
-from fuzzgrad.judge.outcome import Outcome, doubted, passed
+from fuzzgrad.judge.outcome import IMPRECISE, Outcome, doubted, passed
 from fuzzgrad.judge.point import Point, Proven, Reference
-from fuzzgrad.oracle import Agreed, Doubted, Witness
+from fuzzgrad.oracle import Agreed, Doubted, Witness, goal
 
 if TYPE_CHECKING:
     from fuzzgrad.judge.trial import Trial
 
 # Coarser than this, a pass in the function's own dtype is worth a second look in float64.
 _SHARP = 0.01
+# With this many inputs, as a module has, float64 is asked first.
+_MANY_INPUTS = 4
 # The oracle allows six deviations of the sum of the errors that it is given.
 _DEVIATIONS = 6
 # A residual of this many error bars needs no second look with better ones.
@@ -60,24 +62,36 @@ def _by_reference_values(trial: Trial, point: Point, wanted: Sequence[int]) -> I
 
 
 def _by_own_values(trial: Trial, wanted: Sequence[int]) -> Iterator[Outcome]:
-    """Differences in the function's own dtype, and in float64 where those decide little."""
-
-    def coarseness(outcome: Outcome) -> float:
-        return 0.0 if outcome.kind else outcome.resolution
-
-    def in_float64(k: int) -> Outcome:
-        wide = trial.in_float64
-        return _by_exact_gradient(trial, wide, k) if wide else doubted("", "")
-
-    for done, own in enumerate(_by_differences(trial, trial.own, wanted), 1):
-        best = own if coarseness(own) <= _SHARP else min(own, in_float64(wanted[done - 1]), key=coarseness)
-        yield best
-        if best is not own:
+    """Differences in the function's own dtype, and in float64 where those decide little or would take long."""
+    done, sharp = 0, goal(trial.own.eps(0))
+    # In float64 all inputs pass in the calls of one. Another dtype may have to be compiled, which takes longer still.
+    if len(trial.claims) < _MANY_INPUTS or trial.subject.compiles or not trial.in_float64:
+        sharp = _SHARP
+        for k, own in zip(wanted, _by_differences(trial, trial.own, wanted), strict=False):
+            done += 1
+            yield (best := own if _coarseness(own) <= _SHARP else _better(own, _in_float64(trial, k)))
             # Differences that do not converge take ten times the calls, and the other inputs are likely the same.
-            for k in wanted[done:]:
-                sharp = coarseness(wide := in_float64(k)) <= _SHARP
-                yield wide if sharp else min(*_by_differences(trial, trial.own, [k]), wide, key=coarseness)
-            return
+            if best is not own:
+                break
+    for k in wanted[done:]:
+        wide = _in_float64(trial, k)
+        yield wide if _coarseness(wide) <= sharp else _better(next(_by_differences(trial, trial.own, [k])), wide)
+
+
+def _in_float64(trial: Trial, k: int) -> Outcome:
+    return _by_exact_gradient(trial, wide, k) if (wide := trial.in_float64) else doubted("", "")
+
+
+def _coarseness(outcome: Outcome) -> float:
+    return 0.0 if outcome.kind else outcome.resolution
+
+
+def _better(own: Outcome, wide: Outcome) -> Outcome:
+    """A gap to float64 that the function's own dtype is too coarse to show is no proof, but it is not kept quiet."""
+    if own.passed and not own.kind and wide.doubt == _DIFFERS and wide.loss:
+        reason = f"the gradient of {own.input} is off by {wide.loss:.1g} of its size from that in float64"
+        return replace(own, kind=IMPRECISE, loss=wide.loss, reason=f"{reason}; reference= can decide")
+    return min(own, wide, key=_coarseness)
 
 
 def _by_differences(trial: Trial, point: Point, wanted: Sequence[int]) -> Iterator[Outcome]:
@@ -139,8 +153,7 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     floor = max(floor_of(trial, reference.eps(k)), trial.known_error)
     if not np.isfinite(exact).all():
         return doubted(_DIFFERS, f"the gradient of {name} is not finite in float64", name)
-    known = [finite_part(g) for g in reference.gradients]
-    ((_, answer),) = reference.examine(known, [floor * rms(exact) / _DEVIATIONS] * len(known), [k], trial.rng)
+    answer = reference.own_gradient_answer(k, floor / _DEVIATIONS, trial.rng)
     if isinstance(answer, Doubted):
         return doubted(answer.name, answer.reason, name)
     if isinstance(answer, Witness):
@@ -158,5 +171,6 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     outcome = classify(trial, k, Discrepancy.between(reference, k, gap, claim, tolerance))
     if outcome.failed and reference is not trial.reference and not trial.detect_only:
         # The function may treat each dtype in its own way, so a gap between the two proves nothing.
-        return doubted(_DIFFERS, f"the gradient of {name} is another in float64; reference= can decide", name)
+        doubt = doubted(_DIFFERS, f"the gradient of {name} is another in float64; reference= can decide", name)
+        return replace(doubt, loss=outcome.loss)
     return outcome

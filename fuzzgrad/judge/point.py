@@ -13,7 +13,7 @@ from fuzzgrad.arrays.values import as_real, flatten, from_real, rms
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Subject
-from fuzzgrad.oracle import Examination, Witness
+from fuzzgrad.oracle import Agreed, Doubted, Examination, Witness
 from fuzzgrad.program.dtypes import EPS, epsilon, is_inexact, largest, widen
 
 Gradients = Sequence[np.ndarray]
@@ -191,6 +191,10 @@ class Reference(Point):
     regular = False
     # The reference's own gradients, if it can be differentiated.
     gradients: Gradients | None = None
+
+    def own_gradient_answer(self, k: int, share: float, rng: np.random.Generator) -> Agreed | Doubted | Witness:
+        """The oracle's answer on one of `gradients`, whose elements may be off by this `share` of their usual size."""
+        raise NotImplementedError
 
     def output_tolerances(self) -> Iterator[Any]:
         """How far rounding may move each element of `value`. Each later figure is measured with more care."""

@@ -54,6 +54,8 @@ class Subject:
     conjugates = False
     # Whether the elements of one array may be unlike quantities, as the parameters of a fit are.
     has_units = False
+    # Whether each new shape or dtype is compiled.
+    compiles = False
     # Whether a pass needs a second observation, since the first holds no second backward pass.
     observed_twice = False
     # If the live array is a set of coordinates, the tangents along which they move the user's array.

@@ -4,7 +4,7 @@ from fuzzgrad.oracle.compare import compare_gradients
 from fuzzgrad.oracle.decide import Agreed
 from fuzzgrad.oracle.directions import SENSITIVITY, random_entries
 from fuzzgrad.oracle.examination import Doubted, Examination, examine
-from fuzzgrad.oracle.precision import limits, norm
+from fuzzgrad.oracle.precision import goal, limits, norm
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
 from fuzzgrad.oracle.screen import DIRECTIONS
 from fuzzgrad.oracle.witness import Witness
@@ -22,6 +22,7 @@ __all__ = [
     "Witness",
     "compare_gradients",
     "examine",
+    "goal",
     "label",
     "limits",
     "norm",

@@ -34,6 +34,11 @@ def precision(eps: float) -> Precision:
     return Precision(eps, ratio=2.13, first_step=0.2, margin=7.0, goal=goal, negligible=4.0, is_16_bit=short)
 
 
+def goal(eps: float) -> float:
+    """The finest resolution that differences state in a format."""
+    return precision(eps).goal
+
+
 def finfo(dtype: np.dtype) -> np.finfo:
     """Integers are exact, and nothing is finer than our own arithmetic, so both count as float64."""
     return ml_dtypes.finfo(np.float64 if dtype.kind in "iub" or dtype.itemsize > 8 else dtype)

@@ -1,6 +1,6 @@
-"""The quick way to a pass in float64: one small central difference along each of five directions.
+"""The quick way to a pass in float64: one small central difference along each of two to five directions.
 
-Agreement needs no error estimate, because an error of ours would not cancel one of the gradient along five random
+Agreement needs no error estimate, because an error of ours would not cancel one of the gradient along several random
 directions. Anything short of agreement goes to the step sequences, so nothing here can cause a fail.
 """
 
@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,9 +29,26 @@ _LEAST_ULPS = 1e3  # A step moves even the largest element by so many units of i
 _ROUNDING_SHARE = 1e-10  # The step is chosen so that one rounding is this share of the slope, far below the goal.
 _ROUNDINGS, _TRUNCATION = 8, 1.6e-9  # The tolerance: so many roundings, and this share of the slope for curvature.
 _SAMPLE_ROUNDINGS = 64  # At a stationary zero, the only rounding is that of the samples themselves.
-# Each sample's direction, and its multiple of the step.
-_ALONG = np.array([0, 0, *np.repeat(range(DIRECTIONS), 2)])
-_STEPS = np.array([3.0, -3.0, *[1.0, -1.0] * DIRECTIONS])
+# Two directions that agree within this share of the tolerance hide an error as seldom as five that just meet it.
+_CLOSELY = 0.1
+# A miss by up to so many tolerances may be curvature, which steps of this share of the length all but remove.
+_CURVED, _SHORTER = 25, 0.2
+
+
+class Round(NamedTuple):
+    """Samples that are taken together: each one's direction, and its multiple of the step."""
+
+    along: np.ndarray
+    steps: np.ndarray
+
+    @classmethod
+    def of(cls, directions: int, wide: bool) -> Round:
+        """With `wide`, the first two samples are further out along the first direction, to expose a kink."""
+        along = np.repeat([0] * wide + [*range(directions)], 2)
+        return cls(along, np.array([3.0, -3.0] * wide + [1.0, -1.0] * directions))
+
+
+_FIRST, _REST, _ALL = Round.of(2, True), Round.of(DIRECTIONS - 2, False), Round.of(DIRECTIONS, True)
 
 
 @dataclass(frozen=True)
@@ -87,16 +105,35 @@ def cleared(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> set
 
 def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
-    samples = _samples(screens, rng)
+    miss = _miss(screens, rng, 1.0)
+    return miss <= 1 or (miss <= _CURVED and _miss(screens, rng, _SHORTER) <= 1)
+
+
+def _miss(screens: Mapping[Variable, Screen], rng: np.random.Generator, length: float) -> float:
+    """The disagreement as a multiple of the tolerance, at steps of this share of their length. Infinite at a kink."""
+    tolerated = length * min(screen.residual for screen in screens.values())
+    samples = _samples(screens, rng, _FIRST, length)
     wide, first = next(samples), next(samples)
-    tolerated = min(screen.residual for screen in screens.values())
-    close = all(abs(a - b) <= _limit(tolerated, a, b) < math.inf for a, b in itertools.chain([first], samples))
-    return close and _is_unkinked(wide, first, tolerated)
+    miss = _worst(itertools.chain([first], samples), tolerated)
+    if miss <= 1 and not _is_unkinked(wide, first, tolerated):
+        return math.inf
+    return _worst(_samples(screens, rng, _REST, length), tolerated) if _CLOSELY < miss <= 1 else miss
+
+
+def _worst(pairs: Iterable[Pair], tolerated: float) -> float:
+    """The largest gap as a multiple of its limit, or the first that is over it."""
+    worst = 0.0
+    for ahead, behind in pairs:
+        gap, limit = abs(ahead - behind), _limit(tolerated, ahead, behind)
+        if not gap <= limit < math.inf:
+            return gap / limit if 0 < limit < math.inf else math.inf
+        worst = max(worst, gap and gap / limit)
+    return worst
 
 
 def clean_error(var: Variable, screen: Screen, rng: np.random.Generator) -> float:
     """About the norm of the error that these steps see in the gradient, or 0 if the function is not straight there."""
-    wide, *pairs = _samples({var: screen}, rng)
+    wide, *pairs = _samples({var: screen}, rng, _ALL, 1.0)
     gaps = [ahead - behind for ahead, behind in pairs]
     straight = abs(wide[0] - wide[1] - 3 * gaps[0]) <= 4 * _limit(screen.residual, *pairs[0])
     if not (straight and _is_unkinked(wide, pairs[0], screen.residual)):
@@ -113,10 +150,13 @@ def _is_unkinked(wide: Pair, narrow: Pair, tolerated: float) -> bool:
     return abs(9 * sum(narrow) - sum(wide)) <= 6 * _limit(tolerated, *narrow)
 
 
-def _samples(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> Iterator[Pair]:
-    """The residuals ahead and behind: at the wide step, and then along each direction, as they are asked for."""
-    (var, screen), *_ = screens.items()
-    residuals = _at_once(screens, rng) if _is_small(var) else _one_by_one(var, screen.step, rng)
+def _samples(
+    screens: Mapping[Variable, Screen], rng: np.random.Generator, taken: Round, length: float
+) -> Iterator[Pair]:
+    """The residuals ahead and behind, as they are asked for."""
+    steps = {var: length * screen.step for var, screen in screens.items()}
+    var = next(iter(steps))
+    residuals = _at_once(steps, rng, taken) if _is_small(var) else _one_by_one(var, steps[var], rng, taken)
     return zip(residuals, residuals, strict=True)
 
 
@@ -124,31 +164,31 @@ def _is_small(var: Variable) -> bool:
     return max(var.x.size, var.objective.value.size) <= BLOCK
 
 
-def _one_by_one(var: Variable, step: float, rng: np.random.Generator) -> Iterator[float]:
-    """What the function did less what the gradient predicted, at each of `_STEPS`."""
+def _one_by_one(var: Variable, step: float, rng: np.random.Generator, taken: Round) -> Iterator[float]:
+    """What the function did less what the gradient predicted, at each sample."""
     objective = var.objective
-    for number in range(DIRECTIONS):
+    for number in range(taken.along[-1] + 1):
         direction = var.allowed(random_entries(rng, var.x.size))
-        for multiple in _STEPS[number == _ALONG]:
+        for multiple in taken.steps[taken.along == number]:
             moved, predicted = var.move(direction, step * multiple)
             yield float(objective.weights @ (objective({var.position: moved}) - objective.value)) - predicted
 
 
-def _at_once(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> Iterator[float]:
+def _at_once(steps: Mapping[Variable, float], rng: np.random.Generator, taken: Round) -> Iterator[float]:
     """The same with all the steps in one array, since on small inputs NumPy's cost is in the number of calls."""
-    ends = list(itertools.accumulate(var.x.size for var in screens))
-    spans = {var: slice(end - var.x.size, end) for var, end in zip(screens, ends, strict=True)}
-    directions = random_entries(rng, (DIRECTIONS, ends[-1])).astype(np.float64)
+    ends = list(itertools.accumulate([var.x.size for var in steps]))
+    spans = {var: slice(end - var.x.size, end) for var, end in zip(steps, ends, strict=True)}
+    directions = random_entries(rng, (taken.along[-1] + 1, ends[-1])).astype(np.float64)
     for var, span in spans.items():
         if var.project is not None:
             directions[:, span] = [var.allowed(direction) for direction in directions[:, span]]
-        directions[:, span] *= screens[var].step
-    x = np.concatenate([var.x for var in screens])
-    points = x + directions[_ALONG] * _STEPS[:, None]
+        directions[:, span] *= steps[var]
+    x = np.concatenate([var.x for var in steps])
+    points = x + directions[taken.along] * taken.steps[:, None]
     for var, span in spans.items():
         if var.bounds is not None:
             points[:, span] = points[:, span].clip(*var.bounds)
-    predictions = (points - x).dot(np.concatenate([var.g for var in screens]))
+    predictions = (points - x).dot(np.concatenate([var.g for var in steps]))
     objective = var.objective
     stacks = {var.position: points[:, span].reshape(-1, *var.shape) for var, span in spans.items()}
     if (values := objective.at_each(stacks)) is not None:
