@@ -58,7 +58,7 @@ def accumulated(driver: Any, f: Any) -> Any:
     return driver.on_numpy(reverse_pass(driver, f, accumulate=True))
 
 
-def slopes(driver: Any, f: Any) -> Any:
+def along_tangents(driver: Any, f: Any) -> Any:
     """Forward mode, with one pass for each of the `directions`: the tangents of some variables, by their positions."""
 
     @functools.cache
@@ -87,7 +87,7 @@ def slopes(driver: Any, f: Any) -> Any:
 
 def jvp(driver: Any, f: Any) -> Any:
     """Forward mode, with one pass for each input element. Given a `basis` of tangents, the slopes along those."""
-    along = slopes(driver, f)
+    along = along_tangents(driver, f)
 
     def run(variables: Any, constants: Any, cotangents: Any, basis: Any = None) -> Any:
         gradients = []

@@ -52,7 +52,7 @@ class AlongTangents(Subject):
 
     def observe(self, case: Case) -> Observation:
         if case is self.reference.case and self.usable:
-            seen = self.inner.observe_in("slopes", case, self.directions)
+            seen = self.inner.observe_in("along_tangents", case, self.directions)
             residuals = np.array(seen.gradients) - self._slopes(dict(enumerate(self.gradients)))
             if self._agrees(residuals):
                 self._residuals = residuals

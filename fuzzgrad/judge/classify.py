@@ -293,7 +293,9 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
             opposite = residual * math.copysign(1, found.residual) < -max(_OPPOSITE * error, _OPPOSITE_BAR * bar)
             # A far larger error is that of a rule which is not linear after all, such as one that clips.
             if opposite and _SWING * error < abs(residual - found.residual) < _UNLUCKY * error:
-                return True
+                # Twice the cotangents round alike, so a factor near 1 cannot hide a clip that barely bites.
+                doubled = nearby(0.0, 2.0).claims[k] / 2 - trial.claims[k]
+                return norm(doubled * found.direction) < _UNLUCKY * error
             steady += abs(residual - found.residual) < _UNMOVED * error
         if steady == tried == _STEADY:
             break

@@ -114,6 +114,7 @@ class Point:
             only=only,
             smooth=smooth,
             graph=self.graph,
+            value=self.value,
         )
 
     @cached_property

@@ -40,7 +40,8 @@ class Examination:
 
     `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
     that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
-    `graph` is what more is known of `f`, if anything. The caller silences NumPy's warnings.
+    `graph` is what more is known of `f`, if anything, and `value` its result at `inputs`. The caller silences NumPy's
+    warnings.
     """
 
     def __init__(
@@ -58,12 +59,13 @@ class Examination:
         only: Sequence[int] | None = None,
         smooth: bool = False,
         graph: KnownGraph | None = None,
+        value: np.ndarray | None = None,
     ) -> None:
         options = {"grads": grads, "names": names, "uncertainty": uncertainty, "bounds": bounds, "project": project}
         for option, values in options.items():
             if values is not None and len(values) != len(inputs):
                 raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
-        self.objective, self.rng = Objective(f, inputs, weights, smooth, graph), np.random.default_rng(seed)
+        self.objective, self.rng = Objective(f, inputs, weights, smooth, graph, value), np.random.default_rng(seed)
         self.variables: list[Variable] = []
         for i, grad in enumerate(grads):
             if grad is not None and np.size(grad):

@@ -23,7 +23,7 @@ _TAIL_ROUNDINGS, _TAIL_SHARE = 16, 1e-4
 
 
 class KnownGraph(Protocol):
-    """A function whose graph is known, which makes a check of it sharper and quicker."""
+    """A function whose graph is known, and has no tie at the point. That makes a check of it sharper and quicker."""
 
     @property
     def sizes(self) -> Sequence[float]:
@@ -43,11 +43,12 @@ class Objective:
         weights: np.ndarray | None,
         smooth: bool = False,
         graph: KnownGraph | None = None,
+        result: np.ndarray | None = None,
     ) -> None:
-        self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, 1
+        self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, int(result is None)
         self.raised: str | None = None
         try:
-            result = f(list(inputs))
+            result = f(list(inputs)) if result is None else result
         except FuzzgradError:
             raise
         except Exception as error:

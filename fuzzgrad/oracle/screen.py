@@ -1,6 +1,6 @@
-"""The quick way to a pass in float64: one small central difference along each of two to five directions.
+"""The quick way to a pass in float64: one small central difference along each of five directions.
 
-Agreement needs no error estimate, because an error of ours would not cancel one of the gradient along several random
+Agreement needs no error estimate, because an error of ours would not cancel one of the gradient along five random
 directions. Anything short of agreement goes to the step sequences, so nothing here can cause a fail.
 """
 
@@ -29,7 +29,8 @@ _LEAST_ULPS = 1e3  # A step moves even the largest element by so many units of i
 _ROUNDING_SHARE = 1e-10  # The step is chosen so that one rounding is this share of the slope, far below the goal.
 _ROUNDINGS, _TRUNCATION = 8, 1.6e-9  # The tolerance: so many roundings, and this share of the slope for curvature.
 _SAMPLE_ROUNDINGS = 64  # At a stationary zero, the only rounding is that of the samples themselves.
-# Two directions that agree within this share of the tolerance hide an error as seldom as five that just meet it.
+# Two directions that agree within this share of the tolerance hide an error as seldom as five that just meet it. They
+# would often hide a tie, so they suffice only for a known graph, which has none.
 _CLOSELY = 0.1
 # A miss by up to so many tolerances may be curvature, which steps of this share of the length all but remove.
 _CURVED, _SHORTER = 25, 0.2
@@ -105,8 +106,8 @@ def cleared(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> set
 
 def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
-    miss = _miss(screens, rng, 1.0)
-    return miss <= 1 or (miss <= _CURVED and _miss(screens, rng, _SHORTER) <= 1)
+    miss, smooth = _miss(screens, rng, 1.0), next(iter(screens)).objective.smooth
+    return miss <= 1 or (miss <= _CURVED and not smooth and _miss(screens, rng, _SHORTER) <= 1)
 
 
 def _miss(screens: Mapping[Variable, Screen], rng: np.random.Generator, length: float) -> float:
@@ -117,7 +118,9 @@ def _miss(screens: Mapping[Variable, Screen], rng: np.random.Generator, length: 
     miss = _worst(itertools.chain([first], samples), tolerated)
     if miss <= 1 and not _is_unkinked(wide, first, tolerated):
         return math.inf
-    return _worst(_samples(screens, rng, _REST, length), tolerated) if _CLOSELY < miss <= 1 else miss
+    if miss > 1 or (miss <= _CLOSELY and next(iter(screens)).objective.graph):
+        return miss
+    return _worst(_samples(screens, rng, _REST, length), tolerated)
 
 
 def _worst(pairs: Iterable[Pair], tolerated: float) -> float:

@@ -125,7 +125,9 @@ def test_a_small_offset_or_a_clip_that_barely_bites_is_no_solver(clips):
             limits.append(grad.abs().max() - 1e-4)
             return grad.clamp(-limits[0], limits[0]) if clips else grad + 1e-4, None
 
-    expect(0, [], lambda x: Slip.apply(x, 1.0), torch.randn(3).double())
+    for seed in range(60 if clips else 1):
+        limits.clear()
+        expect(0, [], lambda x: Slip.apply(x, 1.0), torch.randn(3).double(), seed=seed)
 
 
 @twins
