@@ -24,7 +24,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fuzzgrad.backends import modes
-from fuzzgrad.backends.recording import Recorder, Symbol
+from fuzzgrad.backends.recording import Recorder, calls_only_symbols
 from fuzzgrad.backends.tables import OpTable, Spelling
 from fuzzgrad.errors import Unsupported, UsageError, unknown_name
 from fuzzgrad.program.dtypes import NAMES, is_float
@@ -183,9 +183,9 @@ class Backend:
         return self.unsupported.get(op, f"the {self.name} back end has no entry for {op}")
 
     def takes_any_arrays(self, node: Node) -> bool:
-        """Whether the entry is the framework's function itself, which leaves nothing that could decline a call."""
+        """Whether the entry calls nothing but the framework, which leaves nothing that could decline a call."""
         entry = self._recorder[1].get(node.op)
-        return entry is not None and isinstance(entry[node.spelling % len(entry)], Symbol)
+        return entry is not None and calls_only_symbols(entry[node.spelling % len(entry)])
 
     def spell(self, node: Node, names: Sequence[str], operands: Sequence[Any], dtypes: Sequence[str]) -> list[str]:
         """The call as source lines in the framework's API; the last is an expression. Raises `Unsupported`."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from fuzzgrad.program.source import Code, literal
@@ -93,6 +95,16 @@ class Symbol(Code):
 
     def __iter__(self) -> Any:
         raise TypeError(f"a table entry may index {self._text}, but not iterate over it")
+
+
+@cache
+def calls_only_symbols(entry: Callable[..., Any]) -> bool:
+    """Whether a table entry is a symbol, or a plain function that refers to no callable but symbols and built-ins."""
+    if not inspect.isfunction(entry):
+        return isinstance(entry, Symbol)
+    used = inspect.getclosurevars(entry)
+    values = [*used.nonlocals.values(), *used.globals.values(), *(entry.__defaults__ or ())]
+    return all(isinstance(value, Symbol | dict | str | int | float | None) for value in values)
 
 
 def _subscript(key: Any) -> str:

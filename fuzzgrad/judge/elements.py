@@ -42,7 +42,7 @@ def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
     if trial.subject.has_units and np.abs(x).max() > _UNLIKE * np.abs(x[x != 0]).min(initial=np.inf):
         suspects = trial.rng.permutation(claim.size)[:_MOST_WITH_UNITS].tolist()
         measure = point.element_sizes(k, claim, trial.usual_size(k))
-    elif point.value.dtype == np.float64 and sizes.min(where=sizes > 0, initial=np.inf) < _TAIL * usual:
+    elif point.value.dtype == np.float64 and np.count_nonzero(sizes[sizes < _TAIL * usual]):
         measure = min(usual, trial.usual_size(k) or usual)
         tail = np.flatnonzero((sizes < _TAIL * usual) & (sizes > RESIDUE * measure))
         suspects = [j for j in trial.rng.permutation(tail)[:_MOST_IN_A_TAIL] if _looks_wrong(point, k, j, claim)]

@@ -23,7 +23,7 @@ _TAIL_ROUNDINGS, _TAIL_SHARE = 16, 1e-4
 
 
 class KnownGraph(Protocol):
-    """A function whose graph is known, and has no tie at the point. That makes a check of it sharper and quicker."""
+    """A function whose graph is known, at a point without a kink or a tie. A check of it is sharper and quicker."""
 
     @property
     def sizes(self) -> Sequence[float]:

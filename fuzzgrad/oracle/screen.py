@@ -30,10 +30,10 @@ _ROUNDING_SHARE = 1e-10  # The step is chosen so that one rounding is this share
 _ROUNDINGS, _TRUNCATION = 8, 1.6e-9  # The tolerance: so many roundings, and this share of the slope for curvature.
 _SAMPLE_ROUNDINGS = 64  # At a stationary zero, the only rounding is that of the samples themselves.
 # Two directions that agree within this share of the tolerance hide an error as seldom as five that just meet it. They
-# would often hide a tie, so they suffice only for a known graph, which has none.
+# would often hide a tie, so they suffice only for a known graph, which has no tie and no kink.
 _CLOSELY = 0.1
-# A miss by up to so many tolerances may be curvature, which steps of this share of the length all but remove.
-_CURVED, _SHORTER = 25, 0.2
+# A miss by up to so many tolerances may be curvature. Shorter steps are tried, at which it would leave this share.
+_CURVED, _LEFT = 200, 0.25
 
 
 class Round(NamedTuple):
@@ -49,7 +49,7 @@ class Round(NamedTuple):
         return cls(along, np.array([3.0, -3.0] * wide + [1.0, -1.0] * directions))
 
 
-_FIRST, _REST, _ALL = Round.of(2, True), Round.of(DIRECTIONS - 2, False), Round.of(DIRECTIONS, True)
+_TWO, _THE_REST, _ALL = Round.of(2, False), Round.of(DIRECTIONS - 2, False), Round.of(DIRECTIONS, True)
 
 
 @dataclass(frozen=True)
@@ -107,20 +107,19 @@ def cleared(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> set
 def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool:
     """Each input takes its own step, and the strictest tolerance holds for all, so none hides behind another."""
     miss, smooth = _miss(screens, rng, 1.0), next(iter(screens)).objective.smooth
-    return miss <= 1 or (miss <= _CURVED and not smooth and _miss(screens, rng, _SHORTER) <= 1)
+    return miss <= 1 or (miss <= _CURVED and not smooth and _miss(screens, rng, math.sqrt(_LEFT / miss)) <= 1)
 
 
 def _miss(screens: Mapping[Variable, Screen], rng: np.random.Generator, length: float) -> float:
     """The disagreement as a multiple of the tolerance, at steps of this share of their length. Infinite at a kink."""
     tolerated = length * min(screen.residual for screen in screens.values())
-    samples = _samples(screens, rng, _FIRST, length)
+    if next(iter(screens)).objective.graph:
+        miss = _worst(_samples(screens, rng, _TWO, length), tolerated)
+        return _worst(_samples(screens, rng, _THE_REST, length), tolerated) if _CLOSELY < miss <= 1 else miss
+    samples = _samples(screens, rng, _ALL, length)
     wide, first = next(samples), next(samples)
     miss = _worst(itertools.chain([first], samples), tolerated)
-    if miss <= 1 and not _is_unkinked(wide, first, tolerated):
-        return math.inf
-    if miss > 1 or (miss <= _CLOSELY and next(iter(screens)).objective.graph):
-        return miss
-    return _worst(_samples(screens, rng, _REST, length), tolerated)
+    return math.inf if miss <= 1 and not _is_unkinked(wide, first, tolerated) else miss
 
 
 def _worst(pairs: Iterable[Pair], tolerated: float) -> float:

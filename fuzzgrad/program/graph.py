@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuzzgrad.program.dtypes import NAMES
+from fuzzgrad.program.dtypes import DTYPES, NAMES
 from fuzzgrad.program.source import describe, literal
 
 T = TypeVar("T")
@@ -25,7 +25,11 @@ class Leaf:
     layout: str = "c"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Leaf, (self.value, self.variable, self.layout)
+        """A search pickles each program, and NumPy's own way takes four times as long."""
+        x = self.value
+        if isinstance(x, np.ndarray) and x.dtype in NAMES:
+            return _unpickled, (x.tobytes(), NAMES[x.dtype], x.shape, self.variable, self.layout)
+        return Leaf, (x, self.variable, self.layout)
 
     @property
     def is_scalar(self) -> bool:
@@ -36,6 +40,10 @@ class Leaf:
         if self.layout == "strided" and self.value.ndim:
             return np.repeat(self.value, 2, axis=-1)[..., ::2]
         return self.value.copy(order="F" if self.layout == "fortran" else "C")
+
+
+def _unpickled(data: bytes, dtype: str, shape: tuple[int, ...], variable: bool, layout: str) -> Leaf:
+    return Leaf(np.frombuffer(data, DTYPES[dtype]).reshape(shape).copy(), variable, layout)
 
 
 @dataclass(frozen=True, eq=False)

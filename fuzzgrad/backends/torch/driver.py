@@ -21,7 +21,9 @@ def tensor(array: Any, device: Any) -> Any:
         t = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     else:
         t = torch.from_numpy(array)
-    if device == "cpu" or 0 in t.stride():
+    if device == "cpu":
+        return t
+    if 0 in t.stride():
         return t.to(device)
     return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device).copy_(t)
 
