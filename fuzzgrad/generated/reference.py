@@ -44,7 +44,6 @@ _FINEST_ROUNDINGS, _ORACLE_ROUNDINGS, _FINE_STEPS = 8, 128, 8
 class ProgramReference(Reference):
     """`values` holds the value of every step, and `dtypes` the dtype that a back end should give it."""
 
-    regular = True
     # The share of each element of a gradient that is allowed beyond its rounding.
     slack = 0.0
 
@@ -60,7 +59,7 @@ class ProgramReference(Reference):
         self.precision = max(EPS.keys() & self.dtypes, key=EPS.__getitem__)
         outputs = {program.names[i]: self.values[i] for i in program.outputs}
         super().__init__(Subject(), case or as_case(program), outputs)
-        self.inputs, self.graph = [self.values[i] for i in self.variables], self
+        self.inputs, self.graph, self.regular = [self.values[i] for i in self.variables], self, True
         ends = itertools.accumulate(self.values[i].size for i in program.outputs)
         self.places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
         self._after: dict[tuple[int, ...], list[tuple[int, Node]]] = {}

@@ -59,6 +59,8 @@ class Meter:
 class ProgramSubject(FrameworkSubject):
     """The calls of `program` in one mode. The values come from each case, so one compilation serves many."""
 
+    regular = True
+
     def __init__(
         self,
         backend: Backend,

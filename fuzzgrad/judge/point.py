@@ -66,7 +66,7 @@ class Point:
     graph: Any = None
 
     def __init__(self, subject: Subject, case: Case, outputs: Mapping[str, np.ndarray] | None = None) -> None:
-        self.subject, self.case = subject, case
+        self.subject, self.case, self.regular = subject, case, subject.regular
         self.outputs = subject.evaluate(case) if outputs is None else outputs
         self.inputs = [as_real(case.arrays[i]) for i in case.live]
         self.names = [case.names[i] for i in case.live]
@@ -113,6 +113,7 @@ class Point:
             project=[self.projection(k) for k in each],
             only=only,
             smooth=smooth,
+            regular=self.regular,
             graph=self.graph,
             value=self.value,
         )
@@ -188,8 +189,6 @@ class Point:
 class Reference(Point):
     """The same function at the same case, in float64 or better, with its measured sensitivity to rounding."""
 
-    # Whether the case was built clear of every kink and pole.
-    regular = False
     # The reference's own gradients, if it can be differentiated.
     gradients: Gradients | None = None
 

@@ -54,6 +54,8 @@ class Subject:
     conjugates = False
     # Whether the elements of one array may be unlike quantities, as the parameters of a fit are.
     has_units = False
+    # Whether its cases are built clear of every kink, tie and pole.
+    regular = False
     # Whether each new shape or dtype is compiled.
     compiles = False
     # Whether a pass needs a second observation, since the first holds no second backward pass.
@@ -162,7 +164,7 @@ class SecondOrder(Subject):
     absolute_error = 1e-11
 
     def __init__(self, inner: FrameworkSubject, mode: str, cotangents: dict[str, np.ndarray]) -> None:
-        self.inner, self.mode, self.cotangents = inner, mode, cotangents
+        self.inner, self.mode, self.cotangents, self.regular = inner, mode, cotangents, inner.regular
 
     def values(self, case: Case) -> dict[str, np.ndarray]:
         gradients = self.inner.observe_in("eager", replace(case, cotangents=self.cotangents)).gradients

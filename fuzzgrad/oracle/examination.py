@@ -40,8 +40,8 @@ class Examination:
 
     `smooth` is for a point at which another gradient has just passed, as when noise is injected into that one. A slope
     that is off by twice its error bar then fails at once, with no search for the kink or tie that could excuse it.
-    `graph` is what more is known of `f`, if anything, and `value` its result at `inputs`. The caller silences NumPy's
-    warnings.
+    A `regular` point was chosen clear of kinks and ties, so a pass takes fewer calls. `graph` is what more is known of
+    `f`, if anything, and `value` its result at `inputs`. The caller silences NumPy's warnings.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class Examination:
         project: Sequence[Callable[[np.ndarray], np.ndarray] | None] | None = None,
         only: Sequence[int] | None = None,
         smooth: bool = False,
+        regular: bool = False,
         graph: KnownGraph | None = None,
         value: np.ndarray | None = None,
     ) -> None:
@@ -65,7 +66,10 @@ class Examination:
         for option, values in options.items():
             if values is not None and len(values) != len(inputs):
                 raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
-        self.objective, self.rng = Objective(f, inputs, weights, smooth, graph, value), np.random.default_rng(seed)
+        self.objective, self.rng = (
+            Objective(f, inputs, weights, smooth, regular, graph, value),
+            np.random.default_rng(seed),
+        )
         self.variables: list[Variable] = []
         for i, grad in enumerate(grads):
             if grad is not None and np.size(grad):

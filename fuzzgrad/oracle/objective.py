@@ -23,7 +23,7 @@ _TAIL_ROUNDINGS, _TAIL_SHARE = 16, 1e-4
 
 
 class KnownGraph(Protocol):
-    """A function whose graph is known, at a point without a kink or a tie. A check of it is sharper and quicker."""
+    """A function whose graph is known, which makes a check of it sharper and quicker."""
 
     @property
     def sizes(self) -> Sequence[float]:
@@ -42,10 +42,12 @@ class Objective:
         inputs: Sequence[np.ndarray],
         weights: np.ndarray | None,
         smooth: bool = False,
+        regular: bool = False,
         graph: KnownGraph | None = None,
         result: np.ndarray | None = None,
     ) -> None:
-        self.f, self.inputs, self.smooth, self.calls = f, list(inputs), smooth, int(result is None)
+        self.f, self.inputs, self.calls = f, list(inputs), int(result is None)
+        self.smooth, self.regular = smooth, regular
         self.raised: str | None = None
         try:
             result = f(list(inputs)) if result is None else result

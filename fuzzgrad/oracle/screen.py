@@ -30,7 +30,7 @@ _ROUNDING_SHARE = 1e-10  # The step is chosen so that one rounding is this share
 _ROUNDINGS, _TRUNCATION = 8, 1.6e-9  # The tolerance: so many roundings, and this share of the slope for curvature.
 _SAMPLE_ROUNDINGS = 64  # At a stationary zero, the only rounding is that of the samples themselves.
 # Two directions that agree within this share of the tolerance hide an error as seldom as five that just meet it. They
-# would often hide a tie, so they suffice only for a known graph, which has no tie and no kink.
+# would often hide a tie, so they suffice only at a regular point.
 _CLOSELY = 0.1
 # A miss by up to so many tolerances may be curvature. Shorter steps are tried, at which it would leave this share.
 _CURVED, _LEFT = 200, 0.25
@@ -113,7 +113,7 @@ def agrees(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> bool
 def _miss(screens: Mapping[Variable, Screen], rng: np.random.Generator, length: float) -> float:
     """The disagreement as a multiple of the tolerance, at steps of this share of their length. Infinite at a kink."""
     tolerated = length * min(screen.residual for screen in screens.values())
-    if next(iter(screens)).objective.graph:
+    if next(iter(screens)).objective.regular:
         miss = _worst(_samples(screens, rng, _TWO, length), tolerated)
         return _worst(_samples(screens, rng, _THE_REST, length), tolerated) if _CLOSELY < miss <= 1 else miss
     samples = _samples(screens, rng, _ALL, length)
