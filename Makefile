@@ -34,7 +34,7 @@ lint: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet -e ".[bench]"
+	$(BIN)/pip install --quiet -e ".[bench]" -r .ci/frameworks.txt
 	$(BIN)/python benchmarks $(ARGS)
 
 $(VENV)/.ready: pyproject.toml

@@ -8,7 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("verdicts", "shrinking", "throughput", "planted", "scaling", "growth", "checker", "functions", "opinfo")
+NAMES = (
+    "verdicts",
+    "shrinking",
+    "throughput",
+    "release",
+    "planted",
+    "scaling",
+    "growth",
+    "checker",
+    "functions",
+    "opinfo",
+)
 
 
 def main() -> int:

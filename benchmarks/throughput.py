@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from fuzzgrad.backends.base import Target
@@ -19,6 +20,7 @@ from fuzzgrad.campaign import child, coverage, worker
 from fuzzgrad.campaign.explore import explore
 from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.refusals import Refusals
 from fuzzgrad.campaign.run import run
 from fuzzgrad.corpus import store
 from fuzzgrad.program.files import shipped
@@ -35,11 +37,12 @@ def fuzzgrad_on_torch(tally: Tally) -> Callable[[float], int]:
     known = [finding.signature for finding in store.load(shipped("corpus")).entries.values()]
     ops, profile, seeds = tuple(load_backend("torch").spellings), load_profile("quick"), itertools.count()
     seen: coverage.Coverage = {}
+    refusals: dict[str, Refusals] = {}
 
     def work(seconds: float) -> int:
-        found = explore(
-            Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, tuple(known), seen=seen)
-        )
+        job = Job(Target("torch"), "float64", ops, profile, next(seeds), 10**9, seconds, tuple(known))
+        found = explore(replace(job, seen=seen, refusals=refusals, judged=tally.programs))
+        refusals.update(found.refusals)
         coverage.merge(seen, found.gained)
         known.extend(finding.signature for finding in found.findings)
         tally.add(found.tally)

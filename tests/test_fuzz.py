@@ -22,7 +22,7 @@ from fuzzgrad.selftest import rules
 from fuzzgrad.strategies.profiles import load_profile
 
 CORPUS = store.load(shipped("corpus"))
-# These compile each program, which takes about thirty times as long.
+# These compile programs, which takes about thirty times as long.
 COMPILING = ("jax", "tvm", "tinygrad")
 
 
@@ -56,7 +56,7 @@ def test_fuzz_finds_no_bug_in_an_op_without_an_open_entry(name, sandbox, pytestc
         seed += 1
         # A slice ends early when memory grows, which differs between machines; the programs must not.
         count = 1 if name in COMPILING else min(50, wanted - tally.programs)
-        job = Job(Target(name), backend.dtypes[0], ops, profile, seed, count, 600, known)
+        job = Job(Target(name), backend.dtypes[0], ops, profile, seed, count, 600, known, judged=tally.programs)
         result = Explore(job).perform(sandbox)
         assert not result.incident and not result.found.errors
         tally.add(result.found.tally)

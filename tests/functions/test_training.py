@@ -305,3 +305,34 @@ def test_a_mode_that_raises_is_a_failure_and_one_that_is_refused_is_a_warning():
 def test_a_result_with_no_finite_value_decides_nothing(value):
     with pytest.raises(Inconclusive):
         check(lambda x: x + value, torch.randn(3))
+
+
+def linear_stack(factors):
+    """Five inputs, and a gradient that is off by the factor for its dtype."""
+    torch.manual_seed(0)
+    first, second = nn.Linear(16, 32), nn.Linear(32, 16)
+    return lambda x: Scaled.apply(second(first(x).relu()), factors.get(x.dtype, 1.0)), torch.randn(8, 16)
+
+
+def test_the_inputs_of_a_float32_module_pass_together():
+    report = check(*linear_stack({}))
+
+    assert len(report.resolutions) == 5 and report.resolution <= 5e-4 and report.calls < 90
+
+
+@pytest.mark.parametrize("factors", [{torch.float32: 1.002, torch.float64: 1.002}, {torch.float32: 1.1}])
+def test_a_float32_module_fails_whether_or_not_float64_shares_its_fault(factors):
+    with pytest.raises(GradientMismatch):
+        check(*linear_stack(factors))
+
+
+def test_a_gap_to_float64_that_float32_is_too_coarse_to_prove_is_a_warning():
+    torch.manual_seed(0)
+    xs = [torch.randn(40) for _ in range(4)]
+
+    def offset(factor):
+        return lambda *xs: Scaled.apply(sum(xs), factor if xs[0].dtype == torch.float32 else 1.0) + 3000
+
+    with pytest.warns(UserWarning, match="from that in float64"):
+        assert check(offset(1.005), *xs).kind == "imprecise"
+    assert check(offset(1.0), *xs).kind is None

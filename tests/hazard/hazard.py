@@ -92,11 +92,24 @@ def forward(f):
     return lambda variables, constants: [y.value for y in f(*variables, *constants)]
 
 
-def eager(f):
+def eager(f, mode="eager"):
     def run(variables, constants, cotangents):
+        if "twin-log" in FAULTS:
+            with Path(f"{mode}.log").open("a") as file:
+                print(cotangents[0].sum(), file=file)
         xs = [tape.Tensor(x) for x in variables]
         ys = f(*xs, *constants)
         return [y.value for y in ys], tape.backward(ys, cotangents, xs)
+
+    return run
+
+
+def twin(f):
+    def run(*arguments):
+        if "twin-abort" in FAULTS:
+            os.abort()
+        outputs, gradients = eager(f, "twin")(*arguments)
+        return outputs, [g * (1.5 if "twin-wrong" in FAULTS else 1) for g in gradients]
 
     return run
 
@@ -115,5 +128,5 @@ BACKEND = Backend(
     driver="hazard",
     package="hazard",
     requirement="hazard",
-    modes={"eager": Mode(), "compiled": Mode(compiled=True)},
+    modes={"eager": Mode(), "twin": Mode(), "compiled": Mode(compiled=True)},
 )

@@ -177,3 +177,21 @@ def test_a_witness_gives_its_direction_in_the_shape_of_the_input():
 
     assert witness.direction.dtype == np.float64
     assert witness.residual == pytest.approx(np.sum(np.full((2, 3), -0.1) * witness.direction))
+
+
+@pytest.mark.parametrize("regular", [False, True])
+@pytest.mark.parametrize("frequency", [1, 200])
+def test_the_screen_passes_a_curved_function_in_few_calls_and_not_three_times_its_resolution(frequency, regular):
+    x, rng = np.linspace(0.5, 1.5, 2), np.random.default_rng(0)
+    right = frequency * np.cos(frequency * x)
+
+    def judge(grad, seed):
+        return examine(lambda xs: np.sin(frequency * xs[0]).sum() + 100, [x], [grad], seed=seed, regular=regular)
+
+    reports = [judge(right, seed) for seed in range(40)]
+
+    assert {(report.verdict, report.resolution < 3e-8) for report in reports} == {("pass", True)}
+    assert np.median([report.calls for report in reports]) <= (13 if regular else 17)
+    for seed, report in enumerate(reports):
+        error = rng.choice([-1, 1], 2) * 3 * report.resolution * report.scales[0] / 2**0.5
+        assert judge(right + error, seed).verdict == "fail"
