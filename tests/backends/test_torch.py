@@ -233,3 +233,10 @@ def test_a_member_of_a_batch_that_leaves_the_domain_is_no_finding():
 
 def test_a_float32_constant_in_a_rule_is_imprecise():
     assert judge(one_call("hardsigmoid", X)).kind == "imprecise"
+
+
+def test_a_second_derivative_of_zeros_without_memory_is_read_as_zeros():
+    parts = [floats(2, 2) * k for k in (1, 2, 3)]
+    case = program(*parts, Node("stack", (0, 1, 2), {"axis": 2}), Node("norm", (3,), {"axis": (0, 1), "ord": -1}))
+
+    assert ProgramChecker(Target("torch", "second_order"))(case).verdict == "pass"

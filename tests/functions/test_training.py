@@ -328,11 +328,11 @@ def test_a_float32_module_fails_whether_or_not_float64_shares_its_fault(factors)
 
 def test_a_gap_to_float64_that_float32_is_too_coarse_to_prove_is_a_warning():
     torch.manual_seed(0)
-    xs = [torch.randn(40) for _ in range(4)]
+    block, x = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True), torch.randn(2, 8, 32)
 
-    def offset(factor):
-        return lambda *xs: Scaled.apply(sum(xs), factor if xs[0].dtype == torch.float32 else 1.0) + 3000
+    def off_in_float32(factor):
+        return lambda x: block(Scaled.apply(x, factor if x.dtype == torch.float32 else 1.0))
 
     with pytest.warns(UserWarning, match="from that in float64"):
-        assert check(offset(1.005), *xs).kind == "imprecise"
-    assert check(offset(1.0), *xs).kind is None
+        assert check(off_in_float32(1.0005), x).kind == "imprecise"
+    assert check(off_in_float32(1.0), x).kind is None

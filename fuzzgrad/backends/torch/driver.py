@@ -32,6 +32,8 @@ def to_numpy(t: Any) -> Any:
     if t is None:
         return None
     t = t if t.layout == torch.strided else t.to_dense()
+    if t._is_zerotensor():  # A rule's zeros may have no memory, which `numpy` would read all the same.
+        t = t.clone()
     if t.dtype == torch.bfloat16:
         return t.float().numpy(force=True).astype("bfloat16")
     return t.numpy(force=True)
