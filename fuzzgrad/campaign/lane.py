@@ -65,7 +65,7 @@ class LaneSearch:
             outcome = doubted(ACCEPTED, "the behaviour is meant")
         if outcome.passed:
             self.steering.took(drawn)
-        self._tally(drawn.program, outcome, checker.shortcut)
+        self._tally(drawn.program, outcome, checker.shortcut and not self.compiled)
         return outcome
 
     def _checker(self, shortcut: bool = False) -> ProgramChecker:

@@ -173,7 +173,7 @@ def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
     if kind in ("forward-mismatch", "mode-mismatch") and not second:
         for k, i in enumerate(program.outputs):
             right = point.values[i]
-            tolerance = max(1e-6, 16 * EPS[point.precision]) * max(1.0, np.abs(right).max())
+            tolerance = max(1e-8, 16 * EPS[point.precision]) * max(1.0, np.abs(right).max())
             lines.append(f'compare("{program.names[i]}", outputs[{k}], {_rounded(right, tolerance)}, {tolerance:.1e})')
     what = "Hessian-vector product for" if second else "gradient of"
     source = "its own gradient" if second else "the same function in NumPy, in float64"

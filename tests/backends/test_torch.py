@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import X, observed, one_call, program, single_op_programs
+from cells import X, floats, observed, one_call, program, single_op_programs
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.torch import BACKEND, table
