@@ -58,7 +58,7 @@ class LaneSearch:
         if checker.shortcut and not self._is_settled(program, outcome):
             checker, program, outcome = self._confirmed(checker, program, outcome)
         if outcome.verdict == "unsupported":
-            self._find_refusal(program)
+            self._find_refusal(program, outcome)
         elif (outcome.kind or outcome.doubt) and not checker.shortcut:
             outcome = self._triage(checker, program, outcome)
         if outcome.failed and is_known(self.backend, program, outcome, self.job.accepted, composition=True):
@@ -118,12 +118,17 @@ class LaneSearch:
         checker = self._checker(shortcut)
         return checker, part, checker(part, locate=False)
 
+    def _parts(self, program: Program, outcome: Outcome) -> list[Program]:
+        """The ops that are worth trying alone. A compiler refuses a program far sooner than it compiles each op."""
+        refused = self.compiled and outcome.verdict == "unsupported"
+        return list(isolated(program)) if len(program.nodes) > 1 and not refused else []
+
     def _confirmed(self, checker: ProgramChecker, program: Program, outcome: Outcome) -> Judged:
         """What the plain path says where the shortcut gave no pass: of one op if that shows it, and else of all.
 
         A doubt or an imprecision that none of the ops explains is no finding, and stays the shortcut's.
         """
-        parts = list(isolated(program)) if len(program.nodes) > 1 else []
+        parts = self._parts(program, outcome)
         suspects: Iterable[Program] = [part for part in parts if outcome.kind and self._is_known(part, outcome)]
         if not suspects:
             tried = (self._alone(part, shortcut=True) for part in parts)
@@ -135,11 +140,12 @@ class LaneSearch:
             return checker, program, outcome
         return self._alone(program)
 
-    def _find_refusal(self, program: Program) -> None:
+    def _find_refusal(self, program: Program, outcome: Outcome) -> None:
         if len(program.nodes) == 1:
             return self.steering.refused(program)
         refusing = self.steering.refusals.keys()
-        for part in sorted(isolated(program), key=lambda part: refusing.isdisjoint(n.op for n in part.nodes.values())):
+        parts = self._parts(program, outcome)
+        for part in sorted(parts, key=lambda part: refusing.isdisjoint(node.op for node in part.nodes.values())):
             if self._alone(part)[2].verdict == "unsupported":
                 return self.steering.refused(part)
 

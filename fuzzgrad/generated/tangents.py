@@ -8,7 +8,7 @@ from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import ProgramSubject
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Observation, Subject
-from fuzzgrad.oracle import DIRECTIONS, SENSITIVITY, random_entries
+from fuzzgrad.oracle import DIRECTIONS, SENSITIVITY, limits, random_entries
 
 # So many tangents, which may overlook an error of this share of the stated resolution. That has a margin of two.
 # In float64 rounding is so far below it that fewer tangents with a tighter tolerance are as sure to show an error.
@@ -41,7 +41,7 @@ class AlongTangents(Subject):
             k = int(rng.integers(len(proven)))
             self.directions.append({k: self.directions[0][k]})
         # A tangent that has underflowed could hide an error.
-        self.usable = all(np.abs(stack).min() >= np.finfo(np.float16).tiny for stack in stacks if stack.itemsize == 2)
+        self.usable = all(np.abs(stack).min() >= limits(stack.dtype)[1] for stack in stacks)
         self._residuals: np.ndarray | None = None
 
     def _slopes(self, gradients: dict[int, np.ndarray]) -> np.ndarray:

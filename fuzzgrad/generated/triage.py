@@ -31,6 +31,6 @@ def faulty_ops(
     """
     for part in isolated(program) if len(program.nodes) > 1 else ():
         before(part)
-        own = ProgramChecker(checker.target, checker.backend, checker.meter.on_call, checker.shortcut)
+        own = ProgramChecker(checker.target, checker.backend, checker.meter.on_call)
         if (outcome := own(part, locate=False)).kind:
             yield own, part, outcome
