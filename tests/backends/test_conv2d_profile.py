@@ -49,7 +49,7 @@ def skewed(target, position, factor):
     backend = find_backend(target.backend)
 
     class Skewed(type(backend)):
-        def prepare(self, f, mode):
+        def prepare(self, f, mode, driver=None):
             run = backend.prepare(f, mode)
 
             def scaled(*groups):
