@@ -49,11 +49,13 @@ class FunctionReference(Reference):
         self._pending: Iterator[tuple[int, Answer]] = iter(())
         self._next = len(self.inputs)
 
-    def own_gradient_answer(self, k: int, share: float, rng: np.random.Generator) -> Answer:
+    def own_gradient_answer(self, k: int, share: float, rng: np.random.Generator, smooth: bool) -> Answer:
         """The later inputs are mostly asked for next, so they move along with this one. Each answer is kept."""
         if k not in self._answers and k != self._next:
             known = [finite_part(g) for g in self.gradients]
-            self._pending = iter(self.examine(known, [share * rms(g) for g in known], range(k, len(known)), rng))
+            self._pending = iter(
+                self.examine(known, [share * rms(g) for g in known], range(k, len(known)), rng, smooth)
+            )
         while k not in self._answers:
             position, self._answers[position] = next(self._pending)
             self._next = position + 1

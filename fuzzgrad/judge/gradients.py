@@ -63,13 +63,13 @@ def _by_reference_values(trial: Trial, point: Point, wanted: Sequence[int]) -> I
 
 def _by_own_values(trial: Trial, wanted: Sequence[int]) -> Iterator[Outcome]:
     """Differences in the function's own dtype, and in float64 where those decide little or would take long."""
-    done, sharp = 0, goal(trial.own.eps(0))
     # In float64 all inputs pass in the calls of one. Another dtype may have to be compiled, which takes longer still.
-    if len(trial.claims) < _MANY_INPUTS or trial.subject.compiles or not trial.in_float64:
-        sharp = _SHARP
+    many = len(trial.claims) >= _MANY_INPUTS and not trial.subject.compiles
+    done, sharp = 0, goal(trial.own.eps(0)) if many else _SHARP
+    if not (many and (len(wanted) > 1 or trial.has_tried_float64) and trial.in_float64):
         for k, own in zip(wanted, _by_differences(trial, trial.own, wanted), strict=False):
             done += 1
-            yield (best := own if _coarseness(own) <= _SHARP else _better(own, _in_float64(trial, k)))
+            yield (best := own if _coarseness(own) <= sharp else _better(own, _in_float64(trial, k)))
             # Differences that do not converge take ten times the calls, and the other inputs are likely the same.
             if best is not own:
                 break
@@ -153,7 +153,7 @@ def _by_exact_gradient(trial: Trial, reference: Reference, k: int) -> Outcome:
     floor = max(floor_of(trial, reference.eps(k)), trial.known_error)
     if not np.isfinite(exact).all():
         return doubted(_DIFFERS, f"the gradient of {name} is not finite in float64", name)
-    answer = reference.own_gradient_answer(k, floor / _DEVIATIONS, trial.rng)
+    answer = reference.own_gradient_answer(k, floor / _DEVIATIONS, trial.rng, trial.known_smooth)
     if isinstance(answer, Doubted):
         return doubted(answer.name, answer.reason, name)
     if isinstance(answer, Witness):

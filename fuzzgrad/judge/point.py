@@ -192,7 +192,9 @@ class Reference(Point):
     # The reference's own gradients, if it can be differentiated.
     gradients: Gradients | None = None
 
-    def own_gradient_answer(self, k: int, share: float, rng: np.random.Generator) -> Agreed | Doubted | Witness:
+    def own_gradient_answer(
+        self, k: int, share: float, rng: np.random.Generator, smooth: bool
+    ) -> Agreed | Doubted | Witness:
         """The oracle's answer on one of `gradients`, whose elements may be off by this `share` of their usual size."""
         raise NotImplementedError
 

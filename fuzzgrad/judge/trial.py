@@ -111,6 +111,10 @@ class Trial:
         same = contracts.compare_outputs(found, self.observation.outputs).passed or found.is_within_own_rounding()
         return found if same else None
 
+    @property
+    def has_tried_float64(self) -> bool:
+        return "in_float64" in vars(self)
+
     def at(self, case: Case) -> Trial:
         return replace(self, case=case)
 
