@@ -194,9 +194,10 @@ class Variable:
         moved, predicted = np.empty(self.x.size, self.dtype), 0.0
         for block in self._blocks:
             x = self.x[block]
-            exact = np.multiply(direction[block], step, dtype=np.float64) + x
+            exact = np.multiply(direction[block], step, dtype=np.float64)
+            exact += x
             moved[block] = exact if self.bounds is None else exact.clip(self.bounds[0][block], self.bounds[1][block])
-            taken = moved[block].astype(np.float64, copy=False) - x
+            taken = np.subtract(moved[block].astype(np.float64, copy=False), x, out=exact)
             if self.fixed is not None:
                 taken[self.fixed[block]] = 0.0
             predicted += float(self.g[block] @ taken)
