@@ -34,7 +34,10 @@ _MOST_LISTED = 20
 # Rounding error in float64 is far under this share of that in float32.
 _VANISHED = 1e-6
 # How much a function magnifies rounding is measured at so many points, each within so many roundings of the case.
-_ROUNDED_ANEW, _ROUNDINGS_MOVED = 6, 2
+# A few may all round alike by chance, so a failure takes the larger number.
+_ROUNDED_ANEW, _ROUNDINGS_MOVED = (6, 24), 2
+# The usual range of six samples, in standard deviations.
+_RANGE = 2.5
 # The first move to a point nearby, in roundings. It grows until the gradient changes by this many times the error, or
 # it would round the same way; but by no more than this share of itself, or the error of a wrong rule would change too.
 _FIRST_MOVE, _MOVE_ERRORS, _MOVE_SHARE = 8, 4, 0.1
@@ -262,8 +265,12 @@ def _is_magnified_rounding(trial: Trial, k: int, found: Discrepancy, sizes: _Siz
         return real_gradients(subject, moved, subject.observe(moved).gradients)[k] * direction
 
     with contextlib.suppress(Exception):
-        noise = norm(np.ptp([rounded_anew() for _ in range(_ROUNDED_ANEW)], axis=0))
-        return sizes.error <= _CANCELLED_ROUNDINGS * noise * eps / fine < math.inf
+        samples: list[np.ndarray] = []
+        for count in _ROUNDED_ANEW:
+            samples += [rounded_anew() for _ in range(len(samples), count)]
+            noise = _RANGE * norm(np.std(samples, axis=0, ddof=1))
+            if sizes.error <= _CANCELLED_ROUNDINGS * noise * eps / fine < math.inf:
+                return True
     return False
 
 

@@ -219,7 +219,7 @@ def test_an_imprecise_formula_is_no_failure_and_a_wrong_rule_beside_it_is(case):
     count = len(case.steps)
     both = program(*case.steps, X.astype(case.dtype), Node("sin", (count,)), outputs=(*case.outputs, count + 1))
 
-    assert not any(ProgramChecker(Target("torch"))(case, seed).failed for seed in range(5))
+    assert not any(ProgramChecker(Target("torch"))(case, seed).failed for seed in range(50))
     assert judge(both, backend=sine(backward=lambda x: -torch.cos(x))).kind == "wrong-gradient"
 
 
