@@ -11,23 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.autodiff import structured
+from fuzzgrad.autodiff import structured, transforms
 from fuzzgrad.autodiff.structured import Rule, sum_to
 from fuzzgrad.ops.arrays import Array, bias_shape
+from fuzzgrad.program.dtypes import is_complex, widen
 
 LN2, LN10 = math.log(2), math.log(10)
 
 
 def _sinc_slope(x: Array, y: Array) -> Array:
     # The closed form cancels near 0, where the series takes over.
-    t = np.pi * x.astype(np.float64)
+    t = np.pi * widen(x)
     series = np.pi * t * (-1 / 3 + t**2 * (1 / 30 - t**2 / 840))
     return np.where(np.abs(t) < 0.02, series, np.pi * (t * np.cos(t) - np.sin(t)) / t**2)
 
 
 # Each maps the operand and the result to the slope.
 _SLOPES: dict[str, Callable[[Array, Array], Any]] = {
-    **dict.fromkeys(("positive", "copy", "conjugate", "real", "real_if_close", "nan_to_num"), lambda x, y: 1),
+    **dict.fromkeys(("positive", "copy", "real", "real_if_close", "nan_to_num"), lambda x, y: 1),
     "frac": lambda x, y: 1,
     "negative": lambda x, y: -1,
     "square": lambda x, y: 2 * x,
@@ -35,7 +36,9 @@ _SLOPES: dict[str, Callable[[Array, Array], Any]] = {
     "sqrt": lambda x, y: 0.5 / y,
     "rsqrt": lambda x, y: -0.5 * y / x,
     "cbrt": lambda x, y: y / (3 * x),
-    "abs": lambda x, y: np.sign(x),
+    "abs": lambda x, y: x.conj() / y if is_complex(x) else np.sign(x),
+    "imag": lambda x, y: -1j * is_complex(x),
+    "angle": lambda x, y: -1j / x if is_complex(x) else 0,
     "fabs": lambda x, y: np.sign(x),
     "exp": lambda x, y: y,
     "exp2": lambda x, y: y * LN2,
@@ -52,9 +55,9 @@ _SLOPES: dict[str, Callable[[Array, Array], Any]] = {
     "arctan": lambda x, y: 1 / (1 + x * x),
     "sinh": lambda x, y: np.cosh(x),
     "cosh": lambda x, y: np.sinh(x),
-    "tanh": lambda x, y: 1 / np.cosh(x) ** 2,
-    "arcsinh": lambda x, y: 1 / np.hypot(1, x),
-    "arccosh": lambda x, y: 1 / np.sqrt(x * x - 1),
+    "tanh": lambda x, y: (1 - y) * (1 + y) if is_complex(x) else 1 / np.cosh(x) ** 2,
+    "arcsinh": lambda x, y: 1 / np.sqrt(1 + x * x),
+    "arccosh": lambda x, y: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda x, y: 1 / (1 - x * x),
     "sinc": _sinc_slope,
     **dict.fromkeys(("deg2rad", "radians"), lambda x, y: math.pi / 180),
@@ -69,6 +72,7 @@ def _chain(slope: Callable[[Array, Array], Any]) -> Rule:
 
 
 def _power(g: Array, y: Array, base: Any, exponent: Any) -> list[Any]:
+    base = base + 0j if is_complex(y) else base
     # x ** 0 is constant, also at 0.
     return [g * np.where(exponent == 0, 0, exponent * np.power(base, exponent - 1.0)), g * y * np.log(base)]
 
@@ -78,12 +82,15 @@ def _clip(g: Array, y: Array, x: Array, low: Any, high: Any) -> list[Any]:
     return [g * (~capped & (x > low)), g * (~capped & (x <= low)), g * capped]
 
 
-_FLAT = "imag angle sign floor ceil trunc rint floor_divide greater full_like zeros_like ones_like"
+_FLAT = "floor ceil trunc rint floor_divide greater full_like zeros_like ones_like"
 
 RULES: dict[str, Rule] = {
     **{name: _chain(slope) for name, slope in _SLOPES.items()},
     **dict.fromkeys(_FLAT.split(), lambda *args, **attrs: []),
     **dict.fromkeys(("cast", "cast_like"), lambda g, *args, **attrs: [g]),
+    "conjugate": lambda g, y, x: [g.conj()],
+    "sign": lambda g, y, x: [1j * (g * y).imag / x] if is_complex(x) else [],
+    "dropout": lambda g, y, x, mask, p: [g * mask / (1 - p)],
     "add": lambda g, y, a, b: [g, g],
     "subtract": lambda g, y, a, b: [g, -g],
     "multiply": lambda g, y, a, b: [g * b, g * a],
@@ -108,4 +115,5 @@ RULES: dict[str, Rule] = {
     "log_softmax": lambda g, y, x, axis: [g - np.exp(y) * np.sum(g, axis, keepdims=True)],
     "bias_add": lambda g, y, x, b, axis: [g, sum_to(g, b.reshape(bias_shape(x.ndim, axis))).ravel()],
     **structured.RULES,
+    **transforms.RULES,
 }

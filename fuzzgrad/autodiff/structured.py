@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, numbered
+from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, mean_of, numbered
 from fuzzgrad.ops.domains import lanes
 from fuzzgrad.ops.reductions import reduced_axes, sum_to_size
 from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.ops.views import other_key, view_of
 from fuzzgrad.ops.windows import sliding
-from fuzzgrad.program.dtypes import is_float
+from fuzzgrad.program.dtypes import is_complex, is_float, widen
 
 Rule = Callable[..., Sequence[Any]]
 
@@ -24,6 +25,8 @@ def sum_to(g: Array, like: Array) -> Array:
 
 def _collect(g: Array, places: Array, size: int) -> Array:
     """Add each element of `g` to the place that it came from."""
+    if is_complex(g):
+        return _collect(g.real, places, size) + 1j * _collect(g.imag, places, size)
     return np.bincount(np.ravel(places).astype(int), np.broadcast_to(g, np.shape(places)).ravel(), size)
 
 
@@ -58,8 +61,10 @@ def _mean(g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, **
 def _prod(
     g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, initial: float = 1, **_: Any
 ) -> list[Any]:
+    if not x.size:
+        return []
     # The products before and after each element need no division, so zeros are safe.
-    rows = lanes(np.where(where, x, 1).astype(np.float64), axis)
+    rows = lanes(widen(np.where(where, x, 1)), axis)
     ones = np.ones_like(rows[..., :1])
     before = np.cumprod(np.concatenate([ones, rows[..., :-1]], -1), -1)
     after = np.cumprod(np.concatenate([ones, rows[..., :0:-1]], -1), -1)[..., ::-1]
@@ -68,7 +73,7 @@ def _prod(
 
 
 def _var(g: Array, y: Array, x: Array, axis: Axes = None, ddof: int = 0, **_: Any) -> list[Any]:
-    return [2 * _spread(g, x, axis) * (x - np.mean(x, axis, keepdims=True)) / (lane_length(x.shape, axis) - ddof)]
+    return [2 * _spread(g, x, axis) * (x - mean_of(x, axis, True)).conj() / (lane_length(x.shape, axis) - ddof)]
 
 
 def _extreme(g: Array, y: Array, x: Array, axis: Axes = None, exclude: bool = False, **_: Any) -> list[Any]:
@@ -98,6 +103,28 @@ def _trace(g: Array, y: Array, x: Array, **attrs: Any) -> list[Any]:
     return [_collect(g[..., None], np.diagonal(numbered(x.shape), **attrs), x.size).reshape(x.shape)]
 
 
+def _write(g: Array, x: Array, values: Array, update: str = "assign", read: str = "base", **view: Any) -> list[Any]:
+    """The cotangents of the base as it was, and of the values."""
+    places, base = view_of(numbered(x.shape), **view), numbered(x.shape)
+    total = _collect(g, {"base": base, "view": places, "other": base[other_key(x.shape)]}[read], x.size)
+    written = total[places]
+    total[places] = 0 if update == "assign" else written if update == "add" else written * values
+    return [total.reshape(x.shape), written * x.ravel()[places] if update == "multiply" else written]
+
+
+def _write_overlap(g: Array, y: Array, x: Array, source: Any, **attrs: Any) -> list[Any]:
+    dx, share = _write(g, x, x[source] / 2, **attrs)
+    dx[source] += sum_to(share, x[source]) / 2
+    return [dx]
+
+
+def _sparse_matmul(g: Array, y: Array, values: Array, dense: Array, pattern: Array, **_: Any) -> list[Any]:
+    matrix = np.zeros(pattern.shape, values.dtype)
+    matrix[pattern] = values
+    of_matrix, of_dense = _matmul(g, y, matrix, dense)
+    return [of_matrix[pattern], of_dense]
+
+
 def _matmul(g: Array, y: Array, a: Array, b: Array) -> list[Any]:
     left, right = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
     g = g.reshape(*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
@@ -106,18 +133,21 @@ def _matmul(g: Array, y: Array, a: Array, b: Array) -> list[Any]:
 
 
 def _dense(g: Array, y: Array, x: Array, weight: Array, bias: Array | None = None) -> list[Any]:
-    return [g @ weight, g.reshape(-1, len(weight)).T @ x.reshape(-1, x.shape[-1]), g]
+    return [g @ weight, np.tensordot(g, x, (range(x.ndim - 1), range(x.ndim - 1))), g]
 
 
 def _conv(
     g: Array, y: Array, x: Array, weight: Array, bias: Array | None = None, groups: int = 1, **attrs: Any
 ) -> list[Any]:
+    if not (y.size and x.size):
+        return [None, None, np.sum(g, (0, *range(2, g.ndim)))]
     settings = attrs.get("stride", 1), attrs.get("padding", 0), attrs.get("dilation", 1)
     windows, taps = sliding(x.shape[2:], weight.shape[2:], *settings), math.prod(weight.shape[2:])
     grouped = g.reshape(len(x), groups, len(weight) // groups, -1)
     filters = weight.reshape(groups, len(weight) // groups, weight.shape[1], taps)
     patches = windows.gather(x).reshape(len(x), groups, weight.shape[1], -1, taps)
-    dx = windows.scatter(np.einsum("ngup,guck->ngcpk", grouped, filters).reshape(*x.shape[:2], -1, taps))
+    shares = np.einsum("ngup,guck->ngcpk", grouped, filters).reshape(*x.shape[:2], -1, taps)
+    dx = windows.scatter(shares.real) + (1j * windows.scatter(shares.imag) if is_complex(shares) else 0)
     dw = np.einsum("ngup,ngcpk->guck", grouped, patches).reshape(weight.shape)
     return [dx, dw, np.sum(g, (0, *range(2, g.ndim)))]
 
@@ -125,7 +155,8 @@ def _conv(
 _MOVES = """reshape reshape_like ravel batch_flatten squeeze expand_dims atleast_1d atleast_2d atleast_3d transpose
 swapaxes moveaxis rollaxis flip flipud fliplr rot90 roll broadcast_to full tile repeat pad concatenate stack hstack
 vstack dstack column_stack append split array_split vsplit hsplit dsplit tril triu diag diagflat diagonal
-sliding_window_view getitem setitem take take_along_axis put_along_axis"""
+sliding_window_view getitem setitem take take_along_axis put_along_axis slice_scatter select_scatter diagonal_scatter
+masked_scatter as_strided_scatter"""
 
 RULES: dict[str, Rule] = {
     **{name: _moving(name) for name in _MOVES.split()},
@@ -146,8 +177,11 @@ RULES: dict[str, Rule] = {
     "trace": _trace,
     "scatter_add": lambda g, y, x, indices, values, axis: [g, None, np.take_along_axis(g, indices, axis)],
     "index_add": lambda g, y, x, indices, values, axis: [g, None, np.take(g, indices, axis)],
+    "write_view": lambda g, y, x, values, **attrs: _write(g, x, values, **attrs),
+    "write_overlap": _write_overlap,
+    "sparse_matmul": _sparse_matmul,
     "matmul": _matmul,
-    "vdot": lambda g, y, a, b: [g * b.reshape(a.shape), g * a.reshape(b.shape)],
+    "vdot": lambda g, y, a, b: [np.conj(g * b.reshape(a.shape)), g * a.conj().reshape(b.shape)],
     "outer": lambda g, y, a, b: [(g @ b.ravel()).reshape(a.shape), (a.ravel() @ g).reshape(b.shape)],
     "dense": _dense,
     "conv2d": _conv,

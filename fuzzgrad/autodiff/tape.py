@@ -1,4 +1,7 @@
-"""A small reverse-mode engine. Forward values come from the catalogue; `rules` holds the derivatives."""
+"""A small reverse-mode engine. Forward values come from the catalogue; `rules` holds the derivatives.
+
+A complex cotangent multiplies a tangent as it is, as in JAX. So a holomorphic op has the same rule as for real values.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import numpy as np
 from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.ops.reductions import sum_to_size
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import FLOATS, is_float, widen
+from fuzzgrad.program.dtypes import NAMES, is_float, narrowed, widen
 
 _clock = itertools.count()
 
@@ -25,6 +28,10 @@ class Tensor:
     parents: Sequence[Any] = ()
     pullback: Callable[[np.ndarray], Sequence[Any]] | None = None
     born: int = field(default_factory=_clock.__next__)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
 
 
 def _working(x: Any) -> Any:
@@ -40,8 +47,12 @@ def apply(op: str, /, *operands: Any, **attrs: Any) -> Tensor:
     if not is_float(y):
         return Tensor(y)
     like = given[1] if op == "cast_like" else next(x for x in given if is_float(x))
-    dtype = FLOATS[attrs["dtype"]] if op == "cast" else like.dtype
-    return Tensor(y.astype(dtype, copy=False), operands, lambda g: RULES[op](_working(g), y, *xs, **attrs))
+    dtype = attrs["dtype"] if op == "cast" else NAMES[like.dtype]
+    return Tensor(
+        y if y.dtype == like.dtype and op != "cast" else narrowed(y, dtype),
+        operands,
+        lambda g: RULES[op](_working(g), y, *xs, **attrs),
+    )
 
 
 def _unbroadcast(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -53,15 +64,22 @@ def _unbroadcast(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs: Sequence[Tensor]) -> list[np.ndarray]:
     """The gradient, for each of `inputs`, of the sum of the outputs times their cotangents."""
-    pending = dict(zip(outputs, cotangents, strict=True))
+    pending: dict[Tensor, np.ndarray] = {}
     done = {}
+
+    def hand(tensor: Any, share: Any) -> None:
+        if isinstance(tensor, Tensor) and share is not None:
+            x, share = tensor.value, np.asarray(share)
+            share = np.asarray(_unbroadcast(share if x.dtype.kind == "c" else share.real, x.shape)).astype(x.dtype)
+            pending[tensor] = np.asarray(pending[tensor] + share) if tensor in pending else share
+
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        hand(output, cotangent)
     while pending:
         tensor = max(pending, key=lambda t: t.born)
         g = done[tensor] = pending.pop(tensor)
         shares = tensor.pullback(g) if tensor.pullback else ()
         # A rule stops at its last differentiable operand.
         for parent, share in zip(tensor.parents, shares, strict=False):
-            if isinstance(parent, Tensor) and share is not None:
-                share = np.asarray(_unbroadcast(np.asarray(share), parent.value.shape)).astype(parent.value.dtype)
-                pending[parent] = np.asarray(pending[parent] + share) if parent in pending else share
+            hand(parent, share)
     return [done[x] if x in done else np.zeros_like(x.value) for x in inputs]

@@ -27,6 +27,7 @@ from fuzzgrad.backends import modes
 from fuzzgrad.backends.recording import Recorder, calls_only_symbols
 from fuzzgrad.backends.tables import OpTable, Spelling
 from fuzzgrad.errors import Unsupported, UsageError, unknown_name
+from fuzzgrad.ops.reference import first_trip
 from fuzzgrad.program.dtypes import NAMES, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program, interpret
 
@@ -86,6 +87,7 @@ class Backend:
     "ExceptionType: message" that marks an explicit refusal. `scalars` names the ops that take a Python number for an
     operand, if not all do. `devices` says that the driver has a global `DEVICE` to set. `max_size` caps the size of
     tensors. `fragile` says that the framework can corrupt its process, so a finding is confirmed in a new one.
+    The gradient of a real loss in a complex z is d/dRe + i d/dIm, as in torch, or with `conjugates` its conjugate.
     """
 
     name: str
@@ -101,8 +103,13 @@ class Backend:
     devices: bool = False
     max_size: int | None = None
     fragile: bool = False
+    conjugates: bool = False
     # A second driver that is far quicker, since it leaves out part of the framework. Only a search uses it.
     shortcut_driver: ClassVar[str | None] = None
+    # Whether a `run` replays the ops of an earlier call, and so the branches that Python took there.
+    replays_calls: ClassVar[bool] = False
+    # The ops and spellings that start a compiler even in a mode that has none.
+    compiling: ClassVar[frozenset[tuple[str, int]]] = frozenset()
 
     @property
     def install(self) -> str:
@@ -129,9 +136,22 @@ class Backend:
         """The shortcut's driver, or else the plain one."""
         return importlib.import_module(self.shortcut_driver) if self.shortcut_driver else self.module
 
-    def takes_any_tangents(self, mode: str) -> bool:
-        """Whether `mode` is forward mode as `modes.py` composes it, and not a driver's own function."""
-        return mode == "jvp" and self.modes[mode] == Mode() and not hasattr(self.module, mode)
+    def composer(self, mode: str) -> str:
+        """The function of `modes.py` that composes `mode`, unless the driver has its own."""
+        if mode in self.modes and self.modes[mode].compiled:
+            return "compiled_jvp" if mode.endswith("_jvp") else "compiled"
+        return mode
+
+    def gathers_tangents(self, mode: str) -> bool:
+        """Whether `modes.py` gathers the result of `mode` from forward passes, which can then take any tangents."""
+        return self.composer(mode) in modes.GATHERING and not hasattr(self.module, mode)
+
+    def baseline(self, mode: str) -> str:
+        """The simpler mode on whose rules `mode` rests. A bug that shows there too is filed under that."""
+        return "jvp" if "jvp" in mode.split("_") and mode != "jvp" and "jvp" in self.modes else "eager"
+
+    def conjugates_in(self, mode: str) -> bool:
+        return self.conjugates or self.gathers_tangents(mode)
 
     def _table(self, lookup: Callable[[str], Any]) -> dict[str, tuple[Spelling, ...]]:
         table = self.table(*map(lookup, inspect.signature(self.table).parameters))
@@ -185,13 +205,23 @@ class Backend:
     def takes_any_arrays(self, node: Node) -> bool:
         """Whether the entry calls nothing but the framework, which leaves nothing that could decline a call."""
         entry = self._recorder[1].get(node.op)
-        return entry is not None and calls_only_symbols(entry[node.spelling % len(entry)])
+        return entry is not None and not node.bodies and calls_only_symbols(entry[node.spelling % len(entry)])
 
     def spell(self, node: Node, names: Sequence[str], operands: Sequence[Any], dtypes: Sequence[str]) -> list[str]:
         """The call as source lines in the framework's API; the last is an expression. Raises `Unsupported`."""
         recorder, table = self._recorder
         if node.op not in table:
             raise Unsupported(self.why_not(node.op))
+        attrs, definitions, own = dict(node.attrs), [], len(operands)
+        for key, body in node.bodies.items():
+            values, kinds = first_trip(body, operands, dtypes)
+
+            def write(_: int, inner: Node, names: list[str], known: Any = (values, kinds)) -> list[str]:
+                return self.spell(inner, names, *([each[a] for a in inner.args] for each in known))
+
+            definitions += body.written(key, names, write)
+            attrs[key], own = recorder.symbol(key), len(body.results)
+        names, operands, dtypes = names[:own], operands[:own], dtypes[:own]
         arrays = [isinstance(x, np.ndarray) for x in operands]
         if self.scalars is not None and node.op not in self.scalars and not all(arrays):
             raise Unsupported(f"{node.op} takes no Python scalar")
@@ -202,7 +232,7 @@ class Backend:
                 if is_array and name not in symbols:
                     symbols[name] = recorder.tensor(name, x.shape, dtype if is_float(x) else NAMES[x.dtype])
             args = [symbols[name] if a else x for name, x, a in zip(names, operands, arrays, strict=True)]
-            return recorder.lines(lambda: spelling(*args, **node.attrs))
+            return definitions + recorder.lines(lambda: spelling(*args, **attrs))
 
     def refuses(self, error: BaseException) -> bool:
         text = f"{type(error).__name__}: {error}"
@@ -212,20 +242,38 @@ class Backend:
         """`program` as a function of the framework's tensors."""
         inputs = [*program.variables, *program.constants]
         start = [step.value if isinstance(step, Leaf) and step.is_scalar else None for step in program.steps]
-        outputs, nodes, spellings = program.outputs, list(program.nodes.items()), {}
-        for i, node in nodes:
-            if node.op not in self.ops:
-                raise Unsupported(self.why_not(node.op))
-            spellings[i] = self.ops[node.op][node.spelling % len(self.ops[node.op])]
+        outputs, nodes = program.outputs, list(program.nodes.items())
+        calls = {i: self._call(node) for i, node in nodes}
 
         def f(*tensors: Any) -> tuple[Any, ...]:
             values = list(start)
             for i, tensor in zip(inputs, tensors, strict=True):
                 values[i] = tensor
-            interpret(nodes, values, lambda i, node, operands: spellings[i](*operands, **node.attrs))
+            interpret(nodes, values, lambda i, node, operands: calls[i](operands))
             return tuple([values[i] for i in outputs])
 
         return f
+
+    def _call(self, node: Node) -> Callable[[list[Any]], Any]:
+        """The entry of a loop or a branch gets only its own operands, and each body as a closure over the others."""
+        if node.op not in self.ops:
+            raise Unsupported(self.why_not(node.op))
+        entry, attrs, bodies = self.ops[node.op][node.spelling % len(self.ops[node.op])], node.attrs, node.bodies
+        if not bodies:
+            return lambda operands: entry(*operands, **attrs)
+        inner = {key: [self._call(each) for each in body.nodes] for key, body in bodies.items()}
+        own = min(len(body.results) for body in bodies.values())
+
+        def closure(key: str, closed: list[Any]) -> Callable[..., Any]:
+            def body(*parameters: Any) -> Any:
+                results = bodies[key].run([*parameters, *closed], lambda k, _, operands: inner[key][k](operands))
+                return results[0] if own == 1 else tuple(results)
+
+            return body
+
+        return lambda operands: entry(
+            *operands[:own], **{**attrs, **{key: closure(key, operands[own:]) for key in inner}}
+        )
 
     def prepare(self, f: Callable[..., Any], mode: str, driver: Any = None) -> Run:
         """The `run` for `f`, in a mode or in "forward". It serves any inputs of the same shapes."""
@@ -233,7 +281,7 @@ class Backend:
         if own := getattr(driver, mode, None):
             return own(f)
         if mode in self.modes and self.modes[mode].compiled:
-            return modes.compiled(driver, f, mode)
+            return getattr(modes, self.composer(mode))(driver, f, mode)
         return getattr(modes, mode)(driver, f)
 
     def begin_program(self, device: str | None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.errors import Unsupported, UsageError
 from fuzzgrad.ops.reference import evaluate, is_regular
-from fuzzgrad.program.dtypes import NAMES
+from fuzzgrad.program.dtypes import NAMES, is_complex, of_kind
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
 
 
@@ -16,7 +16,10 @@ def expresses(backend: Backend, node: Node, steps: Sequence[Step], values: Seque
     leaves = [steps[a] for a in node.args]
     if backend.takes_any_arrays(node) and not any(isinstance(s, Leaf) and s.is_scalar for s in leaves):
         return True
-    dtypes = [NAMES[s.value.dtype] if isinstance(s, Leaf) and not s.is_scalar else dtype for s in leaves]
+    dtypes = [
+        NAMES[s.value.dtype] if isinstance(s, Leaf) and not s.is_scalar else of_kind(dtype, is_complex(values[a]))
+        for a, s in zip(node.args, leaves, strict=True)
+    ]
     try:
         backend.spell(node, [f"v{a}" for a in node.args], [values[a] for a in node.args], dtypes)
     except Unsupported:

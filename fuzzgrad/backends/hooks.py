@@ -58,8 +58,6 @@ class Step:
 class Hooks:
     """The defaults serve any back end, plug-ins too. One object serves one call of `check` or `fuzz`."""
 
-    # The gradient of a real loss in z is d/dRe + i d/dIm in torch, and the conjugate of that in JAX and autograd.
-    conjugates = False
     # What a search may vary besides values and shapes. See `Case`.
     layouts: tuple[str, ...] = ()
     cotangent_layouts: tuple[str, ...] = ()

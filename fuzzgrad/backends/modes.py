@@ -5,8 +5,13 @@ A *step* takes lists of the framework's tensors and returns lists of them. The p
 - `on_numpy(step)`: the same step on lists of NumPy arrays.
 - `value_and_vjp(f, xs)`: the outputs, and the pullback from their cotangents to gradients, where None is zero.
 - `value_and_jvp(f, xs, tangents)`, for forward mode: the outputs, and their tangents.
+- `nested_jvp`: the same in a form that can be nested and compiled, if `value_and_jvp` cannot.
+- `rematerialised(f)`, for checkpoint: `f`, saving nothing but its inputs for the backward pass.
 - `batched_vjp(f, xs, cotangents)`, for vmap: outputs and gradients, with a batch along the first axis of everything.
 - `compile_pass(pass_of, f, mode)`, for compiled modes: a compiled step that does what `pass_of(f)` does.
+
+Forward mode pairs a cotangent with a tangent by their plain product, so a complex gradient that is gathered from it has
+JAX's convention on any framework.
 """
 
 from __future__ import annotations
@@ -15,6 +20,9 @@ import functools
 from typing import Any
 
 import numpy as np
+
+# The functions that gather their result from forward passes.
+GATHERING = ("jvp", "compiled_jvp", "jvp_of_jvp")
 
 
 def forward(driver: Any, f: Any) -> Any:
@@ -38,6 +46,10 @@ def compiled(driver: Any, f: Any, mode: str) -> Any:
     return driver.on_numpy(driver.compile_pass(functools.partial(reverse_pass, driver), f, mode))
 
 
+def checkpoint(driver: Any, f: Any) -> Any:
+    return driver.on_numpy(reverse_pass(driver, driver.rematerialised(f)))
+
+
 def repeated(driver: Any, f: Any) -> Any:
     """As `eager`, with a third result: the gradients from a second backward pass over the same graph."""
 
@@ -58,18 +70,18 @@ def accumulated(driver: Any, f: Any) -> Any:
     return driver.on_numpy(reverse_pass(driver, f, accumulate=True))
 
 
-def along_tangents(driver: Any, f: Any) -> Any:
+def along_tangents(driver: Any, f: Any, value_and_jvp: Any, compiler: str | None) -> Any:
     """Forward mode, with one pass for each of the `directions`: the tangents of some variables, by their positions."""
 
     @functools.cache
     def push(moving: tuple[int, ...]) -> Any:
         def step(xs: Any, constants: Any, tangents: Any) -> Any:
             def partial(*moved: Any) -> Any:
-                return f(*(dict(enumerate(xs)) | dict(zip(moving, moved, strict=True))).values(), *constants)
+                return f(*[moved[moving.index(k)] if k in moving else x for k, x in enumerate(xs)], *constants)
 
-            return driver.value_and_jvp(partial, [xs[k] for k in moving], tangents)
+            return value_and_jvp(partial, [xs[k] for k in moving], tangents)
 
-        return driver.on_numpy(step)
+        return driver.on_numpy(driver.compile_pass(lambda whole: whole, step, compiler) if compiler else step)
 
     def run(variables: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
         found, weights = [], [(np.flatnonzero(w), w[w != 0].astype(complex)) for w in cotangents]
@@ -85,33 +97,88 @@ def along_tangents(driver: Any, f: Any) -> Any:
     return run
 
 
-def jvp(driver: Any, f: Any) -> Any:
-    """Forward mode, with one pass for each input element. Given a `basis` of tangents, the slopes along those."""
-    along = along_tangents(driver, f)
+def jvp(driver: Any, f: Any, value_and_jvp: Any = None, compiler: str | None = None) -> Any:
+    """Forward mode, with one pass for each input element. Given `directions`, only the slopes along those."""
+    along = along_tangents(driver, f, value_and_jvp or driver.value_and_jvp, compiler)
 
-    def run(variables: Any, constants: Any, cotangents: Any, basis: Any = None) -> Any:
+    def units(variables: Any, k: int, unit: complex) -> Any:
+        """Rules branch on which operands have a tangent, so at every other element the rest have one of zeros."""
+        for j in range(max(1, variables[k].size)):
+            direction = {i: np.zeros(x.shape, x.dtype) for i, x in enumerate(variables) if i == k or j % 2}
+            direction[k].flat[j : j + 1] = unit
+            yield direction
+
+    def run(variables: Any, constants: Any, cotangents: Any, directions: Any = None) -> Any:
+        if directions is not None:
+            outputs, found = along(variables, constants, cotangents, directions)
+            return outputs, [np.array(found)]
         gradients = []
         for k, x in enumerate(variables):
-            tangents = np.eye(x.size).reshape(x.size, *x.shape) if basis is None else basis
-            outputs, found = along(variables, constants, cotangents, [{k: t} for t in tangents])
-            gradients.append(np.reshape(found, x.shape if basis is None else -1))
+            outputs, found = along(variables, constants, cotangents, units(variables, k, 1))
+            if x.dtype.kind == "c":
+                found = found - 1j * np.array(along(variables, constants, cotangents, units(variables, k, 1j))[1])
+            gradients.append(np.reshape(found[: x.size], x.shape))
         return outputs, gradients
 
     return run
 
 
-def second_order(driver: Any, f: Any) -> Any:
-    """The gradients, and the product of the Hessian with the directions."""
+def compiled_jvp(driver: Any, f: Any, mode: str) -> Any:
+    return jvp(driver, f, getattr(driver, "nested_jvp", None), mode.removesuffix("_jvp"))
 
+
+# At second order, `run` takes a direction for each variable. It returns the gradients, if they come by the way, and
+# the product of the Hessian with the directions.
+
+
+def gradient_function(driver: Any, f: Any, constants: Any, cotangents: Any) -> Any:
+    return lambda *xs: reverse_pass(driver, f, differentiable=True)(xs, constants, cotangents)[1]
+
+
+def vjp_of_vjp(driver: Any, f: Any) -> Any:
     def step(xs: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
-        def gradient(*xs: Any) -> Any:
-            return reverse_pass(driver, f, differentiable=True)(xs, constants, cotangents)[1]
-
-        if getattr(driver, "FORWARD_OVER_REVERSE", False):
-            return driver.value_and_jvp(gradient, xs, directions)
-        return reverse_pass(driver, gradient)(xs, [], directions)
+        return reverse_pass(driver, gradient_function(driver, f, constants, cotangents))(xs, [], directions)
 
     return driver.on_numpy(step)
+
+
+def jvp_of_vjp(driver: Any, f: Any) -> Any:
+    def step(xs: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
+        return driver.value_and_jvp(gradient_function(driver, f, constants, cotangents), xs, directions)
+
+    return driver.on_numpy(step)
+
+
+def vjp_of_jvp(driver: Any, f: Any) -> Any:
+    def step(xs: Any, constants: Any, cotangents: Any, directions: Any) -> Any:
+        def tangents(*xs: Any) -> Any:
+            return driver.value_and_jvp(lambda *xs: f(*xs, *constants), xs, tuple(directions))[1]
+
+        return [], reverse_pass(driver, tangents)(xs, [], cotangents)[1]
+
+    return driver.on_numpy(step)
+
+
+def jvp_of_jvp(driver: Any, f: Any) -> Any:
+    value_and_jvp = getattr(driver, "nested_jvp", driver.value_and_jvp)
+
+    @functools.cache
+    def outer(count: int) -> Any:
+        def tangents(*given: Any) -> Any:
+            xs, directions, constants = given[:count], given[count : 2 * count], given[2 * count :]
+            return value_and_jvp(lambda *xs: f(*xs, *constants), xs, directions)[1]
+
+        return jvp(driver, tangents, value_and_jvp)
+
+    def run(variables: Any, constants: Any, cotangents: Any, directions: Any, *more: Any) -> Any:
+        return [], outer(len(variables))(variables, [*directions, *constants], cotangents, *more)[1]
+
+    return run
+
+
+def second_order(driver: Any, f: Any) -> Any:
+    """The nesting that the framework's users get by default."""
+    return (jvp_of_vjp if getattr(driver, "FORWARD_OVER_REVERSE", False) else vjp_of_vjp)(driver, f)
 
 
 def vmap(driver: Any, f: Any) -> Any:

@@ -26,7 +26,7 @@ _COMPARISONS = {"gt": ">", "lt": "<", "ge": ">=", "le": "<="}
 
 
 class Recorder:
-    """Collects the statements of one call. Only an assignment to an item makes a statement."""
+    """Collects the statements of one call. An assignment, an update in place and `named` each make one."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -69,8 +69,15 @@ class Symbol(Code):
     def __call__(self, *args: Any, **kwargs: Any) -> Symbol:
         if not all(key.isidentifier() for key in kwargs):
             raise TypeError(f"not a keyword: {list(kwargs)}")
-        parts = [*map(literal, args), *(f"{key}={literal(value)}" for key, value in kwargs.items())]
+        parts = [*map(self._argument, args), *(f"{key}={self._argument(value)}" for key, value in kwargs.items())]
         return Symbol(f"{self._text}({', '.join(parts)})", self._recorder)
+
+    def _argument(self, value: Any) -> str:
+        """A lambda is recorded by calling it."""
+        if not inspect.isfunction(value):
+            return literal(value)
+        names = list(inspect.signature(value).parameters)
+        return f"lambda{' ' * bool(names)}{', '.join(names)}: {literal(value(*map(self._recorder.symbol, names)))}"
 
     def __getitem__(self, key: Any) -> Symbol:
         return Symbol(f"{self._text}[{_subscript(key)}]", self._recorder)
@@ -80,6 +87,14 @@ class Symbol(Code):
             self._recorder.statements.append(f"out = {self._text}")
             self._text, self._bracketed = "out", False
         self._recorder.statements.append(f"{self._text}[{_subscript(key)}] = {literal(value)}")
+
+    def __iadd__(self, other: Any) -> Symbol:
+        self._recorder.statements.append(f"{self._text} += {literal(other)}")
+        return self
+
+    def __imul__(self, other: Any) -> Symbol:
+        self._recorder.statements.append(f"{self._text} *= {literal(other)}")
+        return self
 
     def __neg__(self) -> Symbol:
         return Symbol(f"-{self._text}", self._recorder, True)
@@ -95,6 +110,22 @@ class Symbol(Code):
 
     def __iter__(self) -> Any:
         raise TypeError(f"a table entry may index {self._text}, but not iterate over it")
+
+
+def named(name: str, value: Any) -> Any:
+    """`value`, which a script then computes once and keeps under `name`. An update in place needs that."""
+    if not isinstance(value, Symbol):
+        return value
+    value._recorder.statements.append(f"{name} = {value!r}")
+    return value._recorder.symbol(name)
+
+
+def quoted(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`. A script quotes the function, which may therefore branch on values."""
+    for x in args:
+        if isinstance(x, Symbol):
+            return x._recorder.symbol(function.__name__)(*args)
+    return function(*args)
 
 
 @cache

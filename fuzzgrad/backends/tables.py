@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fuzzgrad.errors import Unsupported
-from fuzzgrad.ops.arrays import along, bias_shape
+from fuzzgrad.ops.arrays import along, bias_shape, unchanged
 
 Spelling = Callable[..., Any]
 # An entry is called as the catalogue's forward is, with attributes at their default left out. A tuple holds
@@ -36,6 +36,15 @@ def wrapped(table: OpTable, names: Iterable[str], wrapper: Callable[[Spelling], 
         entry = table[name]
         result[name] = tuple(map(wrapper, entry)) if isinstance(entry, tuple) else wrapper(entry)
     return result
+
+
+def holds_complex(x: Any) -> bool:
+    return "complex" in str(x.dtype)
+
+
+def conj_for(x: Any, conj: Spelling = lambda y: y.conj()) -> Spelling:
+    """What conjugates a result of the operand `x`. A real one needs no op."""
+    return conj if holds_complex(x) else unchanged
 
 
 def row_major(order: str) -> bool:

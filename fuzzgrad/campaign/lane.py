@@ -13,7 +13,7 @@ from fuzzgrad.campaign import child, worker
 from fuzzgrad.campaign.job import Job, SliceResult
 from fuzzgrad.campaign.steering import Drawn, Steering
 from fuzzgrad.corpus.finding import ACCEPTED, signatures
-from fuzzgrad.generated.blame import blame, isolated
+from fuzzgrad.generated.blame import blame, is_one_op, isolated
 from fuzzgrad.generated.checker import GROSS, ProgramChecker, has_shortcut
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.triage import faulty_ops, is_known
@@ -75,13 +75,13 @@ class LaneSearch:
         child.note(program, self.job.target.mode)
 
     def _at(self, checker: ProgramChecker, reference: ProgramReference) -> Outcome:
-        program, tally = reference.program, self.found.tally
+        program, tally = reference.source, self.found.tally
         self._note(program)
         # To prove a known imprecision again would take as long as twenty passes, and tell nothing.
-        outcome = checker.at(reference, any(node.op in self.steering.imprecise for node in program.nodes.values()))
+        outcome = checker.at(reference, any(node.op in self.steering.imprecise for node in program.calls))
         tally.points += 1
         due = not tally.injected and (self.job.costly or self.job.judged < _FEW)
-        if (self.steering.random.random() < _INJECT or due) and outcome.passed and not outcome.kind:
+        if (self.steering.random.random() < _INJECT or due) and outcome.passed and outcome.inputs and not outcome.kind:
             tally.injected += 1
             if checker.self_test(outcome).kind:
                 tally.rejected += 1
@@ -102,7 +102,7 @@ class LaneSearch:
                 _POINTS_IF_COMPILED if self.compiled else _POINTS_ON_A_SHORTCUT if checker.shortcut else _POINTS
             )
             for _ in range(most):
-                other = revalue(program, self.rng, self.steering.space(checker.shortcut))
+                other = revalue(program, self.rng, self.steering.space())
                 again = self._at(checker, ProgramReference(other, self.rng))
                 if again.kind or (again.passed and not outcome.passed):
                     program, outcome = other, again
@@ -121,7 +121,7 @@ class LaneSearch:
     def _parts(self, program: Program, outcome: Outcome) -> list[Program]:
         """The ops that are worth trying alone. A compiler refuses a program far sooner than it compiles each op."""
         refused = self.compiled and outcome.verdict == "unsupported"
-        return list(isolated(program)) if len(program.nodes) > 1 and not refused else []
+        return list(isolated(program)) if not (is_one_op(program) or refused) else []
 
     def _confirmed(self, checker: ProgramChecker, program: Program, outcome: Outcome) -> Judged:
         """What the plain path says where the shortcut gave no pass: of one op if that shows it, and else of all.
@@ -141,7 +141,7 @@ class LaneSearch:
         return self._alone(program)
 
     def _find_refusal(self, program: Program, outcome: Outcome) -> None:
-        if len(program.nodes) == 1:
+        if is_one_op(program):
             return self.steering.refused(program)
         refusing = self.steering.refusals.keys()
         parts = self._parts(program, outcome)
@@ -157,8 +157,8 @@ class LaneSearch:
         if outcome.passed or outcome.failed:
             tally.verdicts[outcome.verdict] += 1
             # The operands of a flat op stay outputs, so a gradient reaches every op.
-            tally.covered.update(self.ops.intersection([node.op for node in program.nodes.values()]))
-            tally.resolutions += [outcome.resolution] if not outcome.kind else []
+            tally.covered.update(self.ops.intersection([node.op for node in program.calls]))
+            tally.resolutions += [outcome.resolution] if outcome.inputs and not outcome.kind else []
         else:
             why = outcome.doubt or re.sub(r"[0-9][0-9.e+-]*", "#", outcome.reason)[:110]
             tally.count_undecided(outcome.verdict, why)
@@ -172,7 +172,7 @@ class LaneSearch:
         if failures := [each for each in alone if each.failed]:
             return failures[0]
         # A composition that is imprecise where none of its ops is has only added up their roundings.
-        if outcome.failed or (outcome.kind and len(program.nodes) == 1):
+        if outcome.failed or (outcome.kind and is_one_op(program)):
             return self._record(checker, program, outcome)
         return outcome
 

@@ -10,7 +10,7 @@ from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.registry import backend_names, find_backend, load_backend
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.ops.registry import find_op
-from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.dtypes import HALVES, INEXACT
 from fuzzgrad.report.summary import Lane
 from fuzzgrad.strategies.profiles import Profile
 
@@ -62,9 +62,9 @@ class Plan:
         if not ops:
             raise UsageError(f"back end {backend.name!r} does not support {asked[0]}: {backend.why_not(asked[0])}")
         pairs = [(mode, dtype) for mode in self._modes(backend) for dtype in self._dtypes(backend)]
-        lanes = [Lane(backend.name, m, d) for m, d in pairs if backend.modes[m].order == 1 or d == "float64"]
+        lanes = [Lane(backend.name, m, d) for m, d in pairs if backend.modes[m].order == 1 or d not in HALVES]
         if not lanes:
-            raise UsageError("second order is judged in float64 only")
+            raise UsageError("second order is not judged in 16-bit floats")
         self.notes.extend(
             f"{backend.name} does not support {op}: {backend.why_not(op)}" for op in asked if op not in ops
         )
@@ -104,8 +104,8 @@ def _backends(asked: tuple[str, ...]) -> list[Backend]:
 
 
 def _check_names(profile: Profile, backends: list[Backend]) -> None:
-    for dtype in set(profile.dtypes) - {*FLOATS, "all", "best"}:
-        raise unknown_name("dtype", dtype, FLOATS)
+    for dtype in set(profile.dtypes) - {*INEXACT, "all", "best"}:
+        raise unknown_name("dtype", dtype, INEXACT)
     modes = {mode for backend in backends for mode in backend.modes}
     for mode in set(profile.modes) - {*modes, "all", "compiled"}:
         raise unknown_name(f"mode of {', '.join(backend.name for backend in backends)}:", mode, modes)

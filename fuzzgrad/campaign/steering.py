@@ -18,8 +18,9 @@ from fuzzgrad.corpus.finding import dtype_traits
 from fuzzgrad.judge.outcome import IMPRECISE
 from fuzzgrad.ops.draw import RandomChoices
 from fuzzgrad.ops.reference import evaluate
-from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.ops.registry import catalogue, default_ops
 from fuzzgrad.ops.traits import traits
+from fuzzgrad.program.dtypes import precision_of
 from fuzzgrad.program.graph import Node, Program, Step
 from fuzzgrad.strategies.builder import Builder, Space
 
@@ -33,8 +34,8 @@ _PICKY = 0.25
 # A known bug that needs nothing cannot be steered around, and spoils each program that has its op. So that op is drawn
 # this many times less often, or by the second figure where programs are costly.
 _RARER, _RARER_IF_COSTLY = 2, 6
-# The whole gradient takes forward mode a pass for each element, so its arrays then have at most this many.
-_FORWARD_MODE_SIZE = 70
+# A call that starts a compiler takes as long as fifty quick programs, so among those only this share of them is kept.
+_COMPILING = 0.02
 # For each op of a program, so many may be tried.
 _TRIES = 2
 
@@ -63,33 +64,33 @@ class Steering:
         self.choices.seed(self.random.getrandbits(64))
         self.shunned: dict[str, list[frozenset[str]]] = {}
         self.imprecise: set[str] = set()
-        granted = set() if job.dtype == backend.dtypes[0] else dtype_traits(job.dtype)
+        granted = set() if precision_of(job.dtype) == precision_of(backend.dtypes[0]) else dtype_traits(job.dtype)
         for s in job.known:
-            if s.backend == backend.name and s.mode in ("eager", job.target.mode):
+            if s.backend == backend.name and s.mode in ("eager", backend.baseline(job.target.mode), job.target.mode):
                 if s.kind != IMPRECISE:
                     self.shunned.setdefault(s.op, []).append(s.traits - granted)
                 elif s.traits == granted:
                     self.imprecise.add(s.op)
         self._spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
-        self._rarity = coverage.weights(job.seen, job.ops)
+        self.ops = job.ops if job.profile.ops else tuple(default_ops(set(job.ops), job.dtype)) or job.ops
+        self._rarity = coverage.weights(job.seen, self.ops)
+        self._hurried = not (job.profile.ops or backend.modes[job.target.mode].compiled)
         self._cumulative: list[float] = []
         self._calls: dict[Node, Call] = {}
 
-    def space(self, shortcut: bool) -> Space:
+    def space(self) -> Space:
         job, backend = self.job, self.backend
         size = min(job.profile.max_size, backend.max_size or job.profile.max_size)
-        if job.target.mode == "jvp" and not shortcut:
-            size = min(size, _FORWARD_MODE_SIZE)
-        return Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept)
+        return Space(job.dtype, backend.dtypes, size, job.profile.values, backend.spellings, self._accept, self.ops)
 
     def draw(self, shortcut: bool) -> Drawn | None:
         """Use it inside `quietly`."""
-        job, builder, ops = self.job, Builder(self.space(shortcut), self.choices), catalogue()
+        job, builder, ops = self.job, Builder(self.space(), self.choices), catalogue()
         extra = int(math.log(1 - self.random.random(), _ONE_MORE_OP_IF_COSTLY if job.costly else _ONE_MORE_OP))
         longest = min(job.profile.max_ops, (not shortcut and self.found.longest) or job.profile.max_ops)
         wanted, self._calls = min(job.profile.min_ops + extra, longest), {}
-        self._cumulative = self._cumulative or list(accumulate(map(self._weight, job.ops, self._rarity)))
-        for name in self.random.choices(job.ops, cum_weights=self._cumulative, k=_TRIES * wanted):
+        self._cumulative = self._cumulative or list(accumulate(map(self._weight, self.ops, self._rarity)))
+        for name in self.random.choices(self.ops, cum_weights=self._cumulative, k=_TRIES * wanted):
             if not builder.add(ops[name]):
                 self._count(name, [])  # Or an op that can seldom be placed would be asked for more and more.
             elif not (wanted := wanted - 1):
@@ -139,10 +140,12 @@ class Steering:
         return rarity / rarer * (self.refusals[op].chance(frozenset()) if op in self.refusals else 1)
 
     def _is_barred(self, steps: Sequence[Step]) -> bool:
-        return bool(self.job.barred) and any(isinstance(step, Node) and step.op in self.job.barred for step in steps)
+        return bool(self.job.barred) and any(node.op in self.job.barred for node in Program(tuple(steps), (), ()).calls)
 
     def _avoids(self, call: Call, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         op = call.node.op
+        if self._hurried and (op, call.node.spelling) in self.backend.compiling and self.random.random() > _COMPILING:
+            return True
         if op in self.shunned and any(needs and needs <= call.traits for needs in self.shunned[op]):
             return self.random.random() < _STEERED
         if not (known := self.refusals.get(op)):

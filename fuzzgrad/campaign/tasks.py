@@ -23,7 +23,7 @@ from fuzzgrad.corpus.finding import (
     signatures,
 )
 from fuzzgrad.corpus.groups import Symptom
-from fuzzgrad.generated.blame import STAND_INS, blame, isolated, needed_nodes, replacements
+from fuzzgrad.generated.blame import STAND_INS, blame, is_one_op, isolated, needed_nodes, replacements
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.conditions import needless
 from fuzzgrad.generated.shrink import shrink, shrinker_for
@@ -209,8 +209,8 @@ class Reduce:
         target, programs = self.finding.target, [self.finding.case, *self.recent]
         suspects = {s.op for s in self.known if s.backend == target.backend}
         for program in programs:
-            parts = list(isolated(program)) if len(program.nodes) > 1 else []
-            parts.sort(key=lambda part: suspects.isdisjoint(node.op for node in part.nodes.values()))
+            parts = [] if is_one_op(program) else list(isolated(program))
+            parts.sort(key=lambda part: (part.has_bodies, suspects.isdisjoint(node.op for node in part.calls)))
             for part in (*parts, program):
                 outcome = _probe(sandbox, target, part, locate=False, provoke=True)
                 if outcome.kind == self.finding.signature.kind:

@@ -14,8 +14,8 @@ from fuzzgrad.generated import evidence
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.codec import encode_value
 from fuzzgrad.program.graph import Leaf, Program
-from fuzzgrad.program.source import literal
 
 _MISMATCHES_KEPT = 50
 _latest: dict[str, ProgramChecker] = {}
@@ -40,7 +40,7 @@ def _checker_for(target: Target, program: Program) -> ProgramChecker:
     steps = [
         (s.value if s.is_scalar else (s.value.shape, s.value.dtype, s.variable, s.layout))
         if isinstance(s, Leaf)
-        else (s.op, s.args, literal(dict(s.attrs)), s.spelling)
+        else (s.op, s.args, list(map(encode_value, s.attrs.items())), s.spelling)
         for s in (*program.steps, *program.cotangents)
     ]
     key = repr((target, steps, program.outputs))

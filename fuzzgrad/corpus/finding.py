@@ -16,7 +16,7 @@ from fuzzgrad.observe.case import Case
 from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.ops.traits import essential, traits
 from fuzzgrad.oracle import Mismatch
-from fuzzgrad.program.dtypes import HALVES
+from fuzzgrad.program.dtypes import HALVES, precision_of
 from fuzzgrad.program.graph import Program
 
 C = TypeVar("C", Program, Case)
@@ -101,6 +101,8 @@ class Finding(Generic[C]):
     confirmed: str = ""
     rules: tuple[str, ...] = ()
     also_fails: tuple[str, ...] = ()
+    # That of the file that it was read from, in which it is written back.
+    format_version: int | None = None
 
     @property
     def target(self) -> Target:
@@ -129,7 +131,7 @@ def dtype_traits(dtype: str) -> set[str]:
 
 
 def _shared_traits(program: Program, best_dtype: str) -> set[str]:
-    shared = dtype_traits(program.dtype) if program.dtype != best_dtype else set()
+    shared = dtype_traits(program.dtype) if precision_of(program.dtype) != precision_of(best_dtype) else set()
     if any(w.layout != "c" for w in program.cotangents):
         shared.add("cotangent not contiguous")
     return shared

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from fuzzgrad.arrays.values import as_real
 from fuzzgrad.corpus.calls import check_calls
 from fuzzgrad.corpus.finding import STATUSES, Evidence, Finding, Signature
 from fuzzgrad.errors import UsageError
@@ -19,7 +20,7 @@ from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Program
 
 FORMAT = "fuzzgrad-corpus"
-VERSION = 1
+VERSION = 2
 _NAME = re.compile(r"[A-Za-z_][\w.:-]{0,63}", re.ASCII)
 _WIDTH = 116
 _MAX_DEPTH = 32
@@ -30,7 +31,7 @@ def dumps(finding: Finding) -> str:
     signature = finding.signature
     data = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": finding.format_version or VERSION,
         "backend": signature.backend,
         "framework_version": finding.version,
         "op": signature.op,
@@ -103,9 +104,9 @@ def loads(text: str) -> Finding:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise UsageError(f'not a corpus entry: it lacks "format": "{FORMAT}"')
     version = field(data, "version", int)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         advice = "; upgrade fuzzgrad" if version > VERSION else ""
-        raise UsageError(f"format version {version}, but this release reads version {VERSION}{advice}")
+        raise UsageError(f"format version {version}, but this release reads versions 1 to {VERSION}{advice}")
     program = codec.decode_program(field(data, "program", dict))
     check_calls(program)
     backend, op, mode = (_name(data, key) for key in ("backend", "op", "mode"))
@@ -125,6 +126,7 @@ def loads(text: str) -> Finding:
         confirmed=field(data, "confirmed", str, ""),
         rules=_strings(data, "rules"),
         also_fails=_strings(data, "also_fails"),
+        format_version=version,
     )
 
 
@@ -150,10 +152,10 @@ def _decode_mismatch(data: Any) -> Mismatch:
 
 def _decode_evidence(listed: list[Any], program: Program) -> tuple[Evidence, ...]:
     def array(item: Any, key: str) -> Any:
-        return codec.decode_array(item[key]).astype(float) if field(item, key, dict, {}) else None
+        return codec.decode_array(item[key]).real.astype(float) if field(item, key, dict, {}) else None
 
     found = tuple(Evidence(array(item, "analytic"), array(item, "numeric")) for item in listed)
-    shapes = [leaf.value.shape for leaf in program.variables.values()]
+    shapes = [as_real(leaf.value).shape for leaf in program.variables.values()]
     fitting = (e.numeric is None or e.numeric.shape == shape for e, shape in zip(found, shapes, strict=False))
     if found and not (len(found) == len(shapes) and all(fitting)):
         raise UsageError("'evidence' must have an item of the right shape for each variable")

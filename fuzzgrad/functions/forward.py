@@ -64,7 +64,8 @@ class ForwardMode(Subject):
     def observe(self, case: Case) -> Observation:
         cotangents = {name: w if self.conjugates else np.asarray(w.conj()) for name, w in case.cotangents.items()}
         case = replace(self._original(case), cotangents=cotangents)
-        return replace(self.inner.observe_in("jvp", case, *[self.basis] * (self.basis is not None)), detached=())
+        directions = [] if self.basis is None else [[{0: tangent} for tangent in self.basis]]
+        return replace(self.inner.observe_in("jvp", case, *directions), detached=())
 
     def refuses(self, error: Exception) -> bool:
         return self.inner.refuses(error)

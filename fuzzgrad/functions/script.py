@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.arrays import layouts
-from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.corpus.function_format import SavedCall, SavedCase, Template
 from fuzzgrad.errors import unknown_name
 from fuzzgrad.functions import jacobian, script_parts
@@ -26,7 +26,6 @@ from fuzzgrad.report.script import assembled, quoted_driver
 
 # The modules whose primitives replace the driver's for a user's function.
 _OVERRIDES = {"torch": "fuzzgrad.backends.torch.training", "jax": "fuzzgrad.backends.jax.training"}
-_CONJUGATING = ("jax", "autograd")
 _STEP = re.compile(r"""\[('[^']*'|"[^"]*"|-?\d+)\]|\.?([^.\[#]+)|#\d+""")
 # Without stored slopes, an input up to this size is differenced element by element, and a larger one along tangents.
 _ONE_BY_ONE, _TANGENTS = 64, 4
@@ -66,7 +65,7 @@ class _Script:
         self.outer, self.inner = MODES[self.signature.mode]
         self.call = saved.call or SavedCall.guessed(saved, lambda name: False)
         self.torch, self.has_jac = self.signature.backend == "torch", "jac" in self.call.callables
-        self.conjugates = self.signature.backend in _CONJUGATING
+        self.conjugates = self.signature.backend in backend_names() and find_backend(self.signature.backend).conjugates
         self.live = [self.case.names[i] for i in self.case.live]
         self.inputs = dict(zip(self.case.names, map(_array, self.case.arrays, self.case.layouts), strict=True))
         # What the user must supply, by the name of its variable, and the inputs that have a place among the arguments.

@@ -37,7 +37,11 @@ class FunctionSubject(FrameworkSubject):
     ) -> None:
         super().__init__(hooks.backend)
         self.hooks, self._call, self.originals, self._arguments = hooks, call, originals, arguments
-        self.conjugates, self.compiles, self._reverse_modes = hooks.conjugates, hooks.compiles, hooks.reverse_modes
+        self.conjugates, self.compiles, self._reverse_modes = (
+            hooks.backend.conjugates,
+            hooks.compiles,
+            hooks.reverse_modes,
+        )
         self._nested = False
         self._seed = 0
         self._names: list[str] = []

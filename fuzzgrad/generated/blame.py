@@ -12,9 +12,9 @@ from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.judge.outcome import Outcome
-from fuzzgrad.ops.reference import evaluate, step_dtypes
+from fuzzgrad.ops.reference import evaluate, step_dtypes, straight
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import DTYPES, FLOATS, is_float
+from fuzzgrad.program.dtypes import DTYPES, is_complex, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program
 
 # Ops that take any real operands, with how many they take. They stand in for an op to see whether it matters.
@@ -37,17 +37,34 @@ def with_outputs(program: Program, outputs: Sequence[int]) -> Program:
     for i in outputs:
         shape, old = values[i].shape, kept.get(i)
         k = np.arange(1, values[i].size + 1).reshape(shape)
-        fitting = old.value if old and old.value.shape == shape else 1 + np.round(8 * np.sin(k * k)) / 16
-        cotangents.append(Leaf(np.asarray(fitting).astype(FLOATS[dtypes[i]]), False, old.layout if old else "c"))
+        fitting = 1 + np.round(8 * np.sin(k * k)) / 16
+        fitting = fitting + 1j * (np.round(8 * np.cos(k * k)) / 16 - 1) if is_complex(values[i]) else fitting
+        if old and old.value.shape == shape and is_complex(old.value) == is_complex(values[i]):
+            fitting = old.value
+        cotangents.append(Leaf(np.asarray(fitting).astype(DTYPES[dtypes[i]]), False, old.layout if old else "c"))
     return Program(program.steps, tuple(outputs), tuple(cotangents)).pruned()
 
 
+def is_one_op(program: Program) -> bool:
+    return len(program.nodes) == 1 and not program.has_bodies
+
+
 def isolated(program: Program) -> Iterator[Program]:
-    """A one-op program for each node that a gradient passes through."""
+    """A one-op program for each node that a gradient passes through.
+
+    Each op of a body comes once for each trip. The loops and branches themselves come last.
+    """
+    parts = list(_each_alone(program))
+    for part in parts:
+        yield from _each_alone(straight(part), repairs=False) if part.has_bodies else [part]
+    yield from (part for part in parts if part.has_bodies)
+
+
+def _each_alone(program: Program, repairs: bool = True) -> Iterator[Program]:
     values = evaluate(program.steps)
     dtypes = step_dtypes(program.steps, values)
     for i, node in program.nodes.items():
-        if is_float(values[i]):
+        if is_float(values[i]) and (repairs or not node.repair):
             changes = {a: as_leaf(program, a, values, dtypes) for a in node.args if a in program.nodes}
             try:
                 alone = with_outputs(program.with_steps({**changes, i: replace(node, repair=False)}), [i])

@@ -15,8 +15,10 @@ from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import Meter, ProgramSubject, directions
 from fuzzgrad.generated.tangents import AlongTangents
 from fuzzgrad.judge.outcome import Outcome, failure
+from fuzzgrad.judge.point import Proven
 from fuzzgrad.judge.trial import FLOOR, Trial, quietly
 from fuzzgrad.observe.subject import SecondOrder
+from fuzzgrad.program.dtypes import HALVES
 from fuzzgrad.program.graph import Program
 
 _VALUE_KINDS = ("wrong-gradient", "non-finite", "wrong-shape", "forward-mismatch")
@@ -27,6 +29,8 @@ _UNDER_THE_FLOOR = FLOOR / 30
 # The self-test injects this many times the stated resolution. What is then not reported gets the second figure, and
 # a pass of that is a fault of the judge and not bad luck.
 INJECTED, GROSS = 3, 100
+# Forward mode gathers a whole gradient of up to so many elements, at a pass for each. A larger one takes tangents.
+_MOST_GATHERED = 70
 
 
 class ProgramChecker:
@@ -63,15 +67,16 @@ class ProgramChecker:
 
     def begin(self, reference: ProgramReference, mode: str, locate: bool = True) -> Trial:
         """The trial of the reference's program in one mode. Nothing runs until it is asked something."""
-        program, case, rng = reference.program, reference.case, reference.rng
+        program, case, rng = reference.source, reference.case, reference.rng
         second = self.backend.modes[mode].order == 2
         if (first := "eager" if second else mode) not in self._subjects:
-            dtypes = {program.names[i]: reference.dtypes[i] for i in program.outputs}
+            dtypes = {name: reference.dtypes[i] for name, i in reference.results.items()}
             quick, device = self.shortcut and not self.backend.modes[first].compiled, self.target.device
             self._subjects[first] = ProgramSubject(self.backend, program, first, dtypes, device, self.meter, quick)
         if second:
             # The back end's own gradient is differenced, and its errors are those of terms as large as it is.
             subject = SecondOrder(self._subjects[first], mode, case.cotangents)
+            subject.absolute_error += reference.second_order_rounding()
             along = {f"gradient of {name}": v for name, v in zip(reference.names, directions(program), strict=True)}
             usual = max(1.0, rms(reference.value)) * _USUAL_SLOPE
             return Trial(
@@ -85,44 +90,63 @@ class ProgramChecker:
         return Trial(self._subjects[mode], case, rng, make_reference, usuals, locate=locate)
 
     def _outcome(self, reference: ProgramReference, locate: bool) -> Outcome:
-        name, mode = self.target.mode, self.backend.modes[self.target.mode]
-        self.trial = self.begin(reference, name, locate)
-        if self.shortcut and self.backend.takes_any_tangents(name):
-            if len(reference.proven) < len(reference.inputs):
-                self.begin(reference, "eager", False).outcome()
-            if len(reference.proven) == len(reference.inputs):
-                self.trial.subject = AlongTangents(self._subjects[name], reference)
+        self.trial, outcome = self._judged(reference, self.target.mode, locate)
+        return outcome
+
+    def _judged(self, reference: ProgramReference, name: str, locate: bool) -> tuple[Trial, Outcome]:
+        mode, trial = self.backend.modes[name], self.begin(reference, name, locate)
         if mode.order == 2:
-            if not (first := _worded(self.begin(reference, "eager", locate).outcome(), "eager")).passed:
-                return first
-            if reference.precision != "float64":
-                return Outcome("unsupported", "second order is judged in float64 only", mode=name)
-        own = _worded(self.trial.outcome(), name)
+            if not (first := self._judged(reference, "eager", locate)[1]).passed:
+                return trial, first
+            if reference.precision in HALVES:
+                return trial, Outcome("unsupported", "second order is not judged in 16-bit floats", mode=name)
+        if self.backend.gathers_tangents(name):
+            self._take_tangents(trial, reference, mode.order)
+        own = _worded(trial.outcome(), name)
+        if mode.order == 2 and own.passed and not own.kind:
+            for each in own.inputs:
+                k = reference.names.index(str(each.input))
+                reference.proven_second.setdefault(k, Proven(trial.claims[k], each))
+        if mode.order == 2 and own.failed and (baseline := self.backend.baseline(name)) != "eager":
+            return trial, first if (first := self._judged(reference, baseline, locate)[1]).failed else own
         if name == "eager" or mode.order == 2 or not (own.failed or (mode.compiled and own.verdict != "unsupported")):
-            return own
-        plain = self.begin(reference, "eager", locate)
-        eager = _worded(plain.outcome(), "eager")
-        if eager.failed:
-            return (
-                replace(eager, reason=f"{eager.reason}; the numeric gradient agrees with {name}")
-                if own.passed
-                else eager
-            )
+            return trial, own
+        return trial, self._beside_baseline(reference, trial, own, locate)
+
+    def _take_tangents(self, trial: Trial, reference: ProgramReference, order: int) -> None:
+        """Spare forward mode a pass for each element, where reverse mode has a gradient that passes."""
+        if not self.shortcut and sum(x.size for x in reference.inputs) <= _MOST_GATHERED:
+            return
+        proven, count = reference.proven if order == 1 else reference.proven_second, len(reference.inputs)
+        if len(proven) < count:
+            self._judged(reference, "eager" if order == 1 else "second_order", False)
+        if len(proven) == count:
+            assert isinstance(trial.subject, ProgramSubject | SecondOrder)
+            gradients = [proven[k] for k in range(count)]
+            trial.subject = AlongTangents(trial.subject, trial.case, gradients, reference.precision, reference.rng)
+
+    def _beside_baseline(self, reference: ProgramReference, trial: Trial, own: Outcome, locate: bool) -> Outcome:
+        """The outcome that counts, given the mode's `own` and that of the simpler mode on which it rests."""
+        name, mode, baseline = own.mode, self.backend.modes[own.mode], self.backend.baseline(own.mode)
+        plain, simpler = self._judged(reference, baseline, locate)
+        if simpler.failed:
+            agrees = f"; the numeric gradient agrees with {name}" * own.passed
+            return replace(simpler, reason=simpler.reason + agrees)
         if not mode.compiled:
             return own
-        if own.failed and eager.passed and own.kind in _VALUE_KINDS:
-            return replace(own, kind="mode-mismatch", reason=f"{own.reason}; the numeric values agree with eager")
-        if eager.verdict == "unsupported":
-            return eager if own.failed else own
-        return own if own.failed else self._disagreement(reference, plain) or own
+        if own.failed and simpler.passed and own.kind in _VALUE_KINDS:
+            return replace(own, kind="mode-mismatch", reason=f"{own.reason}; the numeric values agree with {baseline}")
+        if simpler.verdict == "unsupported":
+            return simpler if own.failed else own
+        return own if own.failed else self._disagreement(reference, trial, plain) or own
 
-    def _disagreement(self, reference: ProgramReference, eager: Trial) -> Outcome | None:
+    def _disagreement(self, reference: ProgramReference, compiled: Trial, eager: Trial) -> Outcome | None:
         """Whether compiled is further from eager than a profile's fixed tolerances allow."""
         if reference.precision not in self.target.agreement:
             return None
         atol, rtol = self.target.agreement[reference.precision]
         labels = [*reference.outputs, *(f"the gradient of {name}" for name in reference.names)]
-        sides = [[*trial.observation.outputs, *trial.claims] for trial in (self.trial, eager)]
+        sides = [[*trial.observation.outputs, *trial.claims] for trial in (compiled, eager)]
         for label, *pair in zip(labels, *sides, strict=True):
             ours, theirs = (flatten([x]).astype(float) for x in pair)
             if not ((gap := np.abs(ours - theirs)) <= atol + rtol * np.abs(theirs)).all():
@@ -144,7 +168,7 @@ class ProgramChecker:
 
 def has_shortcut(backend: Backend, target: Target) -> bool:
     """Another device is there for its kernels, and fixed tolerances are for comparing with the real eager mode."""
-    quicker = backend.shortcut_driver is not None or backend.takes_any_tangents(target.mode)
+    quicker = backend.shortcut_driver is not None or backend.gathers_tangents(target.mode)
     return quicker and target.device in (None, "cpu") and not target.agreement
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from fuzzgrad.generated.blame import as_leaf, with_outputs
+from fuzzgrad.ops.draw import Draw, RandomChoices
 from fuzzgrad.ops.reference import apply, evaluate, step_dtypes
-from fuzzgrad.program.dtypes import FLOATS, is_float, widen
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.dtypes import DTYPES, INEXACT, is_complex, is_float, narrowed, of_kind, widen
 from fuzzgrad.program.graph import LAYOUTS, Leaf, Node, Program, Step
 
 Edits = Iterator[Callable[[], Program]]
+_DRAWS = 40
 
 
 def changed(program: Program, changes: Mapping[int, Step]) -> Program:
@@ -28,9 +31,26 @@ def _revalued(program: Program, arrays: Mapping[int, Any]) -> Program:
 
 
 def in_dtype(program: Program, dtype: str) -> Program:
-    old, new = FLOATS[program.dtype], FLOATS[dtype]
-    arrays = {i: leaf for i, leaf in program.leaves.items() if not leaf.is_scalar and leaf.value.dtype == old}
-    return changed(program, {i: replace(leaf, value=leaf.value.astype(new)) for i, leaf in arrays.items()})
+    """With the precision of `dtype` in the place of its own. What is complex stays so."""
+    old = [DTYPES[of_kind(program.dtype, complex)] for complex in (False, True)]
+    arrays = {i: leaf for i, leaf in program.leaves.items() if not leaf.is_scalar and leaf.value.dtype in old}
+    return changed(program, {i: replace(leaf, value=narrowed(leaf.value, dtype)) for i, leaf in arrays.items()})
+
+
+def _with_kind(program: Program, chosen: Sequence[int], complex: bool) -> Program:
+    """With these inputs real, or complex."""
+    leaves = program.leaves
+    new = {i: leaves[i].value + 0j if complex else leaves[i].value.real for i in chosen}
+    arrays = {i: x if leaves[i].is_scalar else narrowed(x, program.dtype) for i, x in new.items()}
+    return changed(program, {i: replace(leaves[i], value=x) for i, x in arrays.items()})
+
+
+@cache
+def _varying(op: str) -> set[int]:
+    """The operands that the generator ever differentiates. A framework may treat any other as a constant."""
+    choices = RandomChoices()
+    calls = [catalogue()[op].draw(Draw(choices, (), 24, tuple(INEXACT)))[0] for _ in range(_DRAWS)]
+    return {k for slots in calls for k, slot in enumerate(slots) if not slot.fixed}
 
 
 def as_plain_as(program: Program | None, model: Program) -> Program:
@@ -55,8 +75,8 @@ def around(program: Program, name: str | int, index: tuple[int, ...]) -> Edits:
     """Keep one element of the variable `name`, and a neighbour. That is all that an elementwise op needs."""
     shape = next(leaf.value.shape for i, leaf in program.variables.items() if program.names[i] == name)
     alike = {i: leaf.value for i, leaf in program.leaves.items() if np.shape(leaf.value) == shape}
-    if len(index) == len(shape) > 0:
-        position = int(np.ravel_multi_index(index, shape))
+    if len(index) >= len(shape) > 0:  # A complex element's index ends in its part.
+        position = int(np.ravel_multi_index(index[: len(shape)], shape))
         yield partial(_revalued, program, {i: x.ravel()[[position, position - 1]] for i, x in alike.items()})
 
 
@@ -91,9 +111,12 @@ def _handed_on(program: Program, i: int, operand: int, layout: str) -> Program:
 
 
 def settings(program: Program, dtypes: Sequence[str]) -> Edits:
-    """A more precise dtype, plain layouts, the first spelling, and one tensor for each slot."""
+    """A more precise dtype, real inputs, plain layouts, the first spelling, and one variable for each slot."""
     for dtype in dtypes[:2]:
         yield partial(in_dtype, program, dtype)
+    if in_plane := [i for i, leaf in program.leaves.items() if is_complex(leaf.value)]:
+        yield partial(_with_kind, program, in_plane, False)
+        yield partial(_with_kind, program, [i for i, leaf in program.leaves.items() if is_float(leaf.value)], True)
     arrays = {i: leaf for i, leaf in program.leaves.items() if not leaf.is_scalar}
     plain = replace(program, cotangents=tuple(replace(w, layout="c") for w in program.cotangents))
     yield partial(plain.with_steps, {i: replace(leaf, layout="c") for i, leaf in arrays.items()})
@@ -105,6 +128,8 @@ def settings(program: Program, dtypes: Sequence[str]) -> Edits:
         for position, a in enumerate(node.args):
             if a in program.leaves and (program.leaves[a].is_scalar or a in node.args[:position]):
                 yield partial(_own_tensor, program, i, position)
+            elif a in program.constants and is_float(arrays[a].value) and position in _varying(node.op):
+                yield partial(program.with_steps, {a: replace(arrays[a], variable=True)})
 
 
 def _own_tensor(program: Program, i: int, position: int) -> Program:
@@ -114,7 +139,8 @@ def _own_tensor(program: Program, i: int, position: int) -> Program:
     steps = [replace(s, args=tuple(a + 1 for a in s.args)) if isinstance(s, Node) else s for s in program.steps]
     args = [0 if k == position else a + 1 for k, a in enumerate(program.nodes[i].args)]
     steps[i] = replace(program.nodes[i], args=tuple(args))
-    new = replace(leaf, value=np.array(value).astype(FLOATS[program.dtype]))
+    variable = leaf.variable or position in _varying(program.nodes[i].op)
+    new = replace(leaf, value=narrowed(value, program.dtype), variable=variable)
     return Program((new, *steps), tuple(k + 1 for k in program.outputs), program.cotangents).pruned()
 
 
@@ -222,7 +248,9 @@ def numbers(program: Program) -> Edits:
         partial(lambda i, unit: np.round(counted[i] * unit, 2), unit=u) for u in units
     ]
     styles += [partial(lambda i, digits: np.round(floats[i], digits) + 0.0, digits=digits) for digits in (0, 1, 2)]
-    styles.append(lambda i: np.abs(floats[i]))
+    styles.append(lambda i: np.abs(floats[i].real) + (floats[i] - floats[i].real))
+    if any(map(is_complex, floats.values())):
+        styles.insert(0, lambda i: counted[i] + 1j if is_complex(floats[i]) else counted[i])
     for group in [list(floats), *([i] for i in floats if len(floats) > 1)]:
         for style in styles:
             yield partial(_revalued, program, {i: style(i) for i in group})
@@ -233,7 +261,9 @@ def numbers(program: Program) -> Edits:
                 edited.flat[position] = np.ravel(style(i))[position]
                 yield partial(_revalued, program, {i: edited})
     for i, leaf in program.leaves.items():
-        if isinstance(leaf.value, float):
+        if isinstance(leaf.value, complex):
+            yield partial(program.with_steps, {i: Leaf(complex(np.round(leaf.value, 1)))})
+        elif isinstance(leaf.value, float):
             for simple in (2.0, 0.5, float(round(leaf.value)), round(leaf.value, 1)):
                 yield partial(program.with_steps, {i: Leaf(simple)})
         elif not leaf.is_scalar and leaf.value.dtype.kind == "i":

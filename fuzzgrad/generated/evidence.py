@@ -11,15 +11,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fuzzgrad.arrays.values import as_real
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.corpus.finding import Evidence
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.judge.point import Point
-from fuzzgrad.judge.trial import quietly
+from fuzzgrad.judge.trial import Trial, quietly
 from fuzzgrad.ops.reference import evaluate, step_dtypes
-from fuzzgrad.program.dtypes import EPS, widen
+from fuzzgrad.program.dtypes import EPS, is_complex, widen
 from fuzzgrad.program.graph import Program
 
 _MOST_ELEMENTS = 2000
@@ -38,12 +39,22 @@ def gather(checker: ProgramChecker, program: Program, outcome: Outcome) -> tuple
     with quietly():
         if not fatal:
             with contextlib.suppress(Exception):  # That may be the finding.
-                pairs = zip(reference.inputs, trial.observation.gradients, strict=True)
-                analytic = [np.zeros(x.shape) if g is None else widen(g) for x, g in pairs]
+                pairs = zip(reference.case.arrays, trial.observation.gradients, strict=False)
+                analytic = [_parts(np.zeros(x.shape) if g is None else widen(g), x) for x, g in pairs]
         # At second order it is the back end's own gradient that is differenced.
         if sum(x.size for x in reference.inputs) <= _MOST_ELEMENTS and (trial.reference or not fatal):
-            numeric = [_differences(trial.point, k) for k in range(len(reference.inputs))]
+            point = trial.reference or _in_float64(trial)
+            numeric = [_differences(point, k) for k in range(len(reference.inputs))]
     return tuple(Evidence(a, n) for a, n in zip(analytic, numeric, strict=True))
+
+
+def _in_float64(trial: Trial) -> Point:
+    wide = trial.subject.in_float64()
+    return Point(wide, trial.case.in_float64()) if wide else trial.own
+
+
+def _parts(gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return as_real(np.asarray(gradient + 0j)) if is_complex(x) else gradient.real
 
 
 def error_bar(program: Program) -> Callable[[float], float]:
@@ -74,6 +85,7 @@ def _differences(point: Point, k: int) -> np.ndarray:
         x.flat[int(position)] += step
         return float(point.weights @ (point([*point.inputs[:k], x, *point.inputs[k + 1 :]]) - point.value))
 
-    x = point.inputs[k]
+    if not (x := point.inputs[k]).size:
+        return np.zeros(x.shape)
     options = {"initial_step": _STEP, "order": 4, "maxiter": 1, "args": (np.arange(x.size),)}
     return derivative(np.vectorize(moved, otypes=[float]), np.zeros(x.size), **options).df.reshape(x.shape)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuzzgrad.arrays.values import norm, rms
+from fuzzgrad.arrays.values import as_real, norm, rms
 from fuzzgrad.judge.point import op_error, underflow
 from fuzzgrad.ops.reference import apply_to
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import EPS, is_float, rounded
+from fuzzgrad.program.dtypes import EPS, is_complex, is_float, rounded
 from fuzzgrad.program.graph import Node, interpret
 
 if TYPE_CHECKING:
@@ -29,11 +29,15 @@ _LEAST_CLEARANCE = 0.01
 
 def _jitter(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Noise of about unit size that is never near zero, so that a few samples suffice."""
+    if is_complex(like):
+        return _jitter(like.real, rng) + 1j * _jitter(like.real, rng)
     unit = rng.uniform(-0.75, 0.75, like.shape)
     return unit + np.copysign(0.5, unit)
 
 
 def signs(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if is_complex(like):
+        return signs(like.real, rng) + 1j * signs(like.real, rng)
     return np.copysign(1.0, rng.random(like.shape) - 0.5)
 
 
@@ -42,7 +46,7 @@ def _or_nan(node: Node, operands: list[Any], like: np.ndarray) -> np.ndarray:
     try:
         return apply_to(node, operands)
     except (ValueError, IndexError):
-        return np.full(like.shape, np.nan)
+        return np.full(like.shape, np.nan, like.dtype)
 
 
 class NoisyRun:
@@ -69,7 +73,7 @@ class NoisyRun:
             return _or_nan(node, self.operands[i], reference.values[i])
 
         self.values = interpret(program.nodes.items(), list(reference.values), apply)
-        self.outputs = np.concatenate([self._rounded(self.values[i], i) for i in program.outputs], axis=None)
+        self.outputs = reference.joined([self._rounded(self.values[i], i) for i in program.outputs])
 
     def _rounded(self, x: Any, step: int) -> Any:
         return np.asarray(x * (1 + self.levels[step] * _jitter(x, self.rng))) if is_float(x) else x
@@ -95,7 +99,7 @@ class NoisyRun:
         tangents, outputs = interpret(self.reference.after(source), start, apply), np.zeros(self.outputs.size)
         for i, place in self.reference.places.items():
             if (tangent := tangents[i]) is not None:
-                outputs[place] = tangent.ravel()
+                outputs[place] = as_real(tangent).ravel()
         pairs = zip(tangents, self.reference.dtypes, strict=True)
         return outputs, max(underflow(EPS[dtype]) * norm(t) for t, dtype in pairs if t is not None)
 
@@ -105,11 +109,12 @@ class NoisyRun:
         Any rule may use its own rounded result, as 1 - y**2 does for tanh. With `cancelling`, the terms may also hold
         the reciprocal of the distance to a pole, as a norm's do, or an operand less the result, as in exp(a - y).
         """
-        result = float(np.abs(self.values[i]).max())
+        result = float(np.abs(self.values[i]).max(initial=0))
         if not cancelling:
             eps = EPS[self.reference.dtypes[i]]
             return max(min(1.0, result) / 2, underflow(eps) / op_error(eps))
-        operands, poles = [self.reference.values[a] for a in node.args], catalogue()[node.op].poles
+        operands = [self.reference.values[a] for a in node.args]
+        poles = catalogue()[node.op].for_operands(operands).poles
         distances = 1.0 if poles is None else poles(*operands, **node.attrs)
         clearance = max(_LEAST_CLEARANCE, float(np.min(np.abs(distances), initial=1.0)))
-        return max(0.5 / clearance, min(result, max(np.abs(x).max() for x in operands if is_float(x))) / 4)
+        return max(0.5 / clearance, min(result, max(np.abs(x).max(initial=0) for x in operands if is_float(x))) / 4)

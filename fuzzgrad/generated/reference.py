@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.arrays.values import flatten, rms
+from fuzzgrad.arrays.values import as_real, flatten, rms
 from fuzzgrad.generated.noisy import STEP, NoisyRun, signs
 from fuzzgrad.generated.subject import as_case
 from fuzzgrad.judge.non_finite import HEADROOM
-from fuzzgrad.judge.point import Reference, op_error
+from fuzzgrad.judge.point import Proven, Reference, op_error
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Subject
-from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes
+from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes, straight
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.dtypes import EPS, LARGEST, is_float, widen
+from fuzzgrad.program.dtypes import COMPLEX, EPS, LARGEST, is_complex, is_float, precision_of, widen
 from fuzzgrad.program.graph import Node, Program, interpret
 from fuzzgrad.strategies.builder import BuiltProgram
 
@@ -39,29 +39,40 @@ _APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.
 _CANCELLED = {"float64": 3e-8, "float32": 2e-5, "float16": 2e-3, "bfloat16": 6e-3}
 # The finest steps run from so many roundings of long double to so many of float64, where the oracle's own begin.
 _FINEST_ROUNDINGS, _ORACLE_ROUNDINGS, _FINE_STEPS = 8, 128, 8
+_SECOND_ORDER_GAIN = 4
 
 
 class ProgramReference(Reference):
-    """`values` holds the value of every step, and `dtypes` the dtype that a back end should give it."""
+    """`program` has the loops and branches of `source` written out.
+
+    `values` holds the value of each of its steps, and `dtypes` the dtype that a back end should give it. Towards the
+    judge, a complex array has a last axis of real and imaginary parts.
+    """
 
     # The share of each element of a gradient that is allowed beyond its rounding.
     slack = 0.0
 
-    def __init__(self, program: Program, rng: np.random.Generator, case: Case | None = None) -> None:
+    def __init__(self, source: Program, rng: np.random.Generator, case: Case | None = None) -> None:
         """`case` has other values for the program's arrays and cotangents."""
-        self.program, self.rng, self.variables = program, rng, list(program.variables)
+        self.source, self.program = source, (program := straight(source))
+        self.rng, self.variables = rng, list(program.variables)
         if case is None and isinstance(program, BuiltProgram) and program.evaluated:
             self.values, self.dtypes = program.evaluated
         else:
             others = zip(self.variables, map(widen, case.arrays if case else ()), strict=False)
             self.values = evaluate(program.steps, dict(others))
             self.dtypes = step_dtypes(program.steps, self.values)
-        self.precision = max(EPS.keys() & self.dtypes, key=EPS.__getitem__)
-        outputs = {program.names[i]: self.values[i] for i in program.outputs}
-        super().__init__(Subject(), case or as_case(program), outputs)
-        self.inputs, self.graph, self.regular = [self.values[i] for i in self.variables], self, True
-        ends = itertools.accumulate(self.values[i].size for i in program.outputs)
-        self.places = {i: slice(end - self.values[i].size, end) for i, end in zip(program.outputs, ends, strict=True)}
+        self.precision = precision_of(max(EPS.keys() & self.dtypes, key=EPS.__getitem__))
+        self._complex = not COMPLEX.keys().isdisjoint(self.dtypes)
+        # By name, the step of each output.
+        self.results = {source.names[i]: j for i, j in zip(source.outputs, program.outputs, strict=True)}
+        super().__init__(Subject(), case or as_case(source), {name: self.values[i] for name, i in self.results.items()})
+        self.inputs, self.graph, self.regular = [as_real(self.values[i]) for i in self.variables], self, True
+        sizes = {i: as_real(self.values[i]).size for i in program.outputs}
+        ends = itertools.accumulate(sizes.values())
+        self.places = {i: slice(end - size, end) for (i, size), end in zip(sizes.items(), ends, strict=True)}
+        # As `proven`, for the product of the Hessian with the directions.
+        self.proven_second: dict[int, Proven] = {}
         self._after: dict[tuple[int, ...], list[tuple[int, Node]]] = {}
         self._runs: list[NoisyRun] = []
         self._samples = 0
@@ -79,15 +90,24 @@ class ProgramReference(Reference):
         for i, x in changes.items():
             values[i] = np.asarray(x)
         interpret(self.after(*changes), values, lambda _, node, operands: apply_to(node, operands))
-        return np.concatenate([values[i] for i in self.program.outputs], axis=None)
+        return self.joined([values[i] for i in self.program.outputs])
+
+    def joined(self, outputs: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(list(map(as_real, outputs)) if self._complex else outputs, axis=None)
+
+    def _as_value(self, i: int, x: np.ndarray) -> np.ndarray:
+        """The way back from `as_real` for the variable at step `i`, which keeps a long double."""
+        return np.asarray(x[..., 0] + 1j * x[..., 1]) if self._complex and is_complex(self.values[i]) else x
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        changes = {i: x for i, x in zip(self.variables, inputs, strict=True) if x is not self.values[i]}
+        triples = zip(self.variables, inputs, self.inputs, strict=True)
+        changes = {i: self._as_value(i, x) for i, x, old in triples if x is not old}
         return self.outputs_with(changes) if changes else self.value
 
     def at_each(self, stacks: Mapping[int, np.ndarray]) -> np.ndarray:
         """The outputs at many points, op by op. An elementwise op takes them all in one call."""
-        moved, count = {self.variables[k]: stack for k, stack in stacks.items()}, len(next(iter(stacks.values())))
+        moved = {self.variables[k]: self._as_value(self.variables[k], stack) for k, stack in stacks.items()}
+        count = len(next(iter(stacks.values())))
 
         def apply(position: int, node: Node, operands: list[Any]) -> np.ndarray:
             op, pairs = catalogue()[node.op], zip(node.args, operands, strict=True)
@@ -102,7 +122,7 @@ class ProgramReference(Reference):
         outputs[:] = self.value
         for i, place in self.places.items():
             if (stack := stacked[i]) is not None:
-                outputs[:, place] = stack.reshape(count, -1)
+                outputs[:, place] = as_real(stack).reshape(count, place.stop - place.start)
         return outputs
 
     @cached_property
@@ -113,7 +133,7 @@ class ProgramReference(Reference):
         return [math.sqrt(sum(squares.get(i, 0.0) for i, _ in self.after(v))) for v in self.variables]
 
     def eps(self, k: int) -> float:
-        if self.precision == self.dtypes[self.variables[k]]:
+        if self.precision == precision_of(self.dtypes[self.variables[k]]):
             return EPS[self.precision]
         involved = self.program.upstream([self.variables[k], *(i for i, _ in self.after(self.variables[k]))])
         return max(EPS.get(self.dtypes[i], 0.0) for i in involved)
@@ -130,16 +150,16 @@ class ProgramReference(Reference):
         """The typical error that rounding leaves in an element of a gradient."""
         i, squares = self.variables[k], 0.0
         for run in self._noisy_runs(count):
-            step = STEP * signs(self.inputs[k], self.rng)
-            true = self.outputs_with({i: self.inputs[k] + step}) - self.value
+            step = STEP * signs(self.values[i], self.rng)
+            true = self.outputs_with({i: self.values[i] + step}) - self.value
             noisy, lost = run.tangent(i, step, cancelling)
             error = self.weights * (noisy - true) / run.gain
-            squares += (error.dot(error) + lost * lost) / (STEP**2 * step.size)
+            squares += (error.dot(error) + lost * lost) / (STEP**2 * self.inputs[k].size)
         return math.sqrt(squares / count)
 
     def output_tolerances(self) -> Iterator[Any]:
         if self.precision == "float64":
-            yield _EXACT * (1 + np.abs(self.value).max())
+            yield _EXACT * (1 + np.abs(self.value).max(initial=0))
         for self._samples in (_FEW, _MANY):
             runs = self._noisy_runs(self._samples)
             spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / self._samples)
@@ -153,7 +173,7 @@ class ProgramReference(Reference):
         allowed = _APPROXIMATE[self.precision] * self._tolerance
         for i, place in self.places.items():
             operands = [self.values[a] for a in self.program.upstream([i]) - {i} if is_float(self.values[a])]
-            allowed[place] += _CANCELLED[self.precision] * max(np.abs(x).max() for x in operands)
+            allowed[place] += _CANCELLED[self.precision] * max(np.abs(x).max(initial=0) for x in operands)
         return allowed
 
     def gradient_error(self, k: int, claim: np.ndarray) -> Any:
@@ -167,8 +187,15 @@ class ProgramReference(Reference):
     def terms(self, k: int) -> float:
         return self._spread(k, _MANY, cancelling=True) / op_error(self.eps(k))
 
+    def second_order_rounding(self) -> float:
+        """What rounding may leave in a second derivative: that of the first, over the distance to a pole."""
+        if self.precision == "float64" or not self.value.size:
+            return 0.0
+        spreads = [self._spread(k, _FEW, cancelling=True) for k, x in enumerate(self.inputs) if x.size]
+        return _SECOND_ORDER_GAIN * max(spreads, default=0.0)
+
     def may_overflow(self, name: str) -> bool:
-        (step,) = (i for i, known in self.program.names.items() if known == name)
+        step = self.results[name] if name in self.results else self.variables[self.names.index(name)]
         if step in self.program.nodes:
             nodes = self.program.upstream([step]).intersection(self.program.nodes)
             unbounded = np.isinf(self._tolerance[self.places[step]]).any()
@@ -189,7 +216,7 @@ class ProgramReference(Reference):
         # An attribute can be such an operand too, as the initial value of a product is.
         attrs = {key: value or 1.0 if isinstance(value, float) else value for key, value in node.attrs.items()}
         for wide in (np.float64, np.longdouble):
-            raised = [np.asarray(np.copysign(np.maximum(abs(x), 1), x), wide) if is_float(x) else x for x in operands]
+            raised = [_at_least_one(x, wide) if is_float(x) else x for x in operands]
             with contextlib.suppress(Exception):  # That left the op's domain, or it has no long double.
                 if np.isfinite(largest := np.abs(apply_to(replace(node, attrs=attrs), raised)).max()):
                     return bool(largest > LARGEST.get(self.dtypes[i], math.inf))
@@ -219,6 +246,12 @@ class ProgramReference(Reference):
         unit = float(np.abs(x[moving] / direction[moving]).max() or 1.0)
         steps = np.geomspace(_FINEST_ROUNDINGS * eps, _ORACLE_ROUNDINGS * EPS["float64"], _FINE_STEPS)
         return x.astype(np.longdouble), direction, unit * steps
+
+
+def _at_least_one(x: np.ndarray, wide: Any) -> np.ndarray:
+    if is_complex(x):
+        return np.asarray(np.where(abs(x) < 1, 1, x), np.result_type(wide, complex))
+    return np.asarray(np.copysign(np.maximum(abs(x), 1), x), wide)
 
 
 def _of_rank(stack: np.ndarray, rank: int) -> np.ndarray:

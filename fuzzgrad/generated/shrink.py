@@ -10,7 +10,8 @@ import numpy as np
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.corpus.finding import program_traits
-from fuzzgrad.generated import edits
+from fuzzgrad.generated import body_edits, edits
+from fuzzgrad.generated.blame import is_one_op
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import is_float, widen
 from fuzzgrad.program.graph import Program
@@ -25,14 +26,18 @@ def shrinker_for(program: Program, backend: Backend, fails: Callable[[Program], 
     """It moves only to programs that the generator could have made."""
 
     def key(program: Program) -> str:
-        return repr((program.listing(None), [node.spelling for node in program.nodes.values()]))
+        return repr((program.listing(None), [node.spelling for node in program.calls]))
 
     return Shrinker(program, lambda p: is_runnable(backend, p) and fails(p), partial(_size, backend), key, seconds)
 
 
 def shrink(shrinker: Shrinker[Program], backend: Backend, worst: Mismatch | None = None) -> Program:
     """`worst` is a wrong element, if one is known."""
-    first: list[Callable[[Program], edits.Edits]] = [edits.structure, partial(edits.settings, dtypes=backend.dtypes)]
+    first: list[Callable[[Program], edits.Edits]] = [
+        edits.structure,
+        body_edits.bodies,
+        partial(edits.settings, dtypes=backend.dtypes),
+    ]
     with np.errstate(all="ignore"):
         if worst is not None and not shrinker.take_first(edits.around(shrinker.best, worst.input, worst.index)):
             shrinker.take_first(edits.reached_by(shrinker.best, worst.input))
@@ -46,11 +51,12 @@ def shrink(shrinker: Shrinker[Program], backend: Backend, worst: Mismatch | None
 def _size(backend: Backend, program: Program) -> tuple[int, int, int, int]:
     """Ops, then traits, then elements, then digits."""
     leaves = [leaf.value for leaf in (*program.leaves.values(), *program.cotangents)]
-    floats = [x for v in leaves if is_float(v) or isinstance(v, float) for x in np.ravel(widen(v)).tolist()]
+    floats = [x for v in leaves if is_float(v) or isinstance(v, float | complex) for x in np.ravel(widen(v)).tolist()]
     return (
-        len(program.nodes),
+        len(program.calls),
         sum(map(len, program_traits(program, backend.dtypes[0]).values())),
-        sum(np.size(v) + np.ndim(v) for v in leaves) + sum(len(n.attrs) for n in program.nodes.values()),
+        sum(np.size(v) + np.ndim(v) for v in leaves)
+        + sum(len(n.attrs) + n.attrs.get("trips", 0) for n in program.calls),
         sum(len(f"{x:.7g}") for x in floats),
     )
 
@@ -60,7 +66,7 @@ def _redrawn(shrinker: Shrinker[Program], backend: Backend, attempt: int) -> edi
 
     None has a trait that the failing call lacks, so the search does not slip to another bug of the op.
     """
-    if len((best := shrinker.best).nodes) > 1:
+    if not is_one_op(best := shrinker.best):
         return
     (node,), (allowed,) = best.nodes.values(), program_traits(best, backend.dtypes[0]).values()
     space = Space(best.dtype, backend.dtypes, _REDRAWN_SIZES[attempt])

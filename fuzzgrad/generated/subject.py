@@ -15,8 +15,8 @@ from fuzzgrad.backends.base import Backend, Run
 from fuzzgrad.errors import Unsupported
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import FrameworkSubject, Observation, Overwritten
-from fuzzgrad.program.dtypes import NAMES
-from fuzzgrad.program.graph import Leaf, Program
+from fuzzgrad.program.dtypes import COMPLEX, NAMES, is_complex, of_kind
+from fuzzgrad.program.graph import Leaf, Node, Program
 
 
 def as_case(program: Program) -> Case:
@@ -35,8 +35,12 @@ def as_case(program: Program) -> Case:
 def directions(program: Program) -> list[np.ndarray]:
     """The vectors that a second-order mode multiplies the Hessian by. They depend on the shapes alone."""
     rng = np.random.default_rng(0)
-    shapes = [leaf.value.shape for leaf in program.variables.values()]
-    return [np.asarray(rng.integers(4, 13, shape) / 8 * rng.choice((-1, 1), shape)) for shape in shapes]
+
+    def part(x: np.ndarray) -> np.ndarray:
+        return rng.integers(4, 13, x.shape) / 8 * rng.choice((-1, 1), x.shape)
+
+    arrays = [leaf.value for leaf in program.variables.values()]
+    return [np.asarray(part(x) + 1j * part(x) if is_complex(x) else part(x)).astype(x.dtype) for x in arrays]
 
 
 @dataclass
@@ -57,7 +61,10 @@ class Meter:
 
 
 class ProgramSubject(FrameworkSubject):
-    """The calls of `program` in one mode. The values come from each case, so one compilation serves many."""
+    """The calls of `program` in one mode. The values come from each case, so one compilation serves many.
+
+    Its complex cotangents and gradients have torch's convention, whichever the back end has.
+    """
 
     regular = True
 
@@ -74,7 +81,8 @@ class ProgramSubject(FrameworkSubject):
         """`dtypes` gives, by name, the dtype that each output should have."""
         super().__init__(backend)
         self.program, self.mode, self.dtypes, self.device, self.meter = program, mode, dtypes, device, meter
-        self.shortcut = shortcut
+        self.shortcut, self._complex = shortcut, program.dtype in COMPLEX
+        self._stale = backend.replays_calls and any("limit" in node.attrs for node in program.nodes.values())
 
     def prepare(self, case: Case, mode: str) -> Run:
         self.backend.begin_program(self.device)
@@ -89,14 +97,24 @@ class ProgramSubject(FrameworkSubject):
         return arrays, [Leaf(w, layout=leaf.layout).array() for w, leaf in cotangents]
 
     def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, Overwritten]:
+        if self._stale:
+            self._runs.clear()
         return self.meter.time(lambda: FrameworkSubject.run(self, case, mode, *more))
 
     def values(self, case: Case) -> dict[str, np.ndarray]:
         outputs = [np.array(y) for y in self.run(case, "forward")[0]]
         return dict(zip(self.dtypes, self.typed(outputs), strict=True))
 
-    def observe(self, case: Case) -> Observation:
-        seen = self.observe_in(self.mode, case)
+    def observe_in(self, mode: str, case: Case, *more: Any) -> Observation:
+        if not (self._complex and self.backend.conjugates_in(mode)):
+            return super().observe_in(mode, case, *more)
+        cotangents = {name: np.asarray(w.conj()) for name, w in case.cotangents.items()}
+        seen = super().observe_in(mode, replace(case, cotangents=cotangents), *more)
+        outputs = _conjugated(seen.outputs) if self.backend.modes[mode].order == 2 else seen.outputs
+        return Observation(outputs, _conjugated(seen.gradients))
+
+    def observe(self, case: Case, *more: Any) -> Observation:
+        seen = self.observe_in(self.mode, case, *more)
         self.typed(seen.outputs)
         return seen
 
@@ -109,7 +127,16 @@ class ProgramSubject(FrameworkSubject):
     def in_float64(self) -> ProgramSubject | None:
         if "float64" not in self.backend.dtypes:
             return None
-        nodes = self.program.nodes.items()
-        casts = {i: replace(n, attrs={**n.attrs, "dtype": "float64"}) for i, n in nodes if n.attrs.get("dtype")}
-        program, dtypes = self.program.with_steps(casts), dict.fromkeys(self.dtypes, "float64")
+        program = self.program.with_steps({i: node.mapped(_widened) for i, node in self.program.nodes.items()})
+        dtypes = {name: of_kind("float64", dtype in COMPLEX) for name, dtype in self.dtypes.items()}
         return ProgramSubject(self.backend, program, self.mode, dtypes, self.device, self.meter, self.shortcut)
+
+
+def _widened(node: Node) -> Node:
+    if "dtype" not in node.attrs:
+        return node
+    return replace(node, attrs={**node.attrs, "dtype": of_kind("float64", node.attrs["dtype"] in COMPLEX)})
+
+
+def _conjugated(arrays: Sequence[Any]) -> list[Any]:
+    return [None if x is None else np.asarray(x.conj()) for x in arrays]

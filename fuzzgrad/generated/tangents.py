@@ -1,13 +1,16 @@
-"""The shortcut for forward mode: a few random tangents, where the whole gradient takes one for each element."""
+"""Forward mode along a few random tangents, where the whole gradient takes one for each element."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from fuzzgrad.generated.reference import ProgramReference
+from fuzzgrad.arrays.values import from_real
 from fuzzgrad.generated.subject import ProgramSubject
+from fuzzgrad.judge.point import Proven
 from fuzzgrad.observe.case import Case
-from fuzzgrad.observe.subject import Observation, Subject
+from fuzzgrad.observe.subject import Observation, SecondOrder, Subject
 from fuzzgrad.oracle import DIRECTIONS, SENSITIVITY, limits, random_entries
 
 # So many tangents, which may overlook an error of this share of the stated resolution. That has a margin of two.
@@ -16,22 +19,30 @@ _TANGENTS, _TANGENTS_IN_FLOAT64 = (DIRECTIONS, 0.25), (2, 0.002)
 
 
 class AlongTangents(Subject):
-    """If the slopes along the tangents are those of the reference's proven gradients, it gives these as its own.
+    """If the slopes along the tangents are those of the `proven` gradients of `case`, it gives these as its own.
 
     Otherwise it gathers the whole gradient, as `inner` does. Every input must have a proven gradient.
     """
 
-    def __init__(self, inner: ProgramSubject, reference: ProgramReference) -> None:
-        self.inner, self.reference, rng = inner, reference, reference.rng
-        proven = [reference.proven[k] for k in range(len(reference.inputs))]
+    regular = True
+
+    def __init__(
+        self,
+        inner: ProgramSubject | SecondOrder,
+        case: Case,
+        proven: Sequence[Proven],
+        precision: str,
+        rng: np.random.Generator,
+    ) -> None:
+        self.inner, self.case, self.absolute_error = inner, case, inner.absolute_error
         self.gradients = [each.gradient for each in proven]
         # Each input moves less as its resolution is coarser, so one tolerance serves them all.
         finest = min(each.caught for each in proven)
-        count, overlooked = _TANGENTS_IN_FLOAT64 if reference.precision == "float64" else _TANGENTS
+        count, overlooked = _TANGENTS_IN_FLOAT64 if precision == "float64" else _TANGENTS
         self.tolerance = overlooked * SENSITIVITY * finest
         stacks = [
-            (random_entries(rng, (count, x.size)) * np.float64(finest / each.caught)).astype(x.dtype)
-            for x, each in zip(reference.case.arrays, proven, strict=False)
+            (random_entries(rng, (count, each.gradient.size)) * np.float64(finest / each.caught)).astype(x.real.dtype)
+            for x, each in zip(case.arrays, proven, strict=False)
         ]
         self.directions = [
             {k: stack[j].reshape(proven[k].gradient.shape) for k, stack in enumerate(stacks)} for j in range(count)
@@ -50,13 +61,16 @@ class AlongTangents(Subject):
     def _agrees(self, residuals: np.ndarray) -> bool:
         return bool(np.abs(residuals).max() <= self.tolerance)
 
+    def _as_input(self, k: int, x: np.ndarray) -> np.ndarray:
+        return from_real(x, np.dtype(complex)) if self.case.arrays[k].dtype.kind == "c" else x
+
     def observe(self, case: Case) -> Observation:
-        if case is self.reference.case and self.usable:
-            seen = self.inner.observe_in("along_tangents", case, self.directions)
-            residuals = np.array(seen.gradients) - self._slopes(dict(enumerate(self.gradients)))
+        if case is self.case and self.usable:
+            seen = self.inner.observe(case, [{k: self._as_input(k, t) for k, t in d.items()} for d in self.directions])
+            residuals = np.asarray(seen.gradients[0]) - self._slopes(dict(enumerate(self.gradients)))
             if self._agrees(residuals):
                 self._residuals = residuals
-                return Observation(self.inner.typed(seen.outputs), self.gradients)
+                return Observation(seen.outputs, [self._as_input(k, g) for k, g in enumerate(self.gradients)])
         return self.inner.observe(case)
 
     def overlooks(self, k: int, error: np.ndarray) -> bool:

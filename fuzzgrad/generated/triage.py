@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.corpus.finding import Signature, composition_signature, signatures
-from fuzzgrad.generated.blame import isolated
+from fuzzgrad.generated.blame import is_one_op, isolated
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.program.graph import Program
@@ -27,10 +27,15 @@ def faulty_ops(
 ) -> Iterator[tuple[ProgramChecker, Program, Outcome]]:
     """Each op of a composition that fails or is imprecise alone, on the values that it had.
 
-    That finds the op behind a failure, and a failure behind another op's doubt.
+    That finds the op behind a failure, and a failure behind another op's doubt. A loop or a branch is at fault only
+    if no op is.
     """
-    for part in isolated(program) if len(program.nodes) > 1 else ():
+    failed = False
+    for part in () if is_one_op(program) else isolated(program):
+        if failed and part.has_bodies:
+            return
         before(part)
         own = ProgramChecker(checker.target, checker.backend, checker.meter.on_call)
-        if (outcome := own(part, locate=False)).kind:
+        if (outcome := own(part, locate=False)).kind and (outcome.failed or not part.has_bodies):
+            failed |= outcome.failed
             yield own, part, outcome

@@ -11,7 +11,7 @@ from fuzzgrad.judge.outcome import Outcome, doubted, failure
 from fuzzgrad.judge.point import Point, Reference
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Breach, Subject
-from fuzzgrad.oracle import Witness
+from fuzzgrad.oracle import Mismatch, Witness
 from fuzzgrad.program.dtypes import widen
 
 # How far the inputs move to leave a singular point, such as a singular matrix.
@@ -30,6 +30,19 @@ def real_gradients(subject: Subject, case: Case, gradients: Sequence[np.ndarray 
         # An infinite element, such as a mask of -inf, does not move and so has no slope.
         found.append(g if np.isfinite(x).all() else np.where(np.isfinite(as_real(x)), g, 0.0))
     return found
+
+
+def of_no_elements(names: Sequence[str], claims: Sequence[np.ndarray]) -> Outcome:
+    """Where every input or every output is empty, each gradient is exactly zero."""
+    for name, g in zip(names, claims, strict=True):
+        if g.any():
+            index = tuple(map(int, np.argwhere(g != 0)[0]))
+            kind = "wrong-gradient" if np.isfinite(g).all() else "non-finite"
+            reason = f"the gradient of {name} is not zero, though every output is empty"
+            return Outcome(
+                "fail", reason, kind, input=name, mismatches=(Mismatch(name, index, float(g[index]), 0.0, 0.0),)
+            )
+    return Outcome("pass", resolution=0.0)
 
 
 def may_raise(own: Point, rng: np.random.Generator) -> bool:

@@ -152,6 +152,8 @@ class Trial:
             return forward
         try:
             wanted = [k for k, g in enumerate(self.claims) if g.size and only in (None, self.point.names[k])]
+            if self.subject.regular and not (wanted and self.point.value.size):
+                return contracts.of_no_elements(self.point.names, self.claims)
             outcome = overall(gradients.judge(self, wanted, forward))
             if not outcome.failed and (self.observation.again or self.subject.observed_twice):
                 outcome = self._second_pass(wanted, forward) or outcome

@@ -11,6 +11,7 @@ import numpy as np
 from fuzzgrad.backends.base import Backend, Run
 from fuzzgrad.errors import FuzzgradError, Unsupported, brief
 from fuzzgrad.observe.case import Case
+from fuzzgrad.program.dtypes import widen
 
 # Prepared runs that are kept, since a framework may have compiled each for its shapes.
 _MOST_RUNS = 64
@@ -167,16 +168,29 @@ class SecondOrder(Subject):
         self.inner, self.mode, self.cotangents, self.regular = inner, mode, cotangents, inner.regular
 
     def values(self, case: Case) -> dict[str, np.ndarray]:
-        gradients = self.inner.observe_in("eager", replace(case, cotangents=self.cotangents)).gradients
-        pairs = zip(case.live, gradients, strict=True)
-        return {f"gradient of {case.names[i]}": np.zeros_like(case.arrays[i]) if g is None else g for i, g in pairs}
+        return _as_gradients(case, self.inner.observe_in("eager", replace(case, cotangents=self.cotangents)).gradients)
 
-    def observe(self, case: Case) -> Observation:
+    def observe(self, case: Case, *more: Any) -> Observation:
         directions = [v.copy() for v in case.cotangents.values()]
-        return self.inner.observe_in(self.mode, replace(case, cotangents=self.cotangents), directions)
+        seen = self.inner.observe_in(self.mode, replace(case, cotangents=self.cotangents), directions, *more)
+        return replace(
+            seen, outputs=list((_as_gradients(case, seen.outputs) if seen.outputs else self.values(case)).values())
+        )
 
     def refuses(self, error: Exception) -> bool:
         return self.inner.refuses(error)
 
-    def in_float64(self) -> None:
-        return None
+    def in_float64(self) -> SecondOrder | None:
+        if not isinstance(wide := self.inner.in_float64(), FrameworkSubject):
+            return None
+        return SecondOrder(wide, self.mode, {name: widen(w) for name, w in self.cotangents.items()})
+
+
+def _as_gradients(case: Case, gradients: Sequence[np.ndarray | None]) -> dict[str, np.ndarray]:
+    """By name, each in the dtype of its input."""
+    found = {}
+    for i, g in zip(case.live, gradients, strict=True):
+        x = case.arrays[i]
+        g = np.zeros_like(x) if g is None else g if x.dtype.kind == "c" else g.real
+        found[f"gradient of {case.names[i]}"] = g.astype(x.dtype, copy=False)
+    return found

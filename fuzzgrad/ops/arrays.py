@@ -110,7 +110,17 @@ def mean_of(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
 
 def variance(x: Array, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
     centred = x - mean_of(x, axis, True)
-    return (centred * centred).sum(axis, keepdims=keepdims) / max(lane_length(x.shape, axis) - ddof, 0)
+    return (centred * centred.conj()).real.sum(axis, keepdims=keepdims) / max(lane_length(x.shape, axis) - ddof, 0)
+
+
+def unchanged(x: Any) -> Any:
+    """What conjugates a real array of any framework."""
+    return x
+
+
+def part_of(result: Any, part: str) -> Any:
+    """The "real" or the "imag" part of a complex result, or the "whole"."""
+    return result if part == "whole" else getattr(result, {"real": "real", "imag": "imag"}[part])
 
 
 def clamped(x: Array, low: Array | float, high: Array | float) -> Array:

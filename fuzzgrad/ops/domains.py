@@ -22,6 +22,9 @@ _LARGE = (12.0, 25.0, 40.0, 60.0, 100.0, 800.0)
 _MAGNIFIED, _REDUCED = (3.0, 5.0, 10.0), (0.1, 0.01)
 # The styles of awkward values, with their percentages. Exact zeros come first, since they expose the most bugs.
 _STYLE_SHARES = {"zeros": 30, "round": 20, "large": 16, "magnified": 14, "reduced": 6, "one sign": 7, "repeats": 7}
+_STYLE_SHARES["matrix"] = 6
+# How a real array becomes complex: by new imaginary parts, by turning each element, or as it is, on either axis.
+_WAYS = ("beside",) * 14 + ("turned",) * 3 + ("real",) * 2 + ("imaginary",)
 STYLES = tuple(style for style, share in _STYLE_SHARES.items() for _ in range(share))
 # Awkward values replace only this share of the elements, so that the others still give a gradient to compare.
 _AWKWARD_SHARE = 0.3
@@ -73,6 +76,14 @@ class Domain(ABC):
     def repair(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A member that keeps what it can of `x`."""
         return self.sample(x.shape, rng)
+
+    def made_complex(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A complex array that is awkward where the real member `x` is."""
+        way = pick(_WAYS, rng)
+        if way == "beside":
+            return np.where(x == 0, 0, x + 1j * REAL.sample(x.shape, rng))
+        factor = np.exp(2j * np.pi * rng.random(x.shape)) if way == "turned" else 1j if way == "imaginary" else 1 + 0j
+        return np.asarray(x * factor + 0.0)
 
 
 @dataclass(frozen=True)
@@ -148,6 +159,9 @@ class Interval(Domain):
             new, some = x * pick(_REDUCED, rng), some | True
         elif style == "one sign":
             new, some = np.abs(x) * pick((-1, 1), rng), some | True
+        elif style == "matrix" and x.ndim > 1:
+            eye = np.eye(*shape[-2:])
+            new, some = pick((eye, eye * x + 0.0, rng.permutation(eye)), rng), some | True
         else:
             new = x.flat[pick(range(x.size), rng)]
         return np.where(some if self is REAL else some & self.inside(np.asarray(new)), new, x)

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from fuzzgrad.ops.domains import STYLES, Domain, Shape
+from fuzzgrad.program.dtypes import COMPLEX
 
 T = TypeVar("T")
 
@@ -189,6 +190,11 @@ class Draw:
         self.choices, self.pool, self.max_size, self.dtypes = choices, pool, max_size, dtypes
         self.chance, self.integer, self.choice = choices.chance, choices.integer, choices.choice
         self._linked = False
+
+    @property
+    def complex(self) -> bool:
+        """Whether the program may hold complex values."""
+        return not COMPLEX.keys().isdisjoint(self.dtypes)
 
     def shuffled(self, items: Sequence[T]) -> list[T]:
         return self.choices.sample(list(items), len(items))

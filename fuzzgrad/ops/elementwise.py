@@ -10,6 +10,7 @@ from fuzzgrad.ops.arrays import Array, clamped
 from fuzzgrad.ops.domains import NONZERO, POSITIVE, REAL, UNIT, Domain, Interval, from_integers
 from fuzzgrad.ops.draw import Call, Draw, Slot, broadcasting, call
 from fuzzgrad.ops.registry import binary, op, unary
+from fuzzgrad.program.dtypes import COMPLEX, is_complex
 
 unary("negative", np.negative)
 unary("positive", np.positive)
@@ -51,7 +52,8 @@ unary("radians", np.radians)
 unary("degrees", np.degrees)
 unary("imag", np.imag, flat=True)
 unary("angle", np.angle, poles=lambda x: x, flat=True)
-unary("sign", np.sign, poles=lambda x: x, flat=True)
+# Before NumPy 2, the sign of a complex number was that of its real part.
+unary("sign", lambda x: x / np.abs(x) if is_complex(x) else np.sign(x), poles=lambda x: x, flat=True)
 unary("floor", np.floor, poles=from_integers, flat=True)
 unary("ceil", np.ceil, poles=from_integers, flat=True)
 unary("trunc", np.trunc, poles=from_integers, flat=True)
@@ -142,13 +144,15 @@ def lerp(start: Array, end: Array, weight: Array) -> Array:
 
 @op(lambda d: call(d.array(), dtype=d.choice(*d.dtypes)), elementwise=True)
 def cast(x: Array, *, dtype: str) -> Array:
-    """The identity. The judge adds the cast's rounding to the error bar."""
-    return x
+    """The judge adds the cast's rounding to the error bar. A real value may become complex, but not the reverse."""
+    if is_complex(x) and dtype not in COMPLEX:
+        raise ValueError("a cast cannot drop the imaginary part")
+    return x + 0j if dtype in COMPLEX else x
 
 
 @op(lambda d: call(d.array(), d.constant(np.ones(d.shape(0, 2), d.choice(*d.dtypes)))))
 def cast_like(x: Array, like: Array) -> Array:
-    return x
+    return cast(x, dtype="complex128" if is_complex(like) else "float64")
 
 
 def _full_like(d: Draw) -> Call:

@@ -106,3 +106,60 @@ def scaled_dot_product_attention(
         same_shape(masked, scores)
         scores = masked
     return softmax(scores, axis=-1) @ value
+
+
+def _multi_head(d: Draw) -> Call:
+    query = d.reuse(lambda s: len(s) == 3 and max(s) <= 4) or Slot(
+        (d.integer(1, 3), d.integer(1, 2), d.choice(2, 1, 4))
+    )
+    rows, batch, width = query.shape
+    # torch projects with one product, two or three, as these are the same tensor or not.
+    key = query if d.chance(0.4) else d.shaped(d.integer(1, 3), batch, width)
+    value = key if d.chance(0.6) else d.shaped(*key.shape)
+    seen = d.integer(0, key.shape[0] - 1)
+    masks = {"mask": d.mask((rows, key.shape[0])), "padding": d.mask((batch, key.shape[0]))}
+    for mask in masks.values():
+        mask[:, seen] = True
+    weights = [d.shaped(3 * width, width), d.shaped(width, width)]
+    weights += [d.shaped(3 * width), d.shaped(width)] if d.chance() else []
+    attrs = {name: mask for name, mask in masks.items() if d.chance()}
+    heads = d.choice(*(n for n in (1, 2, 4) if width % n == 0))
+    return call(query, key, value, *weights, heads=heads, part=d.choice("output", "output", "weights"), **attrs)
+
+
+@op(_multi_head)
+def multi_head_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    in_weight: Array,
+    out_weight: Array,
+    *biases: Array,
+    heads: int,
+    mask: Any = None,
+    padding: Any = None,
+    part: str = "output",
+) -> Array:
+    """Operands are (length, batch, width). `part` is the "output", or the "weights" as a mean over the heads.
+
+    `mask` says which keys each query may see, and `padding` which keys each member of the batch has.
+    """
+    (rows, batch, width), keys = query.shape, len(key)
+    in_bias, out_bias = biases or (np.zeros(3 * width), np.zeros(width))
+    given = [key, value, in_weight, out_weight, in_bias, out_bias, mask, padding]
+    right = [(keys, batch, width)] * 2 + [
+        (3 * width, width),
+        (width, width),
+        (3 * width,),
+        (width,),
+        (rows, keys),
+        (batch, keys),
+    ]
+    if any(x is not None and x.shape != shape for x, shape in zip(given, right, strict=True)):
+        raise ValueError("an operand or a mask has the wrong shape")
+    triples = zip((query, key, value), in_weight.reshape(3, width, width), in_bias.reshape(3, width), strict=True)
+    q, k, v = ((x @ w.T + b).reshape(len(x), batch, heads, -1).transpose(1, 2, 0, 3) for x, w, b in triples)
+    allowed = (True if mask is None else mask) & (True if padding is None else padding[:, None, None])
+    weights = softmax(np.where(allowed, q @ k.swapaxes(-1, -2) * (width / heads) ** -0.5, -np.inf), axis=-1)
+    output = (weights @ v).transpose(2, 0, 1, 3).reshape(query.shape) @ out_weight.T + out_bias
+    return {"output": output, "weights": mean_of(weights, 1)}[part]

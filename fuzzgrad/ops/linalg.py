@@ -45,7 +45,7 @@ op(_square, "inv", domain=FULL_RANK)(lambda x: np.linalg.inv(x))
 @op(lambda d: call(matrix(d, square=False)), domain=FULL_RANK)
 def pinv(x: Array) -> Array:
     u, s, vh = np.linalg.svd(x, full_matrices=False)
-    return (u / s[..., None, :] @ vh).swapaxes(-1, -2)
+    return (u / s[..., None, :] @ vh).swapaxes(-1, -2).conj()
 
 
 op(_square, "expm", domain=SQUARE)(lambda x: scipy.linalg.expm(x))
@@ -107,8 +107,8 @@ def solve_triangular(a: Array, b: Array, *, lower: bool = False, trans: int = 0,
 @op(lambda d: call(*_system(d), lower=d.chance()), domain=(TRIANGLES, REAL))
 def cho_solve(c: Array, b: Array, *, lower: bool) -> Array:
     """The factor is cut to its triangle inside the op, since libraries disagree about the gradient of the rest."""
-    factor = tril(c) if lower else triu(c).swapaxes(-1, -2)
-    return _solved(factor @ factor.swapaxes(-1, -2), b)
+    factor = tril(c) if lower else triu(c).swapaxes(-1, -2).conj()
+    return _solved(factor @ factor.swapaxes(-1, -2).conj(), b)
 
 
 def _least_squares(d: Draw) -> Call:

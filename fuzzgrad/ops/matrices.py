@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, identity, lower_triangle, tril, triu
+from fuzzgrad.ops.arrays import Array, identity, lower_triangle, tril, triu, unchanged
 from fuzzgrad.ops.domains import REAL, Domain, Shape
 
 Rng = np.random.Generator
 
 
-def symmetrised(x: Any) -> Any:
-    """The symmetric part. Routines that read one triangle disagree about the gradient of anything else."""
-    return (x + x.swapaxes(-1, -2)) / 2
+def symmetrised(x: Any, conj: Callable[[Any], Any] = unchanged) -> Any:
+    """The symmetric or Hermitian part. Routines that read one triangle disagree about the gradient of anything else."""
+    return (x + conj(x.swapaxes(-1, -2))) / 2
 
 
 def _spectrum(shape: Shape, rng: Rng) -> Array:
@@ -48,6 +48,7 @@ def _structured(x: Array, rng: Rng) -> Array:
         lambda: eye * rng.choice((1.0, 1.0, 2.0, -1.0)),
         lambda: diagonal,
         lambda: rng.permutation(diagonal, axis=-2),
+        lambda: rng.permutation(eye, axis=-2),
         lambda: triu(x, 1) + diagonal,
         lambda: tril(x, -1) + diagonal,
         lambda: np.where(rng.random(x.shape) < 0.3, 0.0, x),
@@ -94,6 +95,13 @@ class Matrices(Domain):
 
     def special(self, shape: Shape, rng: Rng) -> Array:
         return _structured(self.sample(shape, rng), rng)
+
+    def made_complex(self, x: Array, rng: Rng) -> Array:
+        """Quarter turns of rows and columns keep the spectrum, and any exact structure. Noise makes it generic."""
+        turns = rng.choice((1, 1j, -1, -1j), max(x.shape[-2:]))
+        turned = x * turns[: x.shape[-2], None] * turns[: x.shape[-1]].conj()
+        structured = not x.all() or (x * 16 % 1 == 0).all()
+        return turned + (0.0 if structured else 1j * rng.uniform(-0.6, 0.6, x.shape) / max(x.shape[-2:]))
 
 
 class _AnySquare(Matrices):
@@ -148,7 +156,7 @@ def _triangles(x: Array) -> bool:
 
 
 def _eigenvalues(x: Array) -> Array:
-    return np.linalg.eigvalsh(symmetrised(x))
+    return np.linalg.eigvalsh(symmetrised(x, np.conj))
 
 
 SQUARE = _AnySquare(lambda x: True, REAL.sample)

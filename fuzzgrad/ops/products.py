@@ -158,4 +158,4 @@ def vander(x: Array, *, N: int, increasing: bool = False) -> Array:
 def cov(x: Array, *, rowvar: bool = True, ddof: int = 1) -> Array:
     rows = np.atleast_2d(x if rowvar else x.T)
     centred = rows - mean_of(rows, 1, keepdims=True)
-    return (centred @ centred.T / max(rows.shape[1] - ddof, 0)).squeeze()
+    return (centred @ centred.T.conj() / max(rows.shape[1] - ddof, 0)).squeeze()

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuzzgrad.ops.registry import catalogue
-from fuzzgrad.program.codec import MAX_ELEMENTS
-from fuzzgrad.program.dtypes import EPS, NAMES, is_float, widen
-from fuzzgrad.program.graph import Leaf, Node, Program, Step, interpret
+from fuzzgrad.program.codec import MAX_ELEMENTS, MAX_STEPS
+from fuzzgrad.program.dtypes import EPS, NAMES, is_complex, is_float, of_kind, precision_of, widen
+from fuzzgrad.program.graph import Body, Leaf, Node, Program, Step, interpret
 
 # The largest magnitude that a value may have: rules square their operands, which must not overflow.
 LIMITS = {"float64": 1e6, "float32": 1e4, "float16": 120.0, "bfloat16": 1e3}
@@ -45,13 +46,60 @@ def _limited(position: int, node: Node, operands: Sequence[Any]) -> np.ndarray:
     return value
 
 
+class _Placed(NamedTuple):
+    position: int
+    value: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.value)
+
+
+def unroll(program: Program, apply: Callable[[int, Node, list[Any]], Any] = _limited) -> tuple[Program, list[Any]]:
+    """The same function with each loop and branch written out, and the value of each of its steps.
+
+    The steps that join a body's copies are marked as repairs. `apply` is told the position in `program`.
+    """
+    steps: list[Step] = []
+    values: list[Any] = []
+
+    def place(step: Step, value: Any) -> _Placed:
+        if len(steps) == MAX_STEPS:
+            raise ValueError(f"with its loops written out, the program has more than {MAX_STEPS:,} steps")
+        steps.append(step)
+        values.append(value)
+        return _Placed(len(steps) - 1, value)
+
+    def emit(position: int, node: Node, operands: Sequence[Any]) -> _Placed:
+        if expand := catalogue()[node.op].expand:
+            return expand(lambda inner, args: emit(position, inner, args), *operands, **node.attrs)
+        given = [x if isinstance(x, _Placed) else place(Leaf(x), x) for x in operands]
+        node = replace(node, args=tuple(x.position for x in given))
+        return place(node, apply(position, node, [x.value for x in given]))
+
+    done: list[_Placed] = []
+    with np.errstate(all="ignore"):
+        for i, step in enumerate(program.steps):
+            if isinstance(step, Leaf):
+                done.append(place(step, widen(step.value)))
+            else:
+                done.append(emit(i, step, [done[a] for a in step.args]))
+    return Program(tuple(steps), tuple(done[i].position for i in program.outputs), program.cotangents), values
+
+
+def straight(program: Program) -> Program:
+    """`program`, or its unrolled form if it has a loop or a branch."""
+    return unroll(program)[0] if program.has_bodies else program
+
+
 def result_dtype(node: Node, dtypes: Sequence[str], value: np.ndarray) -> str:
     """The dtype that a back end should give `node`. The reference itself computes in float64 throughout."""
     if not is_float(value):
         return NAMES[value.dtype]
     if node.op == "cast_like":
         return dtypes[node.args[1]]
-    return node.attrs.get("dtype") or next(dtypes[a] for a in node.args if dtypes[a] in EPS)
+    first = next(dtypes[a] for a in node.args if dtypes[a] in EPS)
+    return node.attrs.get("dtype") or of_kind(first, is_complex(value))
 
 
 def step_dtypes(steps: Sequence[Step], values: Sequence[Any]) -> list[str]:
@@ -77,8 +125,8 @@ def nudged(steps: Sequence[Step]) -> list[Any]:
 
 def too_close(node: Node, values: Sequence[Any], dtype: str, elsewhere: Callable[[], Sequence[Any]]) -> Any:
     """None if `node` is clear of its kinks and poles, or else a mask of the distances that are too small."""
-    entry = catalogue()[node.op]
     operands = [values[a] for a in node.args]
+    entry = catalogue()[node.op].for_operands(operands)
     margin = max(_KINK_MARGIN, _KINK_ROUNDINGS * EPS[dtype])
     if entry.poles is not None:
         close = ~(np.abs(entry.poles(*operands, **node.attrs)) >= max(margin, _POLE_MARGIN))
@@ -98,29 +146,63 @@ def too_close(node: Node, values: Sequence[Any], dtype: str, elsewhere: Callable
 
 
 def in_range(value: np.ndarray, dtype: str) -> bool:
-    """Whether a result is fit to go on with: not empty, finite and of moderate size."""
-    if value.size == 0 or dtype not in LIMITS:
-        return value.size > 0
+    """Whether a result is fit to go on with: finite and of moderate size."""
+    if dtype not in EPS:
+        return True
     # The norm is quicker to come by than the largest element, and mostly small enough.
-    return bool((flat := value.ravel()).dot(flat) <= LIMITS[dtype] ** 2 or np.abs(value).max() <= LIMITS[dtype])
+    limit = LIMITS[precision_of(dtype)]
+    return bool(np.vdot(value, value).real <= limit**2 or np.abs(value).max() <= limit)
+
+
+def _is_clear(program: Program, i: int, values: Sequence[Any], dtypes: Sequence[str]) -> bool:
+    node = program.nodes[i]
+    operands, entry = [values[a] for a in node.args], catalogue()[node.op]
+    if not (values[i].size if all(map(np.size, operands)) else entry.takes_empty):
+        return False
+    pairs = zip(entry.for_operands(operands).domains(operands, node.attrs), operands, strict=True)
+    if not all(d.contains(np.asarray(x)) for d, x in pairs if is_float(x) or isinstance(x, float)):
+        return False
+    if not entry.mixes and len({is_complex(x) for x in operands if is_float(x)}) > 1:
+        return False
+    precision = dtypes[i] if dtypes[i] in EPS else program.dtype
+    return too_close(node, values, precision, lambda: nudged(program.steps)) is None and in_range(values[i], dtypes[i])
+
+
+def _keeps_its_state(node: Node, steps: Sequence[Step]) -> bool:
+    """Whether each body gives back a state like the one that it took, as the frameworks' constructs demand."""
+    values = evaluate(steps)
+    dtypes, state = step_dtypes(steps, values), node.args[0]
+    given = [values[a] for a in node.args], [dtypes[a] for a in node.args]
+    ends = [[each[body.results[0]] for each in first_trip(body, *given)] for body in node.bodies.values()]
+    return all(np.shape(value) == values[state].shape and dtype == dtypes[state] for value, dtype in ends)
+
+
+def first_trip(body: Body, operands: Sequence[Any], dtypes: Sequence[str]) -> tuple[list[Any], list[str]]:
+    """Each value inside a body, and its dtype, for the call's own `operands`. A second parameter is a first row."""
+    values, dtypes = list(operands), list(dtypes)
+    if len(body.results) == 2:
+        values[1] = values[1][0, ...]
+    with np.errstate(all="ignore"):
+        for node in body.nodes:
+            values.append(apply(node, values))
+            dtypes.append(result_dtype(node, dtypes, values[-1]))
+    return values, dtypes
 
 
 def is_regular(program: Program) -> bool:
-    """Whether `program` is well formed, with every operand inside its domain and clear of kinks and poles."""
+    """Whether `program` is well formed, with every operand inside its domain and clear of kinks and poles.
+
+    That holds on each trip of a loop, and in both branches.
+    """
     try:
+        if not all(_keeps_its_state(node, program.steps) for node in program.nodes.values() if node.bodies):
+            return False
+        program = straight(program)
         values = evaluate(program.steps)
         dtypes = step_dtypes(program.steps, values)
         with np.errstate(all="ignore"):
-            for i, node in program.nodes.items():
-                operands = [values[a] for a in node.args]
-                pairs = zip(catalogue()[node.op].domains(operands, node.attrs), operands, strict=True)
-                if not all(d.contains(np.asarray(x)) for d, x in pairs if is_float(x) or isinstance(x, float)):
-                    return False
-                precision = dtypes[i] if dtypes[i] in EPS else program.dtype
-                if too_close(node, values, precision, lambda: nudged(program.steps)) is not None:
-                    return False
-                if not in_range(values[i], dtypes[i]):
-                    return False
+            if not all(_is_clear(program, i, values, dtypes) for i in program.nodes):
+                return False
     except Exception:  # NumPy and SciPy refuse a malformed call in many ways.
         return False
     live = program.downstream(program.variables)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -13,11 +13,15 @@ from typing import Any, TypeVar
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.ops.domains import REAL, Domain
 from fuzzgrad.ops.draw import Call, Draw, broadcasting, one_array
+from fuzzgrad.program.dtypes import COMPLEX, is_complex
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 Domains = Domain | Sequence[Domain]
 _FAMILIES = """elementwise reductions shapes indexing products linalg factors special signals nn activations losses
-classification norms distances layers spatial pooling resampling"""
+classification norms distances layers spatial pooling resampling recurrent scatters sparse dropout views control
+complex_values empty"""
+# These make a complex result of real operands, and take no complex one.
+_FROM_REALS = ("rfft", "polar")
 _REGISTERED: dict[str, Op] = {}
 
 
@@ -30,6 +34,9 @@ class Op:
     `kinks` and `poles` take the call too, and return distances that must stay away from zero: to a corner or a
     tie, and to a jump or a blow-up. A kink that no change of the inputs leaves, as in `maximum(x, x)`, is smooth.
     A `flat` op is piecewise constant, so no gradient flows through it. An `elementwise` op broadcasts its operands.
+
+    `on_complex` is the record for calls that have a complex operand, if the op takes one. With `mixes`, the others
+    may then be real. `expand` defines a loop or a branch by other ops; see `ops/control.py`.
     """
 
     name: str
@@ -40,6 +47,18 @@ class Op:
     poles: Callable[..., Any] | None = None
     flat: bool = False
     elementwise: bool = False
+    on_complex: Op | None = None
+    mixes: bool = False
+    takes_empty: bool = False
+    expand: Callable[..., Any] | None = None
+
+    def for_operands(self, operands: Sequence[Any]) -> Op:
+        """The record that holds for a call on these values."""
+        if not any(map(is_complex, operands)):
+            return self
+        if self.on_complex is None:
+            raise ValueError(f"{self.name} takes no complex operand")
+        return self.on_complex
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -84,6 +103,12 @@ def binary(name: str, forward: Callable[..., Any], **options: Any) -> None:
     op(broadcasting(), name, elementwise=True, **options)(forward)
 
 
+def amend(names: str, change: Callable[[Op], dict[str, Any]]) -> None:
+    """Give new fields to ops that are in the catalogue already. `names` are split at spaces."""
+    for name in names.split():
+        _REGISTERED[name] = replace(_REGISTERED[name], **change(_REGISTERED[name]))
+
+
 @cache
 def catalogue() -> Mapping[str, Op]:
     """Every op by name: ours, then those of plug-ins."""
@@ -101,3 +126,9 @@ def find_op(name: str) -> Op:
     if name not in catalogue():
         raise unknown_name("op", name, catalogue())
     return catalogue()[name]
+
+
+def default_ops(available: Collection[str], dtype: str) -> list[str]:
+    """What is drawn unless ops are named: in a complex dtype, only those that take or make complex values."""
+    wanted = (name for name, op in catalogue().items() if dtype not in COMPLEX or op.on_complex or name in _FROM_REALS)
+    return [name for name in wanted if name in available]

@@ -1,4 +1,4 @@
-"""Steps, interpolation, phases and Fourier transforms. Of a complex result, `part` picks "real" or "imag"."""
+"""Steps, interpolation, phases and Fourier transforms. Of a complex result, `part` picks "real", "imag" or "whole"."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, along, copied
-from fuzzgrad.ops.domains import REAL, Domain, Shape, from_integers
-from fuzzgrad.ops.draw import Call, Draw, call
+from fuzzgrad.ops.arrays import Array, along, copied, part_of
+from fuzzgrad.ops.domains import POSITIVE, REAL, Domain, Shape, from_integers
+from fuzzgrad.ops.draw import Call, Draw, broadcasting, call
 from fuzzgrad.ops.registry import binary, op
+from fuzzgrad.program.dtypes import is_complex
 
 binary("heaviside", np.heaviside, poles=lambda x, at_zero: x, flat=True)
 
@@ -84,31 +85,68 @@ def _scaling(d: Draw) -> str | None:
     return d.choice(None, None, None, "ortho", "forward", "backward")
 
 
+def _part(d: Draw) -> str:
+    return d.choice("whole", "whole", "whole", "real", "imag") if d.complex else d.choice("real", "imag")
+
+
+@op(lambda d: call(*broadcasting(scalars=False)(d)[0], part=_part(d)), domain=(POSITIVE, REAL), elementwise=True)
+def polar(radius: Array, angle: Array, *, part: str) -> Array:
+    return part_of(radius * np.exp(1j * angle), part)
+
+
 def _transform(d: Draw) -> Call:
     x = d.array(1, 4)
     n = d.integer(1, 8) if d.chance(0.35) else None
-    return call(x, part=d.choice("real", "imag"), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
+    return call(x, part=_part(d), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
 
 
 @op(_transform)
 def fft(x: Array, *, part: str, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
-    return getattr(np.fft.fft(x, n, axis, norm), part)
+    return part_of(np.fft.fft(x, n, axis, norm), part)
+
+
+@op(_transform)
+def ifft(x: Array, *, part: str, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
+    return part_of(np.fft.ifft(x, n, axis, norm), part)
+
+
+def _transform_of_axes(d: Draw) -> Call:
+    x = d.array(1, 4)
+    axes = d.distinct_axes(x.ndim, d.integer(1, min(x.ndim, 3)))
+    sides = tuple(d.integer(1, 5) for _ in axes) if d.chance(0.3) else None
+    return call(x, part=_part(d), s=sides, axes=axes, norm=_scaling(d))
+
+
+@op(_transform_of_axes)
+def fftn(x: Array, *, part: str, axes: Any, s: Any = None, norm: Any = None) -> Array:
+    return part_of(np.fft.fftn(x, s, _distinct(axes, x.ndim), norm), part)
+
+
+@op(_transform_of_axes)
+def ifftn(x: Array, *, part: str, axes: Any, s: Any = None, norm: Any = None) -> Array:
+    return part_of(np.fft.ifftn(x, s, _distinct(axes, x.ndim), norm), part)
+
+
+def _distinct(axes: tuple[int, ...], ndim: int) -> tuple[int, ...]:
+    if not 0 < len({k % ndim for k in axes}) == len(axes):
+        raise ValueError("a transform takes one axis or more, and none twice")
+    return axes
 
 
 @op(_transform)
 def rfft(x: Array, *, part: str, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
-    return getattr(np.fft.rfft(x, n, axis, norm), part)
+    return part_of(np.fft.rfft(x, n, axis, norm), part)
 
 
-def _inverse(d: Draw) -> Call:
+def inverse(d: Draw, whole: bool = False) -> Call:
     x = d.array(1, 4, min_side=2)
     n = d.integer(2, 8) if d.chance(0.35) else None
-    return call(x, d.shaped(*x.shape), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
+    return call(x, None if whole else d.shaped(*x.shape), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
 
 
-@op(_inverse)
-def irfft(real: Array, imag: Array, *, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
-    """Of `real + 1j * imag`."""
-    if real.shape != imag.shape or real.shape[axis] < 2:
+@op(inverse)
+def irfft(real: Array, imag: Any = None, *, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
+    """Of `real + 1j * imag`, or of one complex operand."""
+    if real.shape[axis] < 2 or is_complex(real) != (imag is None) or (imag is not None and real.shape != imag.shape):
         raise ValueError("the two parts need one shape, with two elements or more along the axis")
-    return np.fft.irfft(real + 1j * imag, n, axis, norm)
+    return np.fft.irfft(real if imag is None else real + 1j * imag, n, axis, norm)

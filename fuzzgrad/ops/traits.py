@@ -45,7 +45,7 @@ def essential(found: frozenset[str]) -> frozenset[str]:
 
 
 def _is_singular(x: np.ndarray) -> bool:
-    if x.ndim < 2:
+    if x.ndim < 2 or not x.size:
         return False
     sizes = singular_values(x)
     return bool((sizes[..., -1] <= sizes[..., 0] * max(x.shape[-2:]) * EPS["float64"]).any())
@@ -101,19 +101,24 @@ def _of_indices(array: np.ndarray) -> Iterator[str]:
 def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> Iterator[str]:
     if len(set(node.args)) < len(node.args):
         yield "same tensor twice"
-    shapes, numbers = set(), []
+    shapes, numbers, kinds = set(), [], set()
     for a in dict.fromkeys(node.args):
         x, step = values[a], steps[a]
         if not isinstance(x, np.ndarray):
-            yield "Python scalar" if isinstance(x, float) else "Python int"
+            yield "Python int" if isinstance(x, int) else "Python scalar"
             numbers.append(x)
-        elif x.dtype.kind != "f":
+            kinds.update(["c"] if isinstance(x, complex) else [])
+        elif x.dtype.kind not in "fc":
+            yield from ["empty"] * (not x.size)
             yield from _of_indices(x)
             shapes.update([x.shape] if x.dtype.kind == "b" else [])
         else:
             shapes.add(x.shape)
             numbers += x.ravel().tolist()
+            kinds.add(x.dtype.kind)
             yield from _of_shape(x.shape)
+            if isinstance(step, Leaf) and not step.variable:
+                yield "constant operand"
             if step.layout != "c" if isinstance(step, Leaf) else not x.flags.c_contiguous:
                 yield "not contiguous"
     if len(shapes) > 1:
@@ -123,6 +128,10 @@ def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> It
         yield "exact zero"
     if len(distinct) < len(numbers) or len(set(node.args)) < len(node.args):
         yield "equal values"
+    if "c" in kinds:
+        yield from ["complex", "real and complex"][: len(kinds)]
+        # A complex value counts as negative in the left half-plane.
+        numbers = [part for z in distinct for part in (z.real, abs(z.imag))]
     low, high = min(numbers, default=0), max(numbers, default=0)
     if low < 0:
         yield "negative value"
@@ -133,4 +142,5 @@ def _of_operands(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> It
 @lru_cache(maxsize=4096)
 def _of_shape(shape: tuple[int, ...]) -> tuple[str, ...]:
     holds = {"0-d": not shape, "axis of length 1": 1 in shape, "over 32 elements": math.prod(shape) > 32}
+    holds["empty"] = 0 in shape
     return (*filter(holds.get, holds), *(f"rank {rank}+" for rank in range(2, len(shape) + 1)))

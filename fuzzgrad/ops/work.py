@@ -51,12 +51,12 @@ def _matmul(x: Array, y: Array) -> float:
 
 def _contracted(x: Array, y: Array, *_: Array) -> float:
     """Of a product that sums over the last axis of `x`."""
-    return x.size * y.size / (_product(x.shape[-1:]) ** 2 if y.ndim else 1)
+    return _product(x.shape) * _product(y.shape) / (_product(x.shape[-1:]) ** 2 if y.ndim else 1)
 
 
 def _tensordot(x: Array, y: Array, axes: Any = 2) -> float:
     summed = x.shape[x.ndim - axes :] if isinstance(axes, int) else np.take(x.shape, np.array(axes[0], int))
-    return x.size * y.size / _product(summed) ** 2
+    return _product(x.shape) * _product(y.shape) / _product(summed) ** 2
 
 
 def _einsum(*operands: Array, subscripts: str) -> float:
@@ -85,8 +85,10 @@ def _indexed(x: Array, *_: Array, key: Any) -> float:
 
 def _taken(x: Array, indices: Array, *others: Array, axis: int | None = None, mode: str = "") -> float:
     # NumPy wraps an index by taking the length off again and again.
-    laps = np.abs(indices).max() / _product(x.size if axis is None else x.shape[axis]) if mode == "wrap" else 0
-    return indices.size * (1 if axis is None else x.size / x.shape[axis]) * (1 + laps / _TIGHT_LOOP)
+    laps = np.abs(indices).max(initial=0) / _product(x.size if axis is None else x.shape[axis]) if mode == "wrap" else 0
+    return (
+        indices.size * (1 if axis is None else _product(x.shape) / _product(x.shape[axis])) * (1 + laps / _TIGHT_LOOP)
+    )
 
 
 def _pieces(x: Array, sections: Any, **_: Any) -> float:
@@ -173,6 +175,11 @@ def _attention(query: Array, key: Array, value: Array, *mask: Array, **_: Any) -
     return scores + _product(query.shape[:-2]) * (query.shape[-2] + key.shape[-2]) * (key.shape[-1] + value.shape[-1])
 
 
+def _recurrent(x: Array, hidden: Array, *_: Array, **__: Any) -> float:
+    """Each step is a turn of a loop in Python, with a few calls in it."""
+    return len(hidden) * _product(x.shape[:2]) * (4 * hidden.shape[-1] + _OBJECT**2)
+
+
 def _each(names: str, rule: Callable[..., float]) -> dict[str, Callable[..., float]]:
     """A `#` in a name stands for the number of spatial axes, which is then the rule's first argument."""
     if "#" in names:
@@ -215,9 +222,12 @@ _WORK: dict[str, Callable[..., float]] = {
     "vander": lambda x, N, **_: x.size * abs(N),
     "cov": lambda x, rowvar=True, **_: len(np.atleast_2d(x if rowvar else x.T)) ** 2,
     "bilinear": lambda x, y, weight, *_: _product(x.shape[:-1]) * weight.size,
-    "bias_add": lambda x, bias, axis: x.size / x.shape[axis] * max(bias.size, x.shape[axis]),
+    "bias_add": lambda x, bias, axis: x.size / _product(x.shape[axis]) * max(bias.size, x.shape[axis]),
     "linspace": lambda *xs, num, **_: abs(num) * _stretched(*(x.shape for x in xs)),
-    **_each("fft rfft irfft", lambda x, *_, n=None, axis=-1, **__: 2 * x.size * max(1, abs(n or 0) / x.shape[axis])),
+    **_each("fftn ifftn", lambda x, s=None, **_: 2 * x.size * _product(s or ())),
+    **_each(
+        "fft ifft rfft irfft", lambda x, *_, n=None, axis=-1, **__: 2 * x.size * max(1, abs(n or 0) / x.shape[axis])
+    ),
     **_each("det inv expm sqrtm slogdet matrix_power solve solve_triangular cho_solve", _factored),
     **_each("cholesky eigvalsh eigh eigvals eig svd lu", _factored),
     **_each("pinv lstsq cond svdvals qr", partial(_factored, full_matrices=False)),
@@ -239,6 +249,16 @@ _WORK: dict[str, Callable[..., float]] = {
     "cdist": lambda x, y, **_: _stretched(x[..., None, :].shape, y[..., None, :, :].shape),
     "pdist": lambda x, **_: len(x) * x.size,
     "scaled_dot_product_attention": _attention,
+    "multi_head_attention": lambda q, k, *_, heads, **__: (
+        (q.size + k.size) * q.shape[-1] + q.size * len(k) * abs(heads)
+    ),
+    **_each("rnn lstm gru", _recurrent),
+    **_each("slice_scatter select_scatter diagonal_scatter masked_scatter write_view", _unstretched),
+    "as_strided_scatter": lambda x, values, **_: values.size * values.ndim,
+    "segment_reduce": lambda x, lengths, **_: len(lengths) * (x.size / len(x) + _OBJECT),
+    "sparse_matmul": lambda values, dense, pattern, **_: (
+        np.size(pattern) + len(pattern) * dense.size / _product(len(dense))
+    ),
     "cross_entropy": lambda x, target, *_, **__: _one_hot(x, target) if target.dtype.kind == "i" else x.size,
     **_each("nll_loss focal_loss softmax_focal_loss multi_margin_loss", _one_hot),
     "multilabel_margin_loss": lambda x, target, **_: x.size * x.shape[-1],

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.program.dtypes import DTYPES, NAMES, is_float, widen
-from fuzzgrad.program.graph import LAYOUTS, Leaf, Node, Program, Step
+from fuzzgrad.program.graph import LAYOUTS, Body, Leaf, Node, Program, Step
 
 T = TypeVar("T")
 MAX_STEPS = 2000
@@ -54,7 +54,8 @@ def decode_number(data: Any) -> float:
 
 
 def encode_array(array: np.ndarray) -> dict[str, Any]:
-    data = [encode_number(x) for x in widen(array).ravel().tolist()]
+    flat = widen(array).ravel()
+    data = [encode_number(x) for x in (flat.view(np.float64) if flat.dtype.kind == "c" else flat).tolist()]
     return {"dtype": NAMES[array.dtype], "shape": list(array.shape), "data": data}
 
 
@@ -65,12 +66,13 @@ def decode_array(data: Any) -> np.ndarray:
     # An empty array counts too: a sum along its empty axis has the size of the other axes.
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise UsageError(f"an array of shape {shape} is beyond the limit of {MAX_ELEMENTS:,} elements")
-    if len(items) != math.prod(shape):
-        raise UsageError(f"an array of shape {shape} holds {len(items)} values")
+    if len(items) != math.prod(shape) * (parts := 1 + (dtype.kind == "c")):
+        raise UsageError(f"an array of shape {shape} holds {len(items)} values" + ", two for each" * (parts - 1))
     if dtype.kind not in "ib":
         try:
             with np.errstate(over="raise"):
-                return np.array([decode_number(x) for x in items]).astype(dtype).reshape(shape)
+                flat = np.array([decode_number(x) for x in items])
+                return (flat.view(np.complex128) if parts == 2 else flat).astype(dtype).reshape(shape)
         except FloatingPointError:
             raise UsageError(f"an array of {dtype} holds a value that is too large for it") from None
     if not all(type(x) is (bool if dtype.kind == "b" else int) and abs(x) < 2**31 for x in items):
@@ -83,6 +85,10 @@ def encode_value(value: Any) -> Any:
         return encode_value(value.item())
     if isinstance(value, float) and (not math.isfinite(value) or value.is_integer()):
         return {"float": encode_number(value)}
+    if isinstance(value, complex):
+        return {"complex": [encode_number(value.real), encode_number(value.imag)]}
+    if isinstance(value, Body):
+        return {"arity": value.arity, "steps": list(map(_encode_step, value.nodes)), "results": list(value.results)}
     if isinstance(value, tuple | list):
         return [encode_value(item) for item in value]
     if isinstance(value, slice):
@@ -107,6 +113,10 @@ def decode_value(data: Any, depth: int = 0) -> Any:
         return data
     if "float" in data:
         return decode_number(data["float"])
+    if "complex" in data:
+        if len(parts := field(data, "complex", list)) != 2:
+            raise UsageError("a complex number is two numbers")
+        return complex(*map(decode_number, parts))
     if "slice" in data:
         ends = field(data, "slice", list)
         if len(ends) != 3 or not all(end is None or type(end) is int for end in ends):
@@ -130,19 +140,37 @@ def _encode_step(step: Step) -> dict[str, Any]:
     return {"variable": step.variable, "layout": step.layout, **encode_array(step.value)}
 
 
-def _decode_step(data: Any, position: int) -> Step:
+def _decode_body(data: Any, arity: int) -> Body:
+    listed, results = field(data, "steps", list), field(data, "results", list)
+    if field(data, "arity", int) != arity:
+        raise UsageError(f"a body's 'arity' must be the number of its call's operands, {arity}")
+    if len(listed) > MAX_STEPS:
+        raise UsageError(f"a body has {len(listed):,} steps; the limit is {MAX_STEPS:,}")
+    steps = [_decode_step(item, arity + k, nested=True) for k, item in enumerate(listed)]
+    if len(nodes := tuple(step for step in steps if isinstance(step, Node))) < len(steps):
+        raise UsageError("the steps of a body must be ops")
+    if not (0 < len(results) <= min(2, arity) and all(type(i) is int and 0 <= i < arity + len(nodes) for i in results)):
+        raise UsageError("a body's 'results' must list one or two of its values")
+    return Body(arity, nodes, tuple(results))
+
+
+def _decode_step(data: Any, position: int, nested: bool = False) -> Step:
     if isinstance(data, dict) and "op" in data:
         args = field(data, "args", list)
         if not args or not all(type(a) is int and 0 <= a < position for a in args):
             raise UsageError("'args' must list earlier steps")
         if len(args) > MAX_STEPS:
             raise UsageError(f"'args' lists {len(args):,} steps; the limit is {MAX_STEPS:,}")
-        attrs = {key: decode_value(value) for key, value in sorted(field(data, "attrs", dict, {}).items())}
+        attrs = {}
+        for key, value in sorted(field(data, "attrs", dict, {}).items()):
+            if (is_body := isinstance(value, dict) and "steps" in value) and nested:
+                raise UsageError("a body cannot hold another")
+            attrs[key] = _decode_body(value, len(args)) if is_body else decode_value(value)
         spelling, repair = field(data, "spelling", int, 0), field(data, "repair", bool, False)
         return Node(field(data, "op", str), tuple(args), attrs, spelling, repair)
     if isinstance(data, dict) and "scalar" in data:
         value = decode_value(data["scalar"])
-        if type(value) not in (int, float):
+        if type(value) not in (int, float, complex):
             raise UsageError("a scalar must be a number")
         return Leaf(value)
     leaf = Leaf(decode_array(data), field(data, "variable", bool, False), one_of(data, "layout", LAYOUTS, "c"))

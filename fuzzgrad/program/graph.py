@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fuzzgrad.program.dtypes import DTYPES, NAMES
+from fuzzgrad.program.dtypes import DTYPES, NAMES, is_complex, of_kind
 from fuzzgrad.program.source import describe, literal
 
 T = TypeVar("T")
@@ -59,6 +59,53 @@ class Node:
     spelling: int = 0
     repair: bool = False
 
+    @property
+    def bodies(self) -> dict[str, Body]:
+        """The attributes that are code. Only a loop or a branch has any."""
+        return {key: value for key, value in self.attrs.items() if type(value) is Body}
+
+    def mapped(self, change: Callable[[Node], Node]) -> Node:
+        """This call after `change`, which is made to each call in its bodies too."""
+        bodies = {key: replace(body, nodes=tuple(map(change, body.nodes))) for key, body in self.bodies.items()}
+        return change(replace(self, attrs={**self.attrs, **bodies}))
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The code inside a loop or a branch. Its values are the call's `arity` operands, and then those of its `nodes`.
+
+    It has a parameter for each of its `results`. These take the places of the first operands, and it closes over
+    the rest.
+    """
+
+    arity: int
+    nodes: tuple[Node, ...]
+    results: tuple[int, ...]
+
+    def run(self, values: Sequence[T], apply: Callable[[int, Node, list[T]], T]) -> list[T]:
+        """Its results. `apply` is that of `interpret`, with the nodes counted from zero."""
+        if len(values) != self.arity:
+            raise ValueError(f"the body takes {self.arity} operands, and is given {len(values)}")
+        known = list(values)
+        for k, node in enumerate(self.nodes):
+            known.append(apply(k, node, [known[a] for a in node.args]))
+        return [known[i] for i in self.results]
+
+    def written(
+        self, name: str, operands: Sequence[str], write: Callable[[int, Node, list[str]], list[str]]
+    ) -> list[str]:
+        """As a Python function, given the operands' names. `write` gives a call's lines; the last is an expression."""
+        parameters, lines = ["state", "row"][: len(self.results)], []
+
+        def apply(k: int, node: Node, names: list[str]) -> str:
+            *statements, result = write(k, node, names)
+            lines.extend([*statements, f"z{k} = {result}"])
+            return f"z{k}"
+
+        results = self.run([*parameters, *operands[len(parameters) :]], apply)
+        head, tail = f"def {name}({', '.join(parameters)}):", f"return {', '.join(results)}"
+        return [head, *(f"    {line}" for line in (*lines, tail))]
+
 
 Step = Leaf | Node
 
@@ -104,14 +151,26 @@ class Program:
         groups = (("x", self.variables), ("c", self.constants), ("y", self.nodes))
         return {i: f"{letter}{k}" for letter, group in groups for k, i in enumerate(group)}
 
+    @cached_property
+    def calls(self) -> list[Node]:
+        """Every call, with those inside loops and branches."""
+        nodes = self.nodes.values()
+        return [*nodes, *(inner for node in nodes for body in node.bodies.values() for inner in body.nodes)]
+
+    @cached_property
+    def has_bodies(self) -> bool:
+        return any(node.bodies for node in self.nodes.values())
+
     @property
     def dtype(self) -> str:
-        return NAMES[next(iter(self.variables.values())).value.dtype]
+        """That of the first variable, made complex if any input or cotangent is."""
+        first = NAMES[next(iter(self.variables.values())).value.dtype]
+        return of_kind(first, any(is_complex(leaf.value) for leaf in (*self.leaves.values(), *self.cotangents)))
 
     @property
     def op_count(self) -> int:
-        """The number of ops, without repairs."""
-        return sum(not node.repair for node in self.nodes.values())
+        """The number of ops, without repairs. One in a loop counts once."""
+        return sum(not node.repair for node in self.calls)
 
     def downstream(self, sources: Iterable[int]) -> set[int]:
         """`sources`, and every step that depends on one of them."""
@@ -155,7 +214,15 @@ class Program:
         ]
         for i, node in self.nodes.items():
             args = [self.names.get(a) or literal(self.leaves[a].value) for a in node.args]
-            args += [f"{key}={literal(value)}" for key, value in node.attrs.items()]
-            lines.append(f"{self.names[i]} = {node.op}({', '.join(args)})")
+            for key, body in node.bodies.items():
+                lines += body.written(key, args, lambda _, inner, names: [_written(inner, names)])
+            lines.append(f"{self.names[i]} = {_written(node, args)}")
         pairs = zip(self.outputs, self.cotangents, strict=True)
         return lines + [f"cotangent of {self.names[i]} = {describe(w.value, w.layout, most)}" for i, w in pairs]
+
+
+def _written(node: Node, args: Sequence[str]) -> str:
+    """A body is written above its call, under the name of its attribute."""
+    own = min((len(body.results) for body in node.bodies.values()), default=len(args))
+    attrs = [f"{key}={key if type(value) is Body else literal(value)}" for key, value in node.attrs.items()]
+    return f"{node.op}({', '.join([*args[:own], *attrs])})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from typing import Any
 
@@ -28,9 +29,12 @@ def literal(value: Any) -> str:
         return literal(value.item())
     if isinstance(value, float) and not math.isfinite(value):
         return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
+    if isinstance(value, complex):  # Python's own form loses the sign of a zero, and has no word for NaN.
+        plain = cmath.isfinite(value) and value.real and value.imag
+        return repr(value) if plain else f"complex({literal(value.real)}, {literal(value.imag)})"
     if value is Ellipsis:
         return "..."
-    if value is None or isinstance(value, float | complex | slice):
+    if value is None or isinstance(value, float | slice):
         return repr(value)
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
@@ -49,7 +53,7 @@ def array_literal(array: np.ndarray, layout: str = "c") -> str:
     dtype = "ml_dtypes.bfloat16" if name == "bfloat16" else repr(name)
     if array.size == 0:
         return f"np.zeros({array.shape}, {dtype})"
-    evident = name in ("float64", "int64", "bool")
+    evident = name in ("float64", "complex128", "int64", "bool")
     text = f"np.array({literal(widen(array).tolist())}{'' if evident else f', {dtype}'})"
     if layout == "c" or array.ndim == 0:
         return text
@@ -58,7 +62,9 @@ def array_literal(array: np.ndarray, layout: str = "c") -> str:
 
 def describe(array: np.ndarray, layout: str, most: int | None) -> str:
     """An array for people to read, with whatever is unusual about it in a comment."""
-    remarks = [word for word in (NAMES[array.dtype], layout) if word not in ("float64", "int64", "bool", "c")]
+    remarks = [
+        word for word in (NAMES[array.dtype], layout) if word not in ("float64", "complex128", "int64", "bool", "c")
+    ]
     shown = most is None or array.size <= most
     text = literal(widen(array).tolist()) if shown else f"<array of shape {array.shape}>"
     return f"{text}  # {', '.join(remarks)}" if remarks else text

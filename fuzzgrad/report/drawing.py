@@ -71,7 +71,8 @@ def draw(program: Program, blamed: str) -> Drawing:
 def _box(program: Program, i: int, blamed: str) -> Box:
     step = program.steps[i]
     if isinstance(step, Node):
-        attrs = ", ".join(f"{key}={literal(value)}" for key, value in step.attrs.items())
+        attrs = ", ".join(f"{key}={literal(value)}" for key, value in step.attrs.items() if key not in step.bodies)
+        attrs = ", ".join(inner.op for body in step.bodies.values() for inner in body.nodes) or attrs
         role = "blamed" if step.op == blamed else "repair" if step.repair else "op"
         return Box(f"{program.names[i]} = {step.op}{' →' * (i in program.outputs)}", attrs, role)
     if step.is_scalar:

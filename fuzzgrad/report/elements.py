@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzgrad.arrays.values import as_real
 from fuzzgrad.corpus.finding import Evidence, Finding
 from fuzzgrad.generated.evidence import error_bar
 from fuzzgrad.oracle import Mismatch
@@ -77,7 +78,7 @@ def comparisons(finding: Finding) -> list[Comparison]:
     for (i, leaf), item in zip(program.variables.items(), evidence, strict=True):
         proven = [m for m in finding.mismatches if m.input == program.names[i]]
         if proven or item.analytic is not None or item.numeric is not None:
-            found.append(_compare(program.names[i], leaf.value.shape, item, proven, bar))
+            found.append(_compare(program.names[i], as_real(leaf.value).shape, item, proven, bar))
     return sorted(found, key=lambda comparison: not comparison.wrong)
 
 

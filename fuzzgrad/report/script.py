@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 
-from fuzzgrad.backends import modes
+from fuzzgrad.arrays.values import from_real
+from fuzzgrad.backends import loops, modes
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.corpus.finding import Evidence, Finding
@@ -16,15 +18,17 @@ from fuzzgrad.errors import Unsupported, UsageError, printable, unknown_name
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import directions
 from fuzzgrad.judge.outcome import FATAL, KINDS
-from fuzzgrad.program.dtypes import EPS
-from fuzzgrad.program.graph import Leaf
+from fuzzgrad.ops.reference import evaluate, step_dtypes
+from fuzzgrad.program.dtypes import EPS, is_complex
+from fuzzgrad.program.graph import Leaf, Program
 from fuzzgrad.program.source import array_literal, literal
 from fuzzgrad.report.excerpt import defined, excerpt, used_names
 from fuzzgrad.report.text import headline
 
 _COMPARE = """\
 def compare(name, got, right, tolerance):
-    got = 0 * right if got is None else np.asarray(got).astype(float)
+    got = 0 * right if got is None else np.asarray(got)
+    got = (got if right.dtype.kind == "c" else got.real).astype(right.dtype)
     print(f"{name}:\\n  got      {got.tolist()}\\n  expected {right.tolist()}")
     if got.shape != right.shape:
         bug(f"{name} has shape {got.shape}, not {right.shape}")
@@ -44,9 +48,9 @@ except Exception as error:
     bug(f"{{type(error).__name__}}: {{str(error)[:200]}}")"""
 
 _AGAINST_EAGER = """\
-eager_outputs, eager_gradients = eager(f)({arguments})
+eager_outputs, eager_gradients = {baseline}(f)({arguments})
 for got, right in zip([*outputs, *gradients], [*eager_outputs, *eager_gradients]):
-    right = np.asarray(0 if right is None else right).astype(float)
+    right = np.asarray(0 if right is None else right) + np.zeros(np.shape(right))
     compare("{mode} against eager", got, right, {atol} + {rtol} * abs(right))"""
 
 
@@ -70,14 +74,16 @@ def script(finding: Finding) -> str:
     if not _has_expectation(finding, backend.modes[mode].order):
         raise UsageError("the entry has no numeric gradient under 'evidence', so a script would compare nothing")
     point = ProgramReference(finding.case, np.random.default_rng(0))
-    function = _function(backend, point)
+    function = _function(backend, finding.case)
     body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
     if watched := finding.signature.kind == "crash" and "exit code 0" in finding.reason:
         body = f"{_WATCH}\n\n{body}"
-    names = used_names(ast.parse(function)) | (used_names(ast.parse(body)) & {"eager", mode})
+    names = used_names(ast.parse(function)) | (used_names(ast.parse(body)) & {backend.baseline(mode), mode})
     statements, definitions = quoted_driver(backend, names, finding.device)
     imports = ["import sys", "import traceback", "import subprocess" * watched, *statements]
-    return assembled(finding, imports, [function, *definitions, _COMPARE, body])
+    return assembled(
+        finding, imports, [*excerpt(loops.__name__, names, None)[1], function, *definitions, _COMPARE, body]
+    )
 
 
 def assembled(finding: Finding, imports: list[str], parts: list[str]) -> str:
@@ -112,7 +118,7 @@ def quoted_driver(
     The module `overrides` has the last word on what it defines.
     """
     composed = (names & {"forward", "eager", "repeated", "accumulated", *backend.modes}) - defined(backend.driver)
-    functions = {m: "compiled" if m in backend.modes and backend.modes[m].compiled else m for m in sorted(composed)}
+    functions = {m: backend.composer(m) for m in sorted(composed)}
     imports, generic = excerpt(modes.__name__, functions.values(), None)
     names = names | set(re.findall(r"driver(?:\.|, ')(\w+)", "\n".join(generic)))
     more, own = excerpt(overrides, names, None) if overrides else ([], [])
@@ -126,13 +132,14 @@ def quoted_driver(
     return statements, [*definitions, *own, *generic, "\n".join(bindings)]
 
 
-def _function(backend: Backend, point: ProgramReference) -> str:
-    program, lines = point.program, []
+def _function(backend: Backend, program: Program) -> str:
+    values, lines = evaluate(program.steps), []
+    dtypes = step_dtypes(program.steps, values)
     for i, node in program.nodes.items():
-        names = [program.names.get(a, "") for a in node.args]
+        names = [program.names.get(a) or literal(values[a]) for a in node.args]
         try:
             *statements, result = backend.spell(
-                node, names, [point.values[a] for a in node.args], [point.dtypes[a] for a in node.args]
+                node, names, [values[a] for a in node.args], [dtypes[a] for a in node.args]
             )
         except Unsupported as error:
             raise UsageError(f"{backend.name} cannot express {node.op}: {error}") from None
@@ -142,12 +149,19 @@ def _function(backend: Backend, point: ProgramReference) -> str:
     return "\n    ".join([f"def f({parameters}):", *lines])
 
 
+def _native(backend: Backend, finding: Finding, array: np.ndarray) -> np.ndarray:
+    """A cotangent or a gradient in the convention of the finding's mode."""
+    mode = finding.signature.mode
+    gathered = backend.composer(mode) in modes.GATHERING and mode not in defined(backend.driver)
+    return np.asarray(array.conj()) if is_complex(array) and (backend.conjugates or gathered) else array
+
+
 def _data(backend: Backend, finding: Finding) -> str:
     program = finding.case
     groups = {
         "variables": list(program.variables.values()),
         "constants": list(program.constants.values()),
-        "cotangents": list(program.cotangents),
+        "cotangents": [replace(w, value=_native(backend, finding, w.value)) for w in program.cotangents],
     }
     if backend.modes[finding.signature.mode].order == 2:
         groups["directions"] = [Leaf(v) for v in directions(program)]
@@ -158,30 +172,33 @@ def _data(backend: Backend, finding: Finding) -> str:
 
 
 def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
-    program, kind, mode = finding.case, finding.signature.kind, finding.signature.mode
+    kind, mode = finding.signature.kind, finding.signature.mode
     second = backend.modes[mode].order == 2
     arguments = "variables, constants, cotangents" + ", directions" * second
     before = ["copies = [x.copy() for x in variables + constants + cotangents]"] * (kind == "mutation")
     lines = [_CALL.format(call=f"{mode}(f)({arguments})")]
     if kind == "mutation":
         lines.append("for x, copy in zip(variables + constants + cotangents, copies):")
-        lines.append('    compare("an argument after the call", x, copy.astype(float), 0)')
+        lines.append('    compare("an argument after the call", x, copy + np.zeros(copy.shape), 0)')
     limits = finding.agreement.get(point.precision)
     if kind == "mode-mismatch" and limits:
         atol, rtol = map(literal, limits)
-        lines.append(_AGAINST_EAGER.format(arguments=arguments, mode=mode, atol=atol, rtol=rtol))
+        lines.append(
+            _AGAINST_EAGER.format(arguments=arguments, baseline=backend.baseline(mode), mode=mode, atol=atol, rtol=rtol)
+        )
     if kind in ("forward-mismatch", "mode-mismatch") and not second:
-        for k, i in enumerate(program.outputs):
-            right = point.values[i]
-            tolerance = max(1e-8, 16 * EPS[point.precision]) * max(1.0, np.abs(right).max())
-            lines.append(f'compare("{program.names[i]}", outputs[{k}], {_rounded(right, tolerance)}, {tolerance:.1e})')
+        for k, (name, right) in enumerate(point.outputs.items()):
+            tolerance = max(1e-8, 16 * EPS[point.precision]) * max(1.0, np.abs(right).max(initial=0))
+            lines.append(f'compare("{name}", outputs[{k}], {_rounded(right, tolerance)}, {tolerance:.1e})')
     what = "Hessian-vector product for" if second else "gradient of"
     source = "its own gradient" if second else "the same function in NumPy, in float64"
     lines.append(f"# The expected values are central differences of {source}.")
     for k, (name, evidence) in enumerate(zip(point.names, finding.evidence, strict=False)):
         if evidence.numeric is not None and _is_usable(evidence) and kind != "forward-mismatch":
             tolerance = _tolerance(evidence, point.precision, any(m.input == name for m in finding.mismatches))
-            expected = _rounded(evidence.numeric, tolerance)
+            in_plane = is_complex(point.case.arrays[k])
+            numeric = from_real(evidence.numeric, np.dtype(complex)) if in_plane else evidence.numeric
+            expected = _rounded(_native(backend, finding, numeric), tolerance)
             lines.append(f'compare("the {what} {name}", gradients[{k}], {expected}, {tolerance:.1e})')
     if kind in (*FATAL, "nondeterministic"):
         lines = [f"for attempt in range(5):  # It {KINDS[kind]}, though perhaps not at once.", *lines]
@@ -191,14 +208,14 @@ def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
 
 def _rounded(array: np.ndarray, tolerance: float) -> str:
     """Without the last digits, which are the noise of differencing."""
-    unit = min(1e-9 * max(float(np.abs(np.nan_to_num(array)).max()), 1e-3), tolerance / 100)
+    unit = min(1e-9 * max(float(np.abs(np.nan_to_num(array)).max(initial=0)), 1e-3), tolerance / 100)
     return array_literal(np.asarray(np.round(array, -math.floor(math.log10(unit))) + 0.0))
 
 
 def _tolerance(evidence: Evidence, precision: str, wrong: bool) -> float:
     """Well above rounding, and at most half of the error that was seen."""
     assert evidence.numeric is not None
-    loose = max(1e-5, 2 * math.sqrt(EPS[precision])) * max(1.0, float(np.abs(evidence.numeric).max()))
+    loose = max(1e-5, 2 * math.sqrt(EPS[precision])) * max(1.0, float(np.abs(evidence.numeric).max(initial=0)))
     if wrong and evidence.analytic is not None and evidence.analytic.shape == evidence.numeric.shape:
         gap = float(np.abs(evidence.analytic - evidence.numeric).max())
         return min(loose, gap / 2) if gap > 0 else loose

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -14,8 +15,8 @@ from fuzzgrad.backends.fitting import expresses_with_repairs, require_support
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.ops.draw import BYTE, DrawnChoices
-from fuzzgrad.ops.registry import catalogue, find_op
-from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.ops.registry import catalogue, default_ops, find_op
+from fuzzgrad.program.dtypes import INEXACT
 from fuzzgrad.program.graph import Program
 from fuzzgrad.strategies.builder import Builder, Space
 
@@ -46,8 +47,8 @@ def programs(
     """
     if isinstance(ops, str) or (ops is not None and not ops):
         raise UsageError(f"ops must be a list of at least one name, got {ops!r}")
-    if dtype is not None and dtype not in FLOATS:
-        raise unknown_name("dtype", dtype, FLOATS)
+    if dtype is not None and dtype not in INEXACT:
+        raise unknown_name("dtype", dtype, INEXACT)
     if not 1 <= min_ops <= max_ops or max_size < 1:
         raise UsageError(f"need 1 <= min_ops <= max_ops and max_size >= 1; got {min_ops}, {max_ops} and {max_size}")
     names = [find_op(name).name for name in ops or ()]
@@ -57,8 +58,8 @@ def programs(
         require_support(table, names, dtype := dtype or table.dtypes[0])
         size, accept = min(max_size, table.max_size or max_size), partial(expresses_with_repairs, table, dtype)
         space = Space(dtype, table.dtypes, size, None, table.spellings, accept)
-    names = names or [name for name in catalogue() if backend is None or name in space.spellings]
-    return _program(space, tuple(names), min_ops, max_ops)
+    names = names or default_ops(space.spellings or catalogue(), space.dtype)
+    return _program(replace(space, inner=tuple(names)), tuple(names), min_ops, max_ops)
 
 
 @st.composite

@@ -9,7 +9,9 @@ from fuzzgrad.backends.autograd import science
 from fuzzgrad.backends.autograd.unsupported import UNSUPPORTED
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.numpy_like import conveniences, same_name
+from fuzzgrad.backends.statements import python_control
 from fuzzgrad.backends.tables import OpTable, need
+from fuzzgrad.ops.arrays import unchanged
 
 _SAME = """negative conjugate real real_if_close nan_to_num square reciprocal sqrt fabs exp exp2 expm1 log log2
 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh sinc deg2rad rad2deg radians
@@ -41,6 +43,8 @@ def table(anp: Any, special: Any, signal: Any, scipy_linalg: Any) -> OpTable:
         **science.linear_algebra(anp, scipy_linalg),
         **science.transforms(anp),
         **science.convolutions(anp, signal),
+        **python_control(anp.stack, anp.sum),
+        "alias": unchanged,
         "max": (same["max"], alias(anp.amax)),
         "min": (same["min"], alias(anp.amin)),
         "stack": (same["stack"], array),
@@ -69,8 +73,14 @@ BACKEND = Backend(
     driver="fuzzgrad.backends.autograd.driver",
     package="autograd",
     requirement="autograd",
-    modes={"eager": Mode(), "jvp": Mode(), "second_order": Mode(order=2)},
-    dtypes=("float64", "float32", "float16"),
+    modes={
+        "eager": Mode(),
+        "jvp": Mode(),
+        **dict.fromkeys(["second_order", "jvp_of_vjp", "vjp_of_jvp", "jvp_of_jvp"], Mode(order=2)),
+        "checkpoint": Mode(),
+    },
+    dtypes=("float64", "float32", "float16", "complex128", "complex64"),
+    conjugates=True,
     unsupported=UNSUPPORTED,
     # A rule that lacks a keyword says so by name, and some assert what they support. With three arguments or more,
     # one that has no rule is a bare KeyError of its position. A primitive with no forward rule is a KeyError of itself.

@@ -43,3 +43,7 @@ def rules_used(f: Any, variables: Any, constants: Any) -> set[str]:
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
     argnum, tangent = (0, tangents[0]) if len(xs) == 1 else (tuple(range(len(xs))), tuple(tangents))
     return autograd.make_jvp(lambda *xs: traced_tuple(f(*xs)), argnum)(*xs)(tangent)
+
+
+def rematerialised(f: Any) -> Any:
+    return autograd.checkpoint(lambda *xs: traced_tuple(f(*xs)))

@@ -10,7 +10,7 @@ from fuzzgrad.backends.hooks import Hooks
 
 
 class AutogradHooks(Hooks):
-    conjugates = one_input_a_pass = True
+    one_input_a_pass = True
     reverse_modes = ("repeated",)
     layouts = cotangent_layouts = ("transposed", "strided")
 

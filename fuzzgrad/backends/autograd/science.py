@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from fuzzgrad.backends.numpy_like import same_name
-from fuzzgrad.backends.tables import OpTable, need
-from fuzzgrad.ops.arrays import Ints, bias_shape
+from fuzzgrad.backends.tables import OpTable, conj_for, need
+from fuzzgrad.ops.arrays import Ints, bias_shape, unchanged
 from fuzzgrad.ops.factors import eigh_part, svd_part
 from fuzzgrad.ops.matrices import symmetrised
 from fuzzgrad.ops.windows import per_axis
@@ -40,6 +40,10 @@ def special_functions(special: Any) -> OpTable:
 def linear_algebra(anp: Any, scipy: Any) -> OpTable:
     linalg = anp.linalg
 
+    def eigh(x: Any, part: str, **attrs: Any) -> Any:
+        conj = conj_for(x, anp.conj)
+        return eigh_part(linalg.eigh(symmetrised(x, conj), **attrs), part, conj)
+
     def eig(x: Any) -> Any:
         """`eig_part`, with functions for the methods that a traced array lacks."""
         result = linalg.eig(x)
@@ -49,30 +53,32 @@ def linear_algebra(anp: Any, scipy: Any) -> OpTable:
         **same_name(linalg, "det inv pinv solve norm"),
         **same_name(scipy, "sqrtm solve_sylvester solve_triangular"),
         "slogdet": lambda x: linalg.slogdet(x)[1],
-        "cholesky": lambda x, **attrs: linalg.cholesky(symmetrised(x), **attrs),
-        "eigh": lambda x, part, **attrs: eigh_part(linalg.eigh(symmetrised(x), **attrs), part),
+        "cholesky": lambda x, **attrs: linalg.cholesky(symmetrised(x, conj_for(x, anp.conj)), **attrs),
+        "eigh": eigh,
         "eig": eig,
-        "svd": lambda x, part, full_matrices: svd_part(linalg.svd(x, full_matrices), part, x.shape),
+        "svd": lambda x, part, full_matrices: svd_part(
+            linalg.svd(x, full_matrices), part, x.shape, conj_for(x, anp.conj)
+        ),
         "svdvals": lambda x: linalg.svd(x, compute_uv=False),
     }
 
 
 def transforms(anp: Any) -> OpTable:
-    def spellings(function: Any, argument: Any) -> Any:
+    def spellings(function: Any, argument: Any = unchanged, order: str = "n axis norm") -> Any:
         """By keyword and by position, since the rules parse the arguments for themselves."""
 
-        def entry(*operands: Any, part: str | None = None, by_position: bool = False, **attrs: Any) -> Any:
-            positional = [attrs.pop("n", None), attrs.pop("axis", -1), attrs.pop("norm", None)] if by_position else []
+        def entry(*operands: Any, part: str = "whole", by_position: bool = False, **attrs: Any) -> Any:
+            positional = [attrs.pop(key, -1 if key == "axis" else None) for key in order.split() if by_position]
             out = function(argument(*operands), *positional, **attrs)
-            return getattr(anp, part)(out) if part else out
+            return out if part == "whole" else getattr(anp, part)(out)
 
         return entry, lambda *operands, **attrs: entry(*operands, by_position=True, **attrs)
 
     return {
         **same_name(anp.fft, "fftshift ifftshift"),
-        "fft": spellings(anp.fft.fft, lambda x: x),
-        "rfft": spellings(anp.fft.rfft, lambda x: x),
-        "irfft": spellings(anp.fft.irfft, lambda real, imag: real + 1j * imag),
+        **{name: spellings(getattr(anp.fft, name)) for name in ("fft", "rfft", "ifft")},
+        **{name: spellings(getattr(anp.fft, name), order="s axes norm") for name in ("fftn", "ifftn")},
+        "irfft": spellings(anp.fft.irfft, lambda x, *imag: x + 1j * imag[0] if imag else x),
     }
 
 

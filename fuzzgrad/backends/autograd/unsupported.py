@@ -15,8 +15,9 @@ UNSUPPORTED = by_reason(
             i0e i1e expi exp1 spence expn sici hyp1f1 hyp2f1 sph_harm_y entr xlogy xlog1py rel_entr kl_div boxcox
             boxcox1p""",
         "autograd cannot write to an array": """
-            setitem put_along_axis scatter_add scatter_reduce index_add masked_fill""",
-        "NumPy has no such function": "topk sum_to_size rsqrt lerp exclusive_cumsum",
+            setitem put_along_axis scatter_add scatter_reduce index_add masked_fill write_view write_overlap
+            slice_scatter select_scatter diagonal_scatter masked_scatter as_strided_scatter""",
+        "NumPy has no such function": "topk sum_to_size rsqrt lerp exclusive_cumsum polar segment_reduce sparse_matmul",
         "autograd has no activation functions": """
             relu6 selu silu quick_gelu mish softsign tanhshrink hardsigmoid hardswish sparse_sigmoid sparse_plus
             log1mexp elu celu gelu softplus squareplus leaky_relu rrelu prelu hardtanh hardshrink softshrink
@@ -33,6 +34,6 @@ UNSUPPORTED = by_reason(
             pairwise_distance cdist pdist embedding_bag bilinear scaled_dot_product_attention max_pool1d max_pool2d
             max_pool3d avg_pool1d avg_pool2d avg_pool3d lp_pool1d lp_pool2d lp_pool3d adaptive_max_pool1d
             adaptive_max_pool2d adaptive_max_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
-            max_unpool1d max_unpool2d max_unpool3d""",
+            max_unpool1d max_unpool2d max_unpool3d rnn lstm gru multi_head_attention dropout keyed_dropout""",
     }
 )

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from fuzzgrad.backends.base import Backend, Mode
-from fuzzgrad.backends.jax import arrays, layers, science, tuning
+from fuzzgrad.backends.jax import arrays, control, layers, science, tuning
 from fuzzgrad.backends.jax.unsupported import UNSUPPORTED
 from fuzzgrad.backends.tables import OpTable, Spelling, need, wrapped
+from fuzzgrad.program.dtypes import INEXACT
 
 # These refuse float16 and bfloat16, or answer in float32.
 _NO_HALF = """inv pinv solve slogdet lstsq cond expm cholesky eigvalsh eigh eigvals eig svdvals svd qr lu fft rfft irfft
-ndtr log_ndtr ndtri spence wofz sph_harm_y"""
+ifft fftn ifftn ndtr log_ndtr ndtri spence wofz sph_harm_y"""
 _REFUSALS = (
     r"^NotImplementedError",
     r"^ValueError: Betainc gradient",
@@ -24,13 +25,16 @@ def _wide_only(spelling: Spelling) -> Spelling:
     return lambda x, *rest, **attrs: need("16" not in str(x.dtype), "no half precision") and spelling(x, *rest, **attrs)
 
 
-def table(jax: Any, jnp: Any, lax: Any, special: Any) -> OpTable:
+def table(jax: Any, jnp: Any, lax: Any, special: Any, sparse: Any) -> OpTable:
     entries = {
         **arrays.numpy_functions(jnp, lax),
         **science.special_functions(jnp, lax, special),
         **science.linear_algebra(jnp, lax, jax.scipy.linalg),
         **layers.activations(jax.nn, special),
         **layers.convolutions(lax),
+        **layers.dropouts(jax, lax),
+        **science.sparse_and_segments(jax, jnp, sparse),
+        **control.table(jax, lax),
         **{name: entry for count in (1, 2, 3) for name, entry in layers.pools(lax, count).items()},
         **layers.resampling(jax.image, jax.scipy.ndimage),
     }
@@ -54,8 +58,17 @@ BACKEND = _Jax(
     driver="fuzzgrad.backends.jax.driver",
     package="jax",
     requirement="jax",
-    modes={"eager": Mode(), "jit": Mode(compiled=True), "jvp": Mode(), "second_order": Mode(order=2), "vmap": Mode()},
-    dtypes=("float64", "float32", "float16", "bfloat16"),
+    modes={
+        "eager": Mode(),
+        "jit": Mode(compiled=True),
+        "jvp": Mode(),
+        **dict.fromkeys(["second_order", "jvp_of_vjp", "vjp_of_jvp", "jvp_of_jvp", "vjp_of_vjp"], Mode(order=2)),
+        "vmap": Mode(),
+        "checkpoint": Mode(),
+        "jit_jvp": Mode(compiled=True),
+    },
+    dtypes=tuple(INEXACT),
+    conjugates=True,
     unsupported=UNSUPPORTED,
     refusals="|".join(_REFUSALS),
     devices=True,

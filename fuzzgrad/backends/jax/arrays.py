@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzgrad.backends.numpy_like import conveniences, same_name
 from fuzzgrad.backends.tables import OpTable, need
-from fuzzgrad.ops.arrays import along
+from fuzzgrad.ops.arrays import along, part_of, unchanged
 from fuzzgrad.ops.indexing import writes_twice
 
 _SAME = """positive copy conjugate real nan_to_num square reciprocal sqrt cbrt fabs exp expm1 exp2 log log2 log10 log1p
@@ -72,6 +72,22 @@ def numpy_functions(jnp: Any, lax: Any) -> OpTable:
     def triangle(function: Any) -> Any:
         return lambda x, **attrs: need(x.ndim > 1, "a triangle needs a matrix") and function(x, **attrs)
 
+    def transform(function: Any) -> Any:
+        return lambda x, part, **attrs: part_of(function(x, **attrs), part)
+
+    def slice_scatter(x: Any, values: Any, axis: int, start: Any = None, end: Any = None, step: int = 1) -> Any:
+        return x.at[along(axis, x.ndim, slice(start, end, step))].set(values)
+
+    def update_slice(x: Any, values: Any, axis: int, start: Any = None, end: Any = None, step: int = 1) -> Any:
+        return need(step == 1, "it takes no step") and lax.dynamic_update_slice_in_dim(x, values, start or 0, axis)
+
+    def diagonal_scatter(x: Any, values: Any, **attrs: Any) -> Any:
+        need(x.ndim == 2 and not attrs, "only the main diagonal of one matrix")
+        return jnp.fill_diagonal(x, values, inplace=False)
+
+    def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+        return jnp.place(x, jnp.broadcast_to(mask, x.shape), source, inplace=False)
+
     def either(name: str, other: Any) -> Any:
         return same[name], other
 
@@ -111,7 +127,11 @@ def numpy_functions(jnp: Any, lax: Any) -> OpTable:
         "index_add": lambda x, indices, values, axis: x.at[along(axis, x.ndim, indices)].add(values),
         "masked_fill": lambda x, mask, value: jnp.where(mask, value, x),
         **same_name(jnp.fft, "fftshift ifftshift"),
-        "fft": lambda x, part, **attrs: getattr(jnp.fft.fft(x, **attrs), part),
-        "rfft": lambda x, part, **attrs: getattr(jnp.fft.rfft(x, **attrs), part),
-        "irfft": lambda real, imag, **attrs: jnp.fft.irfft(lax.complex(real, imag), **attrs),
+        **{name: transform(getattr(jnp.fft, name)) for name in ("fft", "rfft", "ifft", "fftn", "ifftn")},
+        "irfft": lambda x, *imag, **attrs: jnp.fft.irfft(lax.complex(x, *imag) if imag else x, **attrs),
+        "alias": unchanged,
+        "slice_scatter": (slice_scatter, update_slice),
+        "select_scatter": lambda x, values, axis, index: lax.dynamic_update_index_in_dim(x, values, index, axis),
+        "diagonal_scatter": diagonal_scatter,
+        "masked_scatter": masked_scatter,
     }

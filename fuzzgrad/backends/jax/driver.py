@@ -11,7 +11,7 @@ import jax.scipy.special as special
 import numpy as np
 from jax import lax
 
-__all__ = ["jax", "jnp", "lax", "special"]
+__all__ = ["jax", "jnp", "lax", "sparse", "special"]
 
 DEVICE = "cpu"
 COMPILER_OPTIONS: dict[str, Any] = {}
@@ -56,6 +56,17 @@ def _primitives(jaxpr: Any) -> set[str]:
 
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
     return jax.jvp(f, xs, tangents)
+
+
+def rematerialised(f: Any) -> Any:
+    return jax.checkpoint(f)
+
+
+def sparse() -> Any:
+    """It is slow to import, and few programs need it."""
+    from jax.experimental import sparse
+
+    return sparse
 
 
 def batched_vjp(f: Any, xs: Any, ws: Any) -> Any:

@@ -17,7 +17,6 @@ from fuzzgrad.errors import Unsupported
 
 
 class JaxHooks(Hooks):
-    conjugates = True
     compiles = True
     # Until the function turns out not to allow it.
     _jit = True

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.recording import named
 from fuzzgrad.backends.tables import OpTable, need
 from fuzzgrad.ops.arrays import Ints, bias_shape
 from fuzzgrad.ops.resampling import resized_axes
@@ -135,3 +136,16 @@ def resampling(image: Any, ndimage: Any) -> OpTable:
         return ndimage.map_coordinates(x[0, 0], pixels, int(mode == "linear"), edge)[None, None]
 
     return {"interpolate": interpolate, "grid_sample": grid_sample}
+
+
+def dropouts(jax: Any, lax: Any) -> OpTable:
+    """JAX has no dropout, so these are the lines that the libraries on top of it have."""
+
+    def dropout(x: Any, mask: Any, p: float) -> Any:
+        return lax.select(mask, x / (1 - p), lax.full_like(x, 0))
+
+    def keyed(x: Any, p: float, key: int) -> Any:
+        mask = named("mask", jax.random.bernoulli(jax.random.key(key), 1 - p, x.shape))
+        return lax.select(mask, dropout(x, mask, p) * (1 - p), x)
+
+    return {"dropout": dropout, "keyed_dropout": keyed}

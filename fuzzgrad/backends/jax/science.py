@@ -1,4 +1,4 @@
-"""The part of JAX's table for special functions and linear algebra."""
+"""The part of JAX's table for special functions, linear algebra, sparse matrices and segments."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends.numpy_like import same_name
-from fuzzgrad.backends.tables import OpTable, need
+from fuzzgrad.backends.tables import OpTable, conj_for, need
 from fuzzgrad.ops.factors import eig_part, eigh_part, eigvals_part, qr_part, svd_part
 from fuzzgrad.ops.matrices import symmetrised
+from fuzzgrad.ops.sparse import sparse_indices
 
 _SPECIAL = """erf erfc erfcx erfinv ndtr log_ndtr ndtri dawsn owens_t gamma gammaln gammasgn loggamma digamma factorial
 beta betaln poch gammainc gammaincc betainc zeta multigammaln comb i0e i1 i1e expi exp1 spence hyp1f1 hyp2f1 entr xlogy
@@ -56,15 +57,36 @@ def linear_algebra(jnp: Any, lax: Any, scipy: Any) -> OpTable:
         "cho_solve": cho_solve,
         "expm": scipy.expm,
         "cholesky": (
-            lambda x, **attrs: linalg.cholesky(symmetrised(x), **attrs),
-            lambda x, upper=False: scipy.cholesky(symmetrised(x), lower=not upper),
+            lambda x, **attrs: linalg.cholesky(symmetrised(x, conj_for(x)), **attrs),
+            lambda x, upper=False: scipy.cholesky(symmetrised(x, conj_for(x)), lower=not upper),
         ),
-        "eigvalsh": lambda x, **attrs: linalg.eigvalsh(symmetrised(x), **attrs),
-        "eigh": lambda x, part, **attrs: eigh_part(linalg.eigh(symmetrised(x), **attrs), part),
+        "eigvalsh": lambda x, **attrs: linalg.eigvalsh(symmetrised(x, conj_for(x)), **attrs),
+        "eigh": lambda x, part, **attrs: eigh_part(
+            linalg.eigh(symmetrised(x, conj_for(x)), **attrs), part, conj_for(x)
+        ),
         "eigvals": lambda x: eigvals_part(linalg.eigvals(x)),
         "eig": lambda x: eig_part(lax.linalg.eig(x, compute_left_eigenvectors=False, enable_eigvec_derivs=True)),
         "svdvals": linalg.svdvals,
-        "svd": lambda x, part, full_matrices: svd_part(linalg.svd(x, full_matrices), part, x.shape),
-        "qr": lambda x, part: qr_part(linalg.qr(x), part),
+        "svd": lambda x, part, full_matrices: svd_part(linalg.svd(x, full_matrices), part, x.shape, conj_for(x)),
+        "qr": lambda x, part: qr_part(linalg.qr(x), part, conj_for(x)),
         "lu": lambda x, part: scipy.lu(x)["plu".index(part)],
+    }
+
+
+def sparse_and_segments(jax: Any, jnp: Any, sparse: Any) -> OpTable:
+    def product(values: Any, dense: Any, pattern: Any, layout: str = "coo") -> Any:
+        _, columns, starts = sparse_indices(pattern)
+        if layout == "coo":
+            return sparse().BCOO((values, jnp.array(np.argwhere(pattern))), shape=pattern.shape) @ dense
+        return sparse().BCSR((values, jnp.array(columns), jnp.array(starts)), shape=pattern.shape) @ dense
+
+    def segment_reduce(x: Any, lengths: tuple[int, ...], reduce: str, **promises: bool) -> Any:
+        need(reduce != "mean", "there is no segment_mean")
+        need(reduce != "prod", "a product has a gradient only if the indices are known to be unique")
+        function = getattr(jax.ops, f"segment_{reduce}")
+        return function(x, np.repeat(np.arange(len(lengths)), lengths), len(lengths), **promises)
+
+    return {
+        "sparse_matmul": product,
+        "segment_reduce": (segment_reduce, lambda x, **attrs: segment_reduce(x, **attrs, indices_are_sorted=True)),
     }

@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 from fuzzgrad.backends.jax import driver, tuning
-from fuzzgrad.backends.jax.driver import FORWARD_OVER_REVERSE, batched_vjp, value_and_jvp, value_and_vjp
+from fuzzgrad.backends.jax.driver import FORWARD_OVER_REVERSE, batched_vjp, rematerialised, value_and_jvp, value_and_vjp
 
-__all__ = ["FORWARD_OVER_REVERSE", "batched_vjp", "on_numpy", "value_and_jvp", "value_and_vjp"]
+__all__ = ["FORWARD_OVER_REVERSE", "batched_vjp", "on_numpy", "rematerialised", "value_and_jvp", "value_and_vjp"]
 
 
 def on_numpy(step: Any) -> Any:

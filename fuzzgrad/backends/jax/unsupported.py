@@ -14,10 +14,11 @@ UNSUPPORTED = by_reason(
             normalize cosine_similarity pairwise_distance cdist pdist embedding_bag bilinear fold pixel_shuffle
             pixel_unshuffle channel_shuffle affine_grid lp_pool1d lp_pool2d lp_pool3d adaptive_max_pool1d
             adaptive_max_pool2d adaptive_max_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
-            max_unpool1d max_unpool2d max_unpool3d""",
+            max_unpool1d max_unpool2d max_unpool3d rnn lstm gru multi_head_attention""",
         "jax.nn has no such activation": """
             quick_gelu tanhshrink rrelu prelu hardshrink softshrink threshold softmin""",
-        "jax.numpy has no such function": "sum_to_size diag_embed real_if_close lerp sliding_window_view",
+        "jax.numpy has no such function": """
+            sum_to_size diag_embed real_if_close lerp sliding_window_view polar as_strided_scatter""",
         "jax.scipy.special has no such function": "erfcinv rgamma j0 j1 y0 y1 yn iv ive",
         "JAX does not differentiate the Schur decomposition": "sqrtm solve_sylvester",
     }

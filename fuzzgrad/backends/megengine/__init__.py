@@ -7,7 +7,9 @@ from typing import Any
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.megengine import arrays, layers
 from fuzzgrad.backends.megengine.unsupported import UNSUPPORTED
+from fuzzgrad.backends.statements import python_control
 from fuzzgrad.backends.tables import OpTable, Spelling, wrapped
+from fuzzgrad.ops.arrays import unchanged
 
 # These answer float16 with float32.
 _WIDENING = """arctan mean var std interpolate l1_loss mse_loss binary_cross_entropy binary_cross_entropy_with_logits
@@ -22,7 +24,7 @@ def _cast_back(spelling: Spelling) -> Spelling:
     return entry
 
 
-def table(mge: Any, F: Any, classes: Any) -> OpTable:
+def table(mge: Any, F: Any, classes: Any, total: Any) -> OpTable:
     entries = {
         **arrays.elementwise(F),
         **arrays.reductions(F),
@@ -35,6 +37,8 @@ def table(mge: Any, F: Any, classes: Any) -> OpTable:
         **layers.resampling(F),
         **layers.norms(F),
         **layers.losses(mge, F, classes),
+        **python_control(F.stack, total),
+        "alias": unchanged,
     }
     return wrapped(entries, _WIDENING.split(), _cast_back)
 

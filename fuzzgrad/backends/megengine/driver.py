@@ -8,7 +8,7 @@ import megengine as mge
 import megengine.functional as F
 import numpy as np
 
-__all__ = ["F", "classes", "mge"]
+__all__ = ["F", "classes", "mge", "total"]
 
 # The default device looks for CUDA first, and prints a banner if there is none.
 mge.set_default_device("cpux")
@@ -21,6 +21,13 @@ def classes(target: Any) -> Any:
     if target.numpy().min() < 0:
         raise NotImplementedError("a loss cannot ignore a sample")
     return target
+
+
+def total(t: Any) -> float:
+    """The sum, for Python to branch on. A trace would replay the branch that it first saw."""
+    if mge.jit.tracing.active_trace is not None:
+        raise NotImplementedError("a trace cannot branch on a value")
+    return float(t.numpy().sum())
 
 
 def to_numpy(groups: Any) -> Any:

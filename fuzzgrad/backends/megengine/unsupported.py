@@ -7,6 +7,8 @@ UNSUPPORTED = by_reason(
         "MegEngine's takes only complex tensors": "real imag",
         "MegEngine's takes Python numbers, and no tensor to differentiate": "full linspace",
         "MegEngine's `mod` takes the sign of the dividend, which is `fmod`": "remainder",
+        "MegEngine's tensors have no views": "write_view write_overlap",
+        "MegEngine's is not in the table": "rnn lstm multi_head_attention keyed_dropout",
         "MegEngine has no such array function": """
             conjugate real_if_close nan_to_num reciprocal rsqrt cbrt fabs exp2 log2 log10 sinc deg2rad rad2deg
             radians degrees angle trunc frac fmax fmin logaddexp2 hypot copysign float_power ldexp lerp ptp median
@@ -14,7 +16,9 @@ UNSUPPORTED = by_reason(
             atleast_1d atleast_2d atleast_3d moveaxis rollaxis flip flipud fliplr rot90 hstack vstack dstack
             column_stack append vsplit hsplit dsplit tril triu diagflat diagonal trace sliding_window_view
             scatter_add scatter_reduce index_add inner vdot outer kron tensordot einsum cross convolve correlate
-            polyval vander cov diag_embed heaviside interp unwrap fftshift ifftshift fft rfft irfft exclusive_cumsum""",
+            polyval vander cov diag_embed heaviside interp unwrap fftshift ifftshift fft rfft irfft exclusive_cumsum
+            ifft fftn ifftn polar segment_reduce sparse_matmul slice_scatter select_scatter diagonal_scatter
+            masked_scatter as_strided_scatter""",
         "MegEngine has no such matrix function": """
             det pinv expm sqrtm slogdet matrix_power solve solve_triangular cho_solve lstsq solve_sylvester cond
             cholesky eigvalsh eigh eigvals eig qr lu""",
@@ -32,6 +36,6 @@ UNSUPPORTED = by_reason(
             pdist triplet_margin_loss embedding_bag bilinear scaled_dot_product_attention conv_transpose1d
             pixel_unshuffle channel_shuffle max_pool1d avg_pool1d lp_pool1d adaptive_max_pool1d adaptive_avg_pool1d
             max_unpool1d lp_pool2d max_unpool2d max_pool3d avg_pool3d lp_pool3d adaptive_max_pool3d
-            adaptive_avg_pool3d max_unpool3d affine_grid""",
+            adaptive_avg_pool3d max_unpool3d affine_grid gru dropout""",
     }
 )

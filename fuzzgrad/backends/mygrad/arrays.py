@@ -6,7 +6,9 @@ import operator
 from typing import Any
 
 from fuzzgrad.backends.numpy_like import conveniences, same_name, with_exclude
+from fuzzgrad.backends.statements import python_control, view_writes
 from fuzzgrad.backends.tables import OpTable, Spelling, need, row_major, take_by_indexing
+from fuzzgrad.ops.arrays import unchanged
 from fuzzgrad.ops.linalg import is_matrix_norm
 
 _SAME = """square reciprocal sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh
@@ -79,6 +81,9 @@ def shapes(mg: Any) -> OpTable:
             lambda x, axes=None: x.T if axes is None else x.transpose(*axes),
         ),
         "setitem": setitem,
+        "alias": unchanged,
+        **view_writes(lambda x: x.flatten().reshape(x.shape), diagonals=False),
+        **python_control(mg.stack, lambda x: x.data.sum()),
         "take": take_by_indexing("ravel"),
     }
 

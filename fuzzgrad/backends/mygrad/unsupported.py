@@ -7,6 +7,7 @@ UNSUPPORTED = by_reason(
         "MyGrad applies it to constant tensors only": "sign floor ceil trunc rint floor_divide remainder fmod",
         "MyGrad treats the operands as constants": "full linspace",
         "`Tensor.copy` starts a new graph, as documented": "copy",
+        "MyGrad's needs Numba, and takes no gradient in its first state": "gru",
         "MyGrad's takes and returns NumPy arrays": "sliding_window_view",
         "MyGrad has no such array function": """
             conjugate real real_if_close nan_to_num rsqrt fabs deg2rad rad2deg radians degrees imag angle frac fmax
@@ -15,7 +16,8 @@ UNSUPPORTED = by_reason(
             tile pad hstack vstack dstack column_stack append split array_split vsplit hsplit dsplit tril triu diag
             diagflat diagonal trace take_along_axis put_along_axis scatter_add scatter_reduce index_add dot inner
             vdot outer kron tensordot cross convolve correlate polyval vander cov diag_embed heaviside interp unwrap
-            fftshift ifftshift fft rfft irfft exclusive_cumsum""",
+            fftshift ifftshift fft rfft irfft exclusive_cumsum ifft fftn ifftn polar segment_reduce sparse_matmul
+            slice_scatter select_scatter diagonal_scatter masked_scatter as_strided_scatter""",
         "MyGrad has no such matrix function": """
             det inv pinv expm sqrtm slogdet matrix_power solve solve_triangular cho_solve lstsq solve_sylvester cond
             cholesky eigvalsh eigh eigvals eig svdvals svd qr lu""",
@@ -36,6 +38,6 @@ UNSUPPORTED = by_reason(
             pixel_shuffle pixel_unshuffle channel_shuffle avg_pool1d lp_pool1d adaptive_max_pool1d
             adaptive_avg_pool1d max_unpool1d avg_pool2d lp_pool2d adaptive_max_pool2d adaptive_avg_pool2d
             max_unpool2d avg_pool3d lp_pool3d adaptive_max_pool3d adaptive_avg_pool3d max_unpool3d interpolate
-            grid_sample affine_grid""",
+            grid_sample affine_grid rnn lstm multi_head_attention dropout keyed_dropout""",
     }
 )

@@ -8,12 +8,15 @@ from typing import Any
 from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.numpy.unsupported import UNSUPPORTED
+from fuzzgrad.backends.statements import python_control
 from fuzzgrad.backends.tables import OpTable
-from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.ops.arrays import unchanged
+from fuzzgrad.program.dtypes import INEXACT
 
 
-def table(apply: Any) -> OpTable:
-    return {name: partial(apply, name) for name in RULES}
+def table(apply: Any, stack: Any, total: Any) -> OpTable:
+    control = python_control(stack, total, lambda rows, t: apply("getitem", rows, key=(t,)), partial(apply, "add"))
+    return {**{name: partial(apply, name) for name in RULES}, **control, "alias": unchanged}
 
 
 BACKEND = Backend(
@@ -22,6 +25,7 @@ BACKEND = Backend(
     driver="fuzzgrad.backends.numpy.driver",
     package="numpy",
     requirement="numpy",
-    dtypes=tuple(FLOATS),
+    dtypes=tuple(INEXACT),
+    conjugates=True,
     unsupported=UNSUPPORTED,
 )

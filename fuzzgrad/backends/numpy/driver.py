@@ -6,7 +6,15 @@ from typing import Any
 
 from fuzzgrad.autodiff.tape import Tensor, apply, backward
 
-__all__ = ["apply"]
+__all__ = ["apply", "stack", "total"]
+
+
+def stack(tensors: Any) -> Any:
+    return apply("stack", *tensors)
+
+
+def total(x: Any) -> float:
+    return float(getattr(x, "value", x).astype(float).sum())
 
 
 def on_numpy(step: Any) -> Any:

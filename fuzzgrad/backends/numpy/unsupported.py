@@ -3,4 +3,8 @@
 from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.ops.registry import catalogue
 
-UNSUPPORTED = {name: "the built-in tape has no rule for the long tail" for name in catalogue() if name not in RULES}
+UNSUPPORTED = {
+    name: "the built-in tape has no rule for the long tail"
+    for name, op in catalogue().items()
+    if not (name in RULES or op.expand or name == "alias")
+}

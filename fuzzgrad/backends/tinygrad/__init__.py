@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from fuzzgrad.backends.base import Backend, Mode
+from fuzzgrad.backends.statements import python_control
 from fuzzgrad.backends.tables import OpTable
 from fuzzgrad.backends.tinygrad import arrays, layers
 from fuzzgrad.backends.tinygrad.unsupported import UNSUPPORTED
+from fuzzgrad.ops.arrays import unchanged
 
 
 def table(Tensor: Any, nn: Any, holding: Any) -> OpTable:
@@ -21,11 +23,15 @@ def table(Tensor: Any, nn: Any, holding: Any) -> OpTable:
         **layers.layers(),
         **layers.modules(nn, holding),
         **layers.losses(),
+        **layers.recurrent(Tensor, nn, holding),
+        **python_control(lambda xs: Tensor.stack(xs), lambda x: x.sum().item()),
+        "alias": unchanged,
     }
 
 
 class _Tinygrad(Backend):
     shortcut_driver = "fuzzgrad.backends.tinygrad.shortcut"
+    replays_calls = True
 
 
 BACKEND = _Tinygrad(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from fuzzgrad.backends.recording import named
 from fuzzgrad.backends.tables import OpTable, Spelling, bias_add, channels_first, need
 from fuzzgrad.backends.tinygrad.arrays import method
 from fuzzgrad.ops.norms import weight_and_bias
@@ -140,3 +141,18 @@ def losses() -> OpTable:
         "cross_entropy": cross_entropy,
         "nll_loss": nll_loss,
     }
+
+
+def recurrent(Tensor: Any, nn: Any, holding: Any) -> OpTable:
+    def lstm(x: Any, hidden: Any, cell: Any, *weights: Any, part: str = "output", **attrs: Any) -> Any:
+        need(not attrs and hidden.shape[0] == 1, "LSTMCell is one layer in one direction, with time first")
+        parameters = dict(zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), (*weights, None, None), strict=False))
+        layer = named("layer", holding(nn.LSTMCell(x.shape[2], hidden.shape[2]), **parameters))
+        states = [(hidden[0], cell[0])]
+        for t in range(x.shape[0]):
+            states.append(named(f"state{t}", layer(x[t], states[-1])))
+        return Tensor.stack(
+            [state[0] for state in states[1:]] if part == "output" else [states[-1][int(part == "cell")]]
+        )
+
+    return {"lstm": lstm}

@@ -12,7 +12,9 @@ UNSUPPORTED = by_reason(
             nanmean average partition diff gradient trapezoid sum_to_size atleast_1d atleast_2d atleast_3d moveaxis
             rollaxis flipud fliplr rot90 hstack vstack dstack column_stack append array_split vsplit hsplit dsplit
             diagflat trace index_add inner vdot outer kron tensordot cross convolve correlate polyval vander cov
-            diag_embed heaviside interp unwrap fftshift ifftshift fft rfft irfft exclusive_cumsum""",
+            diag_embed heaviside interp unwrap fftshift ifftshift fft rfft irfft exclusive_cumsum ifft fftn ifftn
+            polar segment_reduce sparse_matmul slice_scatter select_scatter diagonal_scatter masked_scatter
+            as_strided_scatter""",
         "tinygrad has no such matrix function": """
             det inv pinv expm sqrtm slogdet matrix_power solve solve_triangular cho_solve lstsq solve_sylvester
             vector_norm norm cond cholesky eigvalsh eigh eigvals eig lu""",
@@ -29,6 +31,7 @@ UNSUPPORTED = by_reason(
             local_response_norm cosine_similarity cosine_embedding_loss pairwise_distance cdist pdist
             triplet_margin_loss embedding_bag bilinear unfold fold pixel_shuffle pixel_unshuffle channel_shuffle
             lp_pool1d adaptive_max_pool1d adaptive_avg_pool1d lp_pool2d adaptive_max_pool2d adaptive_avg_pool2d
-            lp_pool3d adaptive_max_pool3d adaptive_avg_pool3d grid_sample affine_grid""",
+            lp_pool3d adaptive_max_pool3d adaptive_avg_pool3d grid_sample affine_grid rnn gru multi_head_attention
+            dropout keyed_dropout write_view write_overlap""",
     }
 )

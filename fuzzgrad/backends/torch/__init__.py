@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.tables import OpTable
-from fuzzgrad.backends.torch import arrays, layers, moves, science
+from fuzzgrad.backends.torch import arrays, control, layers, moves, science, sequences
 from fuzzgrad.backends.torch.unsupported import UNSUPPORTED
-from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.dtypes import INEXACT
+from fuzzgrad.program.graph import Program
 
 _SCALARS = """add subtract multiply divide power float_power remainder fmod floor_divide copysign where clip masked_fill
 greater greater_equal less less_equal equal not_equal xlogy xlog1py zeta"""
@@ -21,7 +23,7 @@ _REFUSALS = (
     r"Double backward is unsupported",
     r"^RuntimeError: vmap: ",
     # A rule that gives a tangent of the wrong shape is told that "this is not supported".
-    r"^RuntimeError: (?!.*different size).*(?i:not (implemented|supported)|do(es)?( not|n't) (currently )?support)",
+    r"^(Torch)?RuntimeError: (?!.*different size).*(?i:not (implemented|supported)|do(es)?( not|n't) (currently )?support)",
     r"^RuntimeError: .*(not differentiable with respect|must implement the jvp|once_differentiable)",
     r"^RuntimeError: .*cannot have requires_grad",
     # What the compiler cannot put into one graph.
@@ -29,7 +31,7 @@ _REFUSALS = (
 )
 
 
-def table(torch: Any, F: Any) -> OpTable:
+def table(torch: Any, F: Any, seeded: Any) -> OpTable:
     return {
         **arrays.elementwise(torch),
         **arrays.reductions(torch),
@@ -43,6 +45,11 @@ def table(torch: Any, F: Any) -> OpTable:
         **layers.norms(F),
         **layers.layers(torch, F),
         **layers.images(torch, F),
+        **layers.dropouts(torch, F, seeded),
+        **moves.scatters(torch),
+        **sequences.table(torch, F),
+        **science.sparse(torch),
+        **control.table(torch),
     }
 
 
@@ -52,7 +59,17 @@ def _no_compiler() -> str | None:
     return None if shutil.which(name) else f"inductor needs a C++ compiler, and {name} was not found; set CXX"
 
 
-BACKEND = Backend(
+class _Torch(Backend):
+    compiling = frozenset((name, 1) for name in ("scan", "while_loop", "if_else"))
+
+    def function(self, program: Program) -> Callable[..., tuple[Any, ...]]:
+        # A higher-order op compiles its bodies. They all share one code object, and so one limit on recompiles.
+        if any((node.op, node.spelling) in self.compiling for node in program.nodes.values()):
+            self.module.torch.compiler.reset()
+        return super().function(program)
+
+
+BACKEND = _Torch(
     name="torch",
     table=table,
     driver="fuzzgrad.backends.torch.driver",
@@ -62,11 +79,15 @@ BACKEND = Backend(
         "eager": Mode(),
         "jvp": Mode(),
         "second_order": Mode(order=2),
+        **dict.fromkeys(["jvp_of_vjp", "vjp_of_jvp", "jvp_of_jvp"], Mode(order=2)),
         "vmap": Mode(),
+        "checkpoint": Mode(),
         "aot_eager": Mode(compiled=True),
         "inductor": Mode(compiled=True, unavailable=_no_compiler),
+        "aot_eager_jvp": Mode(compiled=True),
+        "inductor_jvp": Mode(compiled=True, unavailable=_no_compiler),
     },
-    dtypes=tuple(FLOATS),
+    dtypes=tuple(INEXACT),
     unsupported=UNSUPPORTED,
     refusals="|".join(_REFUSALS),
     scalars=frozenset(_SCALARS.split()),

@@ -7,11 +7,11 @@ import operator
 from typing import Any
 
 from fuzzgrad.backends.numpy_like import with_exclude
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, holds_complex, need
 from fuzzgrad.backends.torch.calls import in_place, is_tensor, listed, one_axis, renamed, same_name
 
-_WITH_METHOD = """negative nan_to_num square reciprocal sqrt rsqrt abs exp exp2 expm1 log log2 log10 log1p sin cos tan
-arcsin arccos arctan sinh cosh tanh sinc deg2rad rad2deg sign floor ceil trunc frac hypot arctan2 remainder ldexp lerp
+_WITH_METHOD = """negative nan_to_num square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan
+arcsin arccos arctan sinh cosh tanh sinc deg2rad rad2deg floor ceil trunc frac hypot arctan2 remainder ldexp lerp
 clip"""
 _PLAIN = """positive real angle arcsinh arccosh arctanh maximum minimum fmax fmin logaddexp logaddexp2 where zeros_like
 ones_like full_like"""
@@ -21,13 +21,19 @@ def elementwise(torch: Any) -> OpTable:
     def tensor_first(function: Spelling) -> Spelling:
         return lambda x, y: need(is_tensor(x), "the first operand must be a tensor") and function(x, y)
 
+    def real_only(function: Spelling) -> Spelling:
+        return lambda x: need(not holds_complex(x), "only real tensors") and function(x)
+
     def float_power(x: Any, y: Any) -> Any:
-        need(str((x if is_tensor(x) else y).dtype).endswith("float64"), "float_power always returns float64")
+        need(str((x if is_tensor(x) else y).dtype).endswith(("float64", "128")), "float_power widens its result")
         return torch.float_power(x, y)
 
     return {
         **same_name(torch, _PLAIN),
         **{name: (getattr(torch, name), in_place(name)) for name in _WITH_METHOD.split()},
+        "imag": lambda x: need(holds_complex(x), "torch takes only complex tensors here") and torch.imag(x),
+        "sign": (lambda x: (torch.sgn if holds_complex(x) else torch.sign)(x), real_only(in_place("sign"))),
+        "abs": (torch.abs, real_only(in_place("abs"))),
         "copy": torch.clone,
         "conjugate": (torch.conj, torch.conj_physical),
         "fabs": torch.absolute,

@@ -37,7 +37,7 @@ def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
 
 
 def is_tensor(x: Any) -> bool:
-    return not isinstance(x, (int, float))
+    return not isinstance(x, (int, float, complex))
 
 
 def one_axis(axis: Any) -> bool:

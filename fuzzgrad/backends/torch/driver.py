@@ -9,8 +9,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
+from torch.utils import checkpoint as checkpointing
 
-__all__ = ["F", "torch"]
+__all__ = ["F", "seeded", "torch"]
 
 DEVICE = "cpu"
 
@@ -76,6 +77,24 @@ def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
         duals = [forward_ad.make_dual(x, t.to(x.device)) for x, t in zip(xs, tangents, strict=True)]
         pairs = [forward_ad.unpack_dual(y) for y in f(*duals)]
         return [y for y, _ in pairs], [torch.zeros_like(y) if t is None else t.clone() for y, t in pairs]
+
+
+def nested_jvp(f: Any, xs: Any, tangents: Any) -> Any:
+    """Only `torch.func` can take forward mode twice. It reaches no tensor that the function holds."""
+    return torch.func.jvp(lambda *xs: list(f(*xs)), tuple(xs), tuple(tangents))
+
+
+def rematerialised(f: Any) -> Any:
+    return lambda *xs: checkpointing.checkpoint(f, *xs, use_reentrant=False)
+
+
+def seeded(key: int, draw: Any) -> Any:
+    """A compiler has random numbers of its own, which take no key."""
+    if torch.compiler.is_compiling():
+        return draw()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(key)
+        return draw()
 
 
 def batched_vjp(f: Any, xs: Any, ws: Any) -> Any:

@@ -63,7 +63,7 @@ class TorchHooks(Hooks):
             return run
 
         own = {"on_numpy": on_numpy, "value_and_vjp": training.value_and_vjp}
-        return SimpleNamespace(**vars(driver) | own | ({"value_and_jvp": training.nested_jvp} if nested else {}))
+        return SimpleNamespace(**vars(driver) | own | ({"value_and_jvp": driver.nested_jvp} if nested else {}))
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from fuzzgrad.backends.recording import named
 from fuzzgrad.backends.tables import OpTable, Spelling, bias_add, channels_first, need
 from fuzzgrad.backends.torch.calls import in_place, same_name
 from fuzzgrad.ops.norms import weight_and_bias
@@ -151,4 +152,16 @@ def images(torch: Any, F: Any) -> OpTable:
         "interpolate": _interpolate(F),
         "grid_sample": grid_sample,
         "affine_grid": affine_grid,
+    }
+
+
+def dropouts(torch: Any, F: Any, seeded: Any) -> OpTable:
+    def keyed(x: Any, p: float, key: int) -> Any:
+        dropped = named("dropped", seeded(key, lambda: F.dropout(x, p)))
+        return torch.where(dropped.ne(0), dropped * (1 - p), x)
+
+    return {
+        # Of torch's dropouts, only the backward pass takes a mask. It is the same map as the forward pass.
+        "dropout": lambda x, mask, p: torch.ops.aten.native_dropout_backward(x, mask, 1 / (1 - p)),
+        "keyed_dropout": keyed,
     }

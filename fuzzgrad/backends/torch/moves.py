@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends.recording import Symbol
+from fuzzgrad.backends.statements import view_writes
 from fuzzgrad.backends.tables import OpTable, Spelling, need, pad_pairs, row_major
 from fuzzgrad.backends.torch.calls import in_place, listed, one_axis, renamed, same_name
+from fuzzgrad.ops.arrays import unchanged
 from fuzzgrad.ops.indexing import writes_twice
 
 _PAD_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
@@ -134,4 +136,20 @@ def indexing(torch: Any) -> OpTable:
         "put_along_axis": writing("scatter"),
         **{name: writing(name) for name in ("scatter_add", "scatter_reduce", "index_add")},
         "masked_fill": (torch.masked_fill, in_place("masked_fill")),
+    }
+
+
+def scatters(torch: Any) -> OpTable:
+    def contiguous(x: Any) -> Any:
+        return x.clone(memory_format=torch.contiguous_format)
+
+    def strided(x: Any, values: Any, stride: tuple[int, ...], offset: int = 0) -> Any:
+        return torch.as_strided_scatter(contiguous(x), values, values.shape, stride, offset)
+
+    return {
+        **same_name(torch, "slice_scatter select_scatter diagonal_scatter"),
+        **view_writes(contiguous),
+        "masked_scatter": (torch.masked_scatter, lambda x, mask, source: x.clone().masked_scatter_(mask, source)),
+        "as_strided_scatter": strided,
+        "alias": (unchanged, lambda x: x.view_as(x)),
     }

@@ -1,12 +1,14 @@
-"""The table for `torch.linalg`, `torch.special` and `torch.fft`."""
+"""The table for `torch.linalg`, `torch.special`, `torch.fft` and `torch.sparse`."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from fuzzgrad.backends.tables import OpTable, Spelling, need
+from fuzzgrad.backends.tables import OpTable, Spelling, conj_for, holds_complex, need
 from fuzzgrad.backends.torch.calls import in_place, renamed, same_name
+from fuzzgrad.ops.arrays import part_of
 from fuzzgrad.ops.factors import eig_part, eigh_part, eigvals_part, qr_part, svd_part
+from fuzzgrad.ops.sparse import sparse_indices
 
 
 def linalg(torch: Any) -> OpTable:
@@ -14,7 +16,7 @@ def linalg(torch: Any) -> OpTable:
 
     def symmetric(x: Any) -> Any:
         """As `symmetrised`, but through `mT`, which is another op to torch than `swapaxes`."""
-        return (x + x.mT) / 2
+        return (x + (x.mH if holds_complex(x) else x.mT)) / 2
 
     def by_columns(solver: Spelling) -> Spelling:
         def entry(a: Any, b: Any, **attrs: Any) -> Any:
@@ -49,11 +51,11 @@ def linalg(torch: Any) -> OpTable:
         "vector_norm": (renamed(la.vector_norm), older_norm),
         "cholesky": lambda x, **attrs: la.cholesky(symmetric(x), **attrs),
         "eigvalsh": lambda x, **attrs: la.eigvalsh(symmetric(x), **attrs),
-        "eigh": lambda x, part, **attrs: eigh_part(la.eigh(symmetric(x), **attrs), part),
+        "eigh": lambda x, part, **attrs: eigh_part(la.eigh(symmetric(x), **attrs), part, conj_for(x)),
         "eigvals": lambda x: eigvals_part(la.eigvals(x)),
         "eig": lambda x: eig_part(la.eig(x)),
-        "svd": lambda x, part, full_matrices: svd_part(la.svd(x, full_matrices), part, x.shape),
-        "qr": lambda x, part: qr_part(la.qr(x), part),
+        "svd": lambda x, part, full_matrices: svd_part(la.svd(x, full_matrices), part, x.shape, conj_for(x)),
+        "qr": lambda x, part: qr_part(la.qr(x), part, conj_for(x)),
         "lu": lambda x, part: la.lu(x)["plu".index(part)],
     }
 
@@ -64,7 +66,7 @@ def special(torch: Any) -> OpTable:
         return torch.logsumexp(a, (tuple(range(a.ndim)) or 0) if axis is None else axis, keepdims)
 
     def transform(function: Spelling) -> Spelling:
-        return lambda x, part, **attrs: getattr(renamed(function)(x, **attrs), part)
+        return lambda x, part, **attrs: part_of(renamed(function, axes="dim")(x, **attrs), part)
 
     overwriting = ("erf", "erfc", "erfinv", "digamma", "i0", "xlogy", "logit")
     return {
@@ -77,7 +79,28 @@ def special(torch: Any) -> OpTable:
         "logsumexp": logsumexp,
         "fftshift": renamed(torch.fft.fftshift, axes="dim"),
         "ifftshift": renamed(torch.fft.ifftshift, axes="dim"),
-        "fft": transform(torch.fft.fft),
-        "rfft": transform(torch.fft.rfft),
-        "irfft": lambda real, imag, **attrs: renamed(torch.fft.irfft)(torch.complex(real, imag), **attrs),
+        **{name: transform(getattr(torch.fft, name)) for name in ("fft", "rfft", "ifft", "fftn", "ifftn")},
+        "irfft": lambda x, *imag, **attrs: renamed(torch.fft.irfft)(torch.complex(x, *imag) if imag else x, **attrs),
+        "polar": lambda radius, angle, part: part_of(torch.polar(radius, angle), part),
     }
+
+
+def sparse(torch: Any) -> OpTable:
+    def product(function: Spelling) -> Spelling:
+        def entry(values: Any, dense: Any, pattern: Any, layout: str = "coo") -> Any:
+            (rows, columns, starts), size = sparse_indices(pattern), tuple(pattern.shape)
+            if layout == "coo":
+                matrix = torch.sparse_coo_tensor([rows, columns], values, size, device=values.device)
+            else:
+                matrix = torch.sparse_csr_tensor(starts, columns, values.contiguous(), size, device=values.device)
+            return function(matrix, dense)
+
+        return entry
+
+    def mm(matrix: Any, dense: Any) -> Any:
+        return need(dense.ndim == 2, "mm takes no vector") and torch.sparse.mm(matrix, dense)
+
+    def segment_reduce(x: Any, lengths: tuple[int, ...], reduce: str) -> Any:
+        return torch.segment_reduce(x, reduce, lengths=torch.tensor(lengths, device=x.device))
+
+    return {"sparse_matmul": (product(mm), product(torch.matmul)), "segment_reduce": segment_reduce}

@@ -43,11 +43,6 @@ def value_and_vjp(f: Any, xs: Any, retain: bool = False, differentiable: bool = 
     return ys, pullback
 
 
-def nested_jvp(f: Any, xs: Any, tangents: Any) -> Any:
-    """Only `torch.func` can take forward mode twice. It reaches no tensor that the function holds."""
-    return torch.func.jvp(lambda *xs: list(f(*xs)), tuple(xs), tuple(tangents))
-
-
 def sparse_tensor(layout: str, shape: Any, indices: Any, values: Any) -> Any:
     """Its indices are checked, since they may come from a file."""
     indices = [torch.tensor(index, device=values.device) for index in indices]

@@ -11,7 +11,6 @@ UNSUPPORTED = by_reason(
             sparse_sigmoid sparse_plus log1mexp squareplus logmeanexp standardize cross_entropy_with_logits
             focal_loss softmax_focal_loss exclusive_cumsum""",
         "torch's function of this name is kl_div_loss": "kl_div",
-        "torch takes only complex tensors here": "imag",
         "torch does not differentiate it": "linspace heaviside j0 j1 y0 y1",
     }
 )

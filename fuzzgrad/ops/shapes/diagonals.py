@@ -61,6 +61,6 @@ def _diag_embed(d: Draw) -> Call:
 def diag_embed(x: Array, *, offset: int = 0, axis1: int = -2, axis2: int = -1) -> Array:
     """Matrices with the last axis of `x` on a diagonal: the transpose of `diagonal`."""
     n = x.shape[-1] + abs(offset)
-    out = np.zeros((*x.shape[:-1], n * n))
+    out = np.zeros((*x.shape[:-1], n * n), np.result_type(x, float))
     out[..., max(offset, -offset * n) :: n + 1][..., : x.shape[-1]] = x
     return moved(out.reshape(*x.shape[:-1], n, n), (-2, -1), (axis1, axis2))
