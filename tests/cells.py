@@ -18,7 +18,7 @@ from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.ops.reference import evaluate, step_dtypes
-from fuzzgrad.program.dtypes import FLOATS, is_float
+from fuzzgrad.program.dtypes import DTYPES, is_complex, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.strategies.builder import Space, build
 
@@ -35,7 +35,8 @@ def program(*steps, outputs=None):
     steps = tuple(Leaf(step, is_float(step)) if isinstance(step, np.ndarray) else step for step in steps)
     outputs, values = outputs or (len(steps) - 1,), evaluate(steps)
     dtypes = step_dtypes(steps, values)
-    weights = [floats(*values[i].shape, dtype=FLOATS[dtypes[i]]) for i in outputs]
+    weights = [floats(*values[i].shape) * (1 - 2j if is_complex(values[i]) else 1) for i in outputs]
+    weights = [np.asarray(w).astype(DTYPES[dtypes[i]]) for w, i in zip(weights, outputs, strict=True)]
     return Program(steps, outputs, tuple(map(Leaf, weights)))
 
 

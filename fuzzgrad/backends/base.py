@@ -108,8 +108,9 @@ class Backend:
     shortcut_driver: ClassVar[str | None] = None
     # Whether a `run` replays the ops of an earlier call, and so the branches that Python took there.
     replays_calls: ClassVar[bool] = False
-    # The ops and spellings that start a compiler even in a mode that has none.
+    # The ops and spellings that start a compiler even in a mode that has none, and those that no compiler takes.
     compiling: ClassVar[frozenset[tuple[str, int]]] = frozenset()
+    uncompilable: ClassVar[frozenset[tuple[str, int]]] = frozenset()
 
     @property
     def install(self) -> str:
@@ -146,9 +147,10 @@ class Backend:
         """Whether `modes.py` gathers the result of `mode` from forward passes, which can then take any tangents."""
         return self.composer(mode) in modes.GATHERING and not hasattr(self.module, mode)
 
-    def baseline(self, mode: str) -> str:
-        """The simpler mode on whose rules `mode` rests. A bug that shows there too is filed under that."""
-        return "jvp" if "jvp" in mode.split("_") and mode != "jvp" and "jvp" in self.modes else "eager"
+    def baselines(self, mode: str) -> list[str]:
+        """The simpler modes whose rules `mode` also runs, closest last. A bug that shows there is filed under those."""
+        simpler = ["eager", *["jvp"] * ("jvp" in mode.split("_")), *["second_order"] * (self.modes[mode].order == 2)]
+        return [name for name in simpler if name in self.modes and name != mode]
 
     def conjugates_in(self, mode: str) -> bool:
         return self.conjugates or self.gathers_tangents(mode)

@@ -34,8 +34,9 @@ _PICKY = 0.25
 # A known bug that needs nothing cannot be steered around, and spoils each program that has its op. So that op is drawn
 # this many times less often, or by the second figure where programs are costly.
 _RARER, _RARER_IF_COSTLY = 2, 6
-# A call that starts a compiler takes as long as fifty quick programs, so among those only this share of them is kept.
-_COMPILING = 0.02
+# This share is kept of the calls that the mode's compiler is known to refuse. Where it has none, the same goes for those
+# that start one, since each takes as long as fifty other programs.
+_SELDOM = 0.02
 # For each op of a program, so many may be tried.
 _TRIES = 2
 
@@ -66,7 +67,7 @@ class Steering:
         self.imprecise: set[str] = set()
         granted = set() if precision_of(job.dtype) == precision_of(backend.dtypes[0]) else dtype_traits(job.dtype)
         for s in job.known:
-            if s.backend == backend.name and s.mode in ("eager", backend.baseline(job.target.mode), job.target.mode):
+            if s.backend == backend.name and s.mode in (*backend.baselines(job.target.mode), job.target.mode):
                 if s.kind != IMPRECISE:
                     self.shunned.setdefault(s.op, []).append(s.traits - granted)
                 elif s.traits == granted:
@@ -74,7 +75,8 @@ class Steering:
         self._spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
         self.ops = job.ops if job.profile.ops else tuple(default_ops(set(job.ops), job.dtype)) or job.ops
         self._rarity = coverage.weights(job.seen, self.ops)
-        self._hurried = not (job.profile.ops or backend.modes[job.target.mode].compiled)
+        compiled = backend.modes[job.target.mode].compiled
+        self._seldom = backend.uncompilable if compiled else frozenset() if job.profile.ops else backend.compiling
         self._cumulative: list[float] = []
         self._calls: dict[Node, Call] = {}
 
@@ -144,7 +146,7 @@ class Steering:
 
     def _avoids(self, call: Call, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         op = call.node.op
-        if self._hurried and (op, call.node.spelling) in self.backend.compiling and self.random.random() > _COMPILING:
+        if (op, call.node.spelling) in self._seldom and self.random.random() > _SELDOM:
             return True
         if op in self.shunned and any(needs and needs <= call.traits for needs in self.shunned[op]):
             return self.random.random() < _STEERED

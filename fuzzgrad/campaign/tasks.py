@@ -232,8 +232,8 @@ def perform(task: Task, sandbox: Sandbox, seconds: float) -> TaskResult:
 
 
 def _explained(target: Target, programs: list[Program], outcome: Outcome, known: tuple[Signature, ...]) -> bool:
-    """Whether a known bug, of this mode or of eager, explains a death."""
-    outcomes = outcome, replace(outcome, mode="eager")
+    """Whether a known bug, of this mode or of a simpler one, explains a death."""
+    outcomes = outcome, *(replace(outcome, mode=mode) for mode in _backend(target).baselines(outcome.mode))
     return any(is_known(_backend(target), p, o, known, composition=True) for p in programs for o in outcomes)
 
 

@@ -144,9 +144,14 @@ def composition_signature(program: Program, backend: str, best_dtype: str, outco
     return Signature(backend, COMPOSITION, outcome.kind, outcome.mode, frozenset(found))
 
 
+def _is_composition(program: Program) -> bool:
+    """A loop or a branch counts as one op, whatever its body holds."""
+    return sum(not node.repair for node in program.nodes.values()) > 1
+
+
 def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str]]:
     """The traits of each node, with those of the whole program."""
-    shared = _shared_traits(program, best_dtype) | ({"in composition"} if program.op_count > 1 else set())
+    shared = _shared_traits(program, best_dtype) | ({"in composition"} if _is_composition(program) else set())
     values = evaluate(program.steps)
     return {i: traits(node, program.steps, values) | shared for i, node in program.nodes.items()}
 
@@ -154,7 +159,7 @@ def program_traits(program: Program, best_dtype: str) -> dict[int, frozenset[str
 def signatures(program: Program, backend: str, best_dtype: str, outcome: Outcome) -> list[Signature]:
     """The signature that a failure would have if each node in turn were to blame."""
     found = program_traits(program, best_dtype)
-    if outcome.kind == "backward-error" and program.op_count > 1:
+    if outcome.kind == "backward-error" and _is_composition(program):
         message = {_RAISES + re.sub(r"\d+", "#", outcome.reason)[:60].rstrip()}
         found = {i: own | message for i, own in found.items()}
     return [Signature(backend, node.op, outcome.kind, outcome.mode, found[i]) for i, node in program.nodes.items()]

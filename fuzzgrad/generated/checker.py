@@ -107,8 +107,9 @@ class ProgramChecker:
             for each in own.inputs:
                 k = reference.names.index(str(each.input))
                 reference.proven_second.setdefault(k, Proven(trial.claims[k], each))
-        if mode.order == 2 and own.failed and (baseline := self.backend.baseline(name)) != "eager":
-            return trial, first if (first := self._judged(reference, baseline, locate)[1]).failed else own
+        if mode.order == 2 and own.failed:
+            simpler = (self._judged(reference, other, locate)[1] for other in self.backend.baselines(name)[1:])
+            return trial, next((outcome for outcome in simpler if outcome.failed), own)
         if name == "eager" or mode.order == 2 or not (own.failed or (mode.compiled and own.verdict != "unsupported")):
             return trial, own
         return trial, self._beside_baseline(reference, trial, own, locate)
@@ -127,7 +128,7 @@ class ProgramChecker:
 
     def _beside_baseline(self, reference: ProgramReference, trial: Trial, own: Outcome, locate: bool) -> Outcome:
         """The outcome that counts, given the mode's `own` and that of the simpler mode on which it rests."""
-        name, mode, baseline = own.mode, self.backend.modes[own.mode], self.backend.baseline(own.mode)
+        name, mode, baseline = own.mode, self.backend.modes[own.mode], self.backend.baselines(own.mode)[-1]
         plain, simpler = self._judged(reference, baseline, locate)
         if simpler.failed:
             agrees = f"; the numeric gradient agrees with {name}" * own.passed

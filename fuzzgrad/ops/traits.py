@@ -24,6 +24,9 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
     entry, found = catalogue()[node.op], set(_of_operands(node, steps, values))
     for key, value in node.attrs.items():
         default = entry.parameters.get(key)
+        if key == "limit" and entry.expand:
+            found.update(["predicate false"] * bool(values[node.args[0]].sum() >= value))
+            continue
         if type(default) is int and isinstance(value, tuple) and value and all(item == default for item in value):
             continue
         found.update(_of_attribute(key, value))
@@ -31,6 +34,8 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
             found.add(key)
     if isinstance(entry.domain, Matrices) and _is_singular(values[node.args[0]]):
         found.add("singular matrix")
+    if entry.expand and any(body.arity > len(body.results) for body in node.bodies.values()):
+        found.add("closure")
     if node.spelling:
         found.add(f"spelling {node.spelling}")
     return frozenset(found)

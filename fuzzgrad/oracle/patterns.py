@@ -33,7 +33,7 @@ def pattern(proof: Refuted, wrong: Sequence[Mismatch], rng: np.random.Generator)
     def explains(slopes: np.ndarray) -> bool:
         return bool(np.abs(true - slopes).max() <= tolerance)
 
-    if explains(np.zeros(_PROBES)):
+    if np.abs(true).max() <= min(tolerance, proof.slope.error):
         return "the true gradient is zero"
     if explains(-claimed):
         return "the sign is flipped"

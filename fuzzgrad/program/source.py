@@ -29,9 +29,9 @@ def literal(value: Any) -> str:
         return literal(value.item())
     if isinstance(value, float) and not math.isfinite(value):
         return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
-    if isinstance(value, complex):  # Python's own form loses the sign of a zero, and has no word for NaN.
-        plain = cmath.isfinite(value) and value.real and value.imag
-        return repr(value) if plain else f"complex({literal(value.real)}, {literal(value.imag)})"
+    if isinstance(value, complex):  # A sum loses the sign of a zero, and has no word for NaN.
+        plain = cmath.isfinite(value) and "-0.0" not in (str(value.real), str(value.imag))
+        return f"({value.real}{value.imag:+}j)" if plain else f"complex({literal(value.real)}, {literal(value.imag)})"
     if value is Ellipsis:
         return "..."
     if value is None or isinstance(value, float | slice):

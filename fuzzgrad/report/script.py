@@ -78,7 +78,7 @@ def script(finding: Finding) -> str:
     body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
     if watched := finding.signature.kind == "crash" and "exit code 0" in finding.reason:
         body = f"{_WATCH}\n\n{body}"
-    names = used_names(ast.parse(function)) | (used_names(ast.parse(body)) & {backend.baseline(mode), mode})
+    names = used_names(ast.parse(function)) | (used_names(ast.parse(body)) & {*backend.baselines(mode), mode})
     statements, definitions = quoted_driver(backend, names, finding.device)
     imports = ["import sys", "import traceback", "import subprocess" * watched, *statements]
     return assembled(
@@ -184,7 +184,9 @@ def _checks(backend: Backend, finding: Finding, point: ProgramReference) -> str:
     if kind == "mode-mismatch" and limits:
         atol, rtol = map(literal, limits)
         lines.append(
-            _AGAINST_EAGER.format(arguments=arguments, baseline=backend.baseline(mode), mode=mode, atol=atol, rtol=rtol)
+            _AGAINST_EAGER.format(
+                arguments=arguments, baseline=backend.baselines(mode)[-1], mode=mode, atol=atol, rtol=rtol
+            )
         )
     if kind in ("forward-mismatch", "mode-mismatch") and not second:
         for k, (name, right) in enumerate(point.outputs.items()):

@@ -43,7 +43,11 @@ def table(mge: Any, F: Any, classes: Any, total: Any) -> OpTable:
     return wrapped(entries, _WIDENING.split(), _cast_back)
 
 
-BACKEND = Backend(
+class _MegEngine(Backend):
+    uncompilable = frozenset([("while_loop", 0), ("if_else", 0)])
+
+
+BACKEND = _MegEngine(
     name="megengine",
     table=table,
     driver="fuzzgrad.backends.megengine.driver",

@@ -59,7 +59,7 @@ def reductions(mg: Any) -> OpTable:
 
 def shapes(mg: Any) -> OpTable:
     def setitem(x: Any, values: Any, key: Any) -> Any:
-        out = +x
+        out = mg.positive(x, constant=False)  # A constant tensor stays so, as documented, whatever is written into it.
         out[key] = values
         return out
 
@@ -82,7 +82,7 @@ def shapes(mg: Any) -> OpTable:
         ),
         "setitem": setitem,
         "alias": unchanged,
-        **view_writes(lambda x: x.flatten().reshape(x.shape), diagonals=False),
+        **view_writes(lambda x: x.flatten(constant=False).reshape(x.shape), diagonals=False),
         **python_control(mg.stack, lambda x: x.data.sum()),
         "take": take_by_indexing("ravel"),
     }

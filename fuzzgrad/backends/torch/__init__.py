@@ -21,9 +21,9 @@ _REFUSALS = (
     r"^NotImplementedError",
     r"derivative for .* is not implemented",
     r"Double backward is unsupported",
-    r"^RuntimeError: vmap: ",
+    r"^RuntimeError: (vmap: |Sparse CSR tensors do not have)",
     # A rule that gives a tangent of the wrong shape is told that "this is not supported".
-    r"^(Torch)?RuntimeError: (?!.*different size).*(?i:not (implemented|supported)|do(es)?( not|n't) (currently )?support)",
+    r"^(Torch)?RuntimeError: (?!.*different size).*(?i:(not|n't) (implemented|supported)|do(es)?( not|n't) (currently )?support)",
     r"^RuntimeError: .*(not differentiable with respect|must implement the jvp|once_differentiable)",
     r"^RuntimeError: .*cannot have requires_grad",
     # What the compiler cannot put into one graph.
@@ -61,6 +61,7 @@ def _no_compiler() -> str | None:
 
 class _Torch(Backend):
     compiling = frozenset((name, 1) for name in ("scan", "while_loop", "if_else"))
+    uncompilable = frozenset([("while_loop", 0), ("if_else", 0), ("sparse_matmul", 0), ("sparse_matmul", 1)])
 
     def function(self, program: Program) -> Callable[..., tuple[Any, ...]]:
         # A higher-order op compiles its bodies. They all share one code object, and so one limit on recompiles.
