@@ -65,7 +65,7 @@ DAMAGE = {
     "not valid JSON": TEXT[:200],
     "empty": "",
     "not a corpus entry": '{"name": "package"}',
-    "upgrade fuzzgrad": edited(lambda d: d.update(version=2)),
+    "upgrade fuzzgrad": edited(lambda d: d.update(version=3)),
     "nested too deeply": "[" * 100_000,
     "larger than the limit": " " * store.MAX_BYTES + TEXT,
     "unknown op": edited(lambda d: d["program"]["steps"][1].update(op="os.system")),

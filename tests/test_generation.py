@@ -12,7 +12,7 @@ from fuzzgrad.ops.draw import Draw, RandomChoices
 from fuzzgrad.ops.reference import evaluate, is_regular
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program import codec
-from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.dtypes import INEXACT, precision_of
 from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.program.source import literal
 from fuzzgrad.strategies import programs
@@ -44,12 +44,12 @@ def test_every_op_can_be_drawn_with_every_attribute(op):
     assert attributes == set(catalogue()[op].parameters) - ({"divisor_override"} if op == "avg_pool1d" else set())
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", INEXACT)
 def test_fuzz_compositions_are_regular_at_every_point(dtype):
     @settings(max_examples=60)
     @given(programs(dtype=dtype))
     def check(program):
-        assert program.dtype == dtype
+        assert precision_of(program.dtype) == precision_of(dtype)
         assert is_regular(program)
         assert is_regular(revalue(program, np.random.default_rng(0), Space(dtype)))
 
@@ -57,13 +57,14 @@ def test_fuzz_compositions_are_regular_at_every_point(dtype):
 
 
 @settings(max_examples=150)
-@given(programs())
+@given(programs() | programs(dtype="complex64"))
 def test_fuzz_json_keeps_a_program_exactly(program):
     back = codec.decode_program(json.loads(json.dumps(codec.encode_program(program), allow_nan=False)))
 
     assert codec.encode_program(back) == codec.encode_program(program)
     for old, new in zip(program.nodes.values(), back.nodes.values(), strict=True):
-        assert literal(dict(sorted(old.attrs.items()))) == literal(dict(new.attrs))
+        plain = [{key: v for key, v in sorted(node.attrs.items()) if key not in node.bodies} for node in (old, new)]
+        assert literal(plain[0]) == literal(plain[1])
     for old, new in zip(evaluate(program.steps), evaluate(back.steps), strict=True):
         assert type(old) is type(new)
         np.testing.assert_allclose(old, new, rtol=1e-9, atol=1e-9)

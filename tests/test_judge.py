@@ -9,6 +9,7 @@ from cells import floats, single_op_programs
 from cells import program as written
 from hypothesis import given, settings
 
+from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign.explore import explore
@@ -51,7 +52,7 @@ def test_fuzz_the_built_in_tape_has_no_finding_and_the_self_test_reports_its_err
     assert len(reported) > 30 and np.mean(reported) >= 0.9
 
 
-@pytest.mark.parametrize("op", [op for op in NUMPY.spellings if not catalogue()[op].flat])
+@pytest.mark.parametrize("op", [op for op in RULES if not catalogue()[op].flat])
 def test_a_rule_passes_and_fails_when_it_is_a_thousandth_off(op):
     spoilt = corrupted(op, FAULTS["scale"])
     cases = single_op_programs(NUMPY, op, "float64", 6)

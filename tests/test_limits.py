@@ -98,7 +98,8 @@ def inflated(op, rng):
             shape = [int(rng.choice([1, scale])) if rng.random() < 0.15 else sides[n] for n in leaf["shape"]]
             while np.prod(shape) > codec.MAX_ELEMENTS:
                 shape[rng.integers(len(shape))] = 1
-            value = leaf["data"][0] if rng.random() < 0.8 else type(leaf["data"][0])(2e9)
+            value = next(iter(leaf["data"]), 1.0)
+            value = value if rng.random() < 0.8 else type(value)(2e9)
             steps += [array([], value), {"op": "broadcast_to", "args": [len(steps)], "attrs": {"shape": shape}}]
         else:
             steps.append(leaf)

@@ -70,7 +70,9 @@ def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs
     def hand(tensor: Any, share: Any) -> None:
         if isinstance(tensor, Tensor) and share is not None:
             x, share = tensor.value, np.asarray(share)
-            share = np.asarray(_unbroadcast(share if x.dtype.kind == "c" else share.real, x.shape)).astype(x.dtype)
+            share = np.asarray(_unbroadcast(share if x.dtype.kind == "c" else share.real, x.shape)).astype(
+                x.dtype, copy=False
+            )
             pending[tensor] = np.asarray(pending[tensor] + share) if tensor in pending else share
 
     for output, cotangent in zip(outputs, cotangents, strict=True):

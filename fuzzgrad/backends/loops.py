@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 
-def python_scan(body: Any, state: Any, rows: Any, reverse: bool, stack: Any) -> Any:
+def python_scan(body: Any, state: Any, rows: Any, reverse: bool) -> Any:
     results = list(rows)
     for t in range(len(rows))[:: -1 if reverse else 1]:
         state, results[t] = body(state, rows[t])
-    return state, stack(results)
+    return state, results
 
 
 def python_while(holds: Any, body: Any, state: Any, trips: int) -> Any:

@@ -27,7 +27,8 @@ def python_control(
     """`stack` joins a list of tensors, and `total` gives the sum of a tensor as something that Python can compare."""
 
     def scan(body: Any, state: Any, rows: Any, reverse: bool) -> Any:
-        return quoted(python_scan, body, state, [row(rows, t) for t in range(rows.shape[0])], reverse, stack)
+        ends = named("ends", quoted(python_scan, body, state, [row(rows, t) for t in range(rows.shape[0])], reverse))
+        return ends[0], stack([ends[1][t] for t in range(rows.shape[0])])
 
     return {
         "scan": scanning(scan, add),

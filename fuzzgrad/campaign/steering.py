@@ -34,8 +34,8 @@ _PICKY = 0.25
 # A known bug that needs nothing cannot be steered around, and spoils each program that has its op. So that op is drawn
 # this many times less often, or by the second figure where programs are costly.
 _RARER, _RARER_IF_COSTLY = 2, 6
-# This share is kept of the calls that the mode's compiler is known to refuse. Where it has none, the same goes for those
-# that start one, since each takes as long as fifty other programs.
+# This share is kept of the calls that the mode's compiler is known to refuse. Where it has none, the same goes for
+# those that start one, since each takes as long as fifty other programs.
 _SELDOM = 0.02
 # For each op of a program, so many may be tried.
 _TRIES = 2

@@ -184,7 +184,9 @@ def shapes(program: Program) -> Edits:
             reached = {i: x for i, x in group.items() if -x.ndim <= axis < x.ndim}
             longest = max(x.shape[axis] for x in reached.values())
             for end in (0, -1)[:longest]:
-                yield partial(_revalued, program, {i: np.take(x, end, axis) for i, x in reached.items()})
+                yield partial(
+                    _revalued, program, {i: np.take(x, end, axis) for i, x in reached.items() if x.shape[axis]}
+                )
             for cut in _cuts(longest):
                 kept = {i: x.swapaxes(0, axis)[cut].swapaxes(0, axis) for i, x in reached.items() if x.shape[axis] > 1}
                 yield partial(_revalued, program, kept)

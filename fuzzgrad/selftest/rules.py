@@ -70,14 +70,14 @@ def corrupted(op: str, fault: Fault) -> Backend:
     """The built-in back end, with `fault` in the rule of `op`."""
     honest = load_backend("numpy")
 
-    def table(apply: Any, stack: Any, total: Any) -> OpTable:
+    def table(apply: Any) -> OpTable:
         def entry(*operands: Any, **attrs: Any) -> Any:
             result = apply(op, *operands, **attrs)
             if isinstance(result, Tensor) and (pullback := result.pullback):
                 result.pullback = lambda g: fault(pullback(g), operands)
             return result
 
-        return {**honest.table(apply, stack, total), op: entry}
+        return {**honest.table(apply), op: entry}
 
     return replace(honest, table=table)
 

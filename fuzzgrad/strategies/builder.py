@@ -225,7 +225,8 @@ class Builder:
         if any(slot.size == 0 for slot in slots):
             return False
         kinds = self._kinds(record, slots) if in_plane else dict.fromkeys(slots, False)
-        if attempt or not op.takes_empty or not self.choices.chance(_EMPTY, simplest=False):
+        may_be_empty = op.takes_empty and not attempt and self.space.values is None
+        if not (may_be_empty and self.choices.chance(_EMPTY, simplest=False)):
             return self._place(record, slots, attrs, kinds, attempt)
         with contextlib.suppress(Exception):  # NumPy refuses an empty axis in many ways.
             return _empty_an_axis(slots, self.choices) and self._place(record, slots, attrs, kinds, attempt)

@@ -14,8 +14,13 @@ from fuzzgrad.ops.arrays import unchanged
 from fuzzgrad.program.dtypes import INEXACT
 
 
-def table(apply: Any, stack: Any, total: Any) -> OpTable:
-    control = python_control(stack, total, lambda rows, t: apply("getitem", rows, key=(t,)), partial(apply, "add"))
+def table(apply: Any) -> OpTable:
+    control = python_control(
+        stack=lambda xs: apply("stack", *xs),
+        total=lambda x: apply("sum", x).value,
+        row=lambda rows, t: apply("getitem", rows, key=(t,)),
+        add=partial(apply, "add"),
+    )
     return {**{name: partial(apply, name) for name in RULES}, **control, "alias": unchanged}
 
 

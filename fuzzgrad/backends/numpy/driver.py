@@ -6,15 +6,7 @@ from typing import Any
 
 from fuzzgrad.autodiff.tape import Tensor, apply, backward
 
-__all__ = ["apply", "stack", "total"]
-
-
-def stack(tensors: Any) -> Any:
-    return apply("stack", *tensors)
-
-
-def total(x: Any) -> float:
-    return float(getattr(x, "value", x).astype(float).sum())
+__all__ = ["apply"]
 
 
 def on_numpy(step: Any) -> Any:

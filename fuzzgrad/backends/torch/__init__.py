@@ -23,7 +23,8 @@ _REFUSALS = (
     r"Double backward is unsupported",
     r"^RuntimeError: (vmap: |Sparse CSR tensors do not have)",
     # A rule that gives a tangent of the wrong shape is told that "this is not supported".
-    r"^(Torch)?RuntimeError: (?!.*different size).*(?i:(not|n't) (implemented|supported)|do(es)?( not|n't) (currently )?support)",
+    r"^(Torch)?RuntimeError: (?!.*different size).*"
+    r"(?i:(not|n't) (implemented|supported)|do(es)?( not|n't) (currently )?support)",
     r"^RuntimeError: .*(not differentiable with respect|must implement the jvp|once_differentiable)",
     r"^RuntimeError: .*cannot have requires_grad",
     # What the compiler cannot put into one graph.
