@@ -35,8 +35,10 @@ _PICKY = 0.25
 # this many times less often, or by the second figure where programs are costly.
 _RARER, _RARER_IF_COSTLY = 2, 6
 # This share is kept of the calls that the mode's compiler is known to refuse. Where it has none, the same goes for
-# those that start one, since each takes as long as fifty other programs.
-_SELDOM = 0.02
+# those that start one, since each takes as long as a hundred other programs.
+_SELDOM = 0.005
+# Each of these does the work of several ops, so it is drawn that many times less often.
+_COMPOUND, _SEVERAL = {"scan", "while_loop", "if_else", "rnn", "lstm", "gru", "multi_head_attention"}, 3
 # For each op of a program, so many may be tried.
 _TRIES = 2
 
@@ -74,7 +76,8 @@ class Steering:
                     self.imprecise.add(s.op)
         self._spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
         self.ops = job.ops if job.profile.ops else tuple(default_ops(set(job.ops), job.dtype)) or job.ops
-        self._rarity = coverage.weights(job.seen, self.ops)
+        pairs = zip(self.ops, coverage.weights(job.seen, self.ops), strict=True)
+        self._rarity = [weight / _SEVERAL if op in _COMPOUND else weight for op, weight in pairs]
         compiled = backend.modes[job.target.mode].compiled
         self._seldom = backend.uncompilable if compiled else frozenset() if job.profile.ops else backend.compiling
         self._cumulative: list[float] = []

@@ -126,9 +126,9 @@ def nudged(steps: Sequence[Step]) -> list[Any]:
 def too_close(node: Node, values: Sequence[Any], dtype: str, elsewhere: Callable[[], Sequence[Any]]) -> Any:
     """None if `node` is clear of its kinks and poles, or else a mask of the distances that are too small."""
     operands = [values[a] for a in node.args]
-    entry = catalogue()[node.op].for_operands(operands)
-    if not all(map(np.size, operands)):
+    if (entry := catalogue()[node.op]).takes_empty and not all(map(np.size, operands)):
         return None
+    entry = entry.for_operands(operands)
     margin = max(_KINK_MARGIN, _KINK_ROUNDINGS * EPS[dtype])
     if entry.poles is not None:
         close = ~(np.abs(entry.poles(*operands, **node.attrs)) >= max(margin, _POLE_MARGIN))

@@ -161,7 +161,7 @@ class Program:
     def has_bodies(self) -> bool:
         return any(node.bodies for node in self.nodes.values())
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         """That of the first variable, made complex if any input or cotangent is."""
         first = NAMES[next(iter(self.variables.values())).value.dtype]

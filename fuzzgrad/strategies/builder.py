@@ -219,7 +219,11 @@ class Builder:
 
     def _try(self, op: Op, d: Draw, attempt: int) -> bool:
         # A program that may be complex starts so.
-        in_plane = op.on_complex is not None and d.complex and (not self.steps or self.choices.chance(_COMPLEX_CALL))
+        in_plane = (
+            self.space.dtype in COMPLEX
+            and op.on_complex is not None
+            and (not self.steps or self.choices.chance(_COMPLEX_CALL))
+        )
         record = op.on_complex if in_plane and op.on_complex else op
         slots, attrs = record.draw(d)
         if any(slot.size == 0 for slot in slots):
@@ -329,7 +333,8 @@ class Builder:
 
     def _clear(self, node: Node, fresh: dict[int, Domain]) -> bool:
         """Draw the new leaves again, only where they offend if that can be told, until no kink or pole is near."""
-        entry = catalogue()[node.op].for_operands([self.values[a] for a in node.args])
+        entry = catalogue()[node.op]
+        entry = entry.for_operands([self.values[a] for a in node.args]) if self.space.dtype in COMPLEX else entry
         if entry.kinks is None and entry.poles is None:
             return True
         precision = max((self.dtypes[a] for a in node.args if is_float(self.values[a])), key=EPS.__getitem__)
