@@ -57,7 +57,7 @@ def array_literal(array: np.ndarray, layout: str = "c") -> str:
     text = f"np.array({literal(widen(array).tolist())}{'' if evident else f', {dtype}'})"
     if layout == "c" or array.ndim == 0:
         return text
-    return f"np.asfortranarray({text})" if layout == "fortran" else f"np.repeat({text}, 2, axis=-1)[..., ::2]"
+    return f"{text}.copy(order='F')" if layout == "fortran" else f"np.repeat({text}, 2, axis=-1)[..., ::2]"
 
 
 def describe(array: np.ndarray, layout: str, most: int | None) -> str:

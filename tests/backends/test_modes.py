@@ -1,5 +1,6 @@
 """Each composed mode on real frameworks: a right rule passes, a wrong one fails there, and its script shows it."""
 
+import gc
 import subprocess
 import sys
 from dataclasses import replace
@@ -178,3 +179,14 @@ def test_a_bug_that_only_the_second_forward_pass_of_a_checkpoint_has_is_filed_th
     right, wrong = (judge_with(backend, "checkpoint", sin=f)(one_call("sin", X)) for f in (torch.sin, sine))
 
     assert right.passed and (wrong.kind, wrong.mode) == ("wrong-gradient", "checkpoint")
+
+
+@pytest.mark.parametrize("failing", [one_call("quantile", X, q=0.25), program(X, Node("polygamma", (0,), {"n": 1}, 1))])
+def test_a_compiler_that_fails_leaves_torch_as_it_was(failing):
+    torch = installed("torch").module.torch
+    assert verdict(failing, backend="torch", mode="aot_eager_jvp") == "backward-error"
+
+    torch.compiler.reset()
+    gc.collect()
+
+    assert [verdict(one_call("sin", X), backend="torch", mode=mode) for mode in ("eager", "jvp")] == ["pass"] * 2

@@ -37,7 +37,8 @@ def table(mge: Any, F: Any, classes: Any, total: Any) -> OpTable:
         **layers.resampling(F),
         **layers.norms(F),
         **layers.losses(mge, F, classes),
-        **python_control(F.stack, total),
+        # `F.stack` gives scalars one axis too many.
+        **python_control(lambda xs: F.concat([F.expand_dims(x, 0) for x in xs]), total),
         "alias": unchanged,
     }
     return wrapped(entries, _WIDENING.split(), _cast_back)

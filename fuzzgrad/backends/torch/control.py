@@ -6,7 +6,7 @@ from typing import Any
 
 from fuzzgrad.backends.recording import named
 from fuzzgrad.backends.statements import python_control, scanning
-from fuzzgrad.backends.tables import OpTable
+from fuzzgrad.backends.tables import OpTable, holds_complex, need
 
 
 def table(torch: Any) -> OpTable:
@@ -18,6 +18,7 @@ def table(torch: Any) -> OpTable:
         return own(results[0]), own(results[1])
 
     def scan(body: Any, state: Any, rows: Any, reverse: bool) -> Any:
+        need(not holds_complex(state), "the higher-order op differentiates no complex values")
         return torch._higher_order_ops.scan(lambda s, row: pair(body(s, row)), own(state), rows, reverse=reverse)
 
     def while_loop(x: Any, body: Any, trips: int, limit: float) -> Any:

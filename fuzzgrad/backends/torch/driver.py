@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 from typing import Any
 
@@ -114,6 +116,23 @@ def batched_vjp(f: Any, xs: Any, ws: Any) -> Any:
     return torch.vmap(member)(xs, ws)
 
 
+def tidily(compiled: Any, *xs: Any) -> Any:
+    """Call a compiled function. If it fails, undo what the compiler has left behind, and raise a copy of its error.
+
+    It stays inside forward mode. And its traceback holds guards, which switch autograd off whenever they are collected.
+    """
+    with torch._C._PreserveDispatchKeyGuard():
+        try:
+            return compiled(*xs)
+        except Exception as error:
+            copy = type(type(error).__name__, (Exception,), {})(str(error))
+        with contextlib.suppress(RuntimeError):
+            torch._C._exit_dual_level(0)
+        torch.compiler.reset()
+        gc.collect()
+    raise copy
+
+
 def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
     if mode == "inductor":
         from torch._inductor import config
@@ -128,7 +147,7 @@ def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
     )
 
     def proven(*xs: Any) -> Any:
-        ys, was_compiled = traced(*xs)
+        ys, was_compiled = tidily(traced, *xs)
         if not was_compiled:
             raise NotImplementedError("torch.compile ran the program eagerly")
         return ys
