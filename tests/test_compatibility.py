@@ -96,8 +96,9 @@ def test_a_saved_function_case_is_found_and_tried_first(name, tmp_path, monkeypa
     assert {path: path.read_text() for path in corpus.glob("functions/*")} == before
 
 
-def test_a_corpus_entry_is_read_and_written_back_whole():
-    path = DATA.parent / "version1.json"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_corpus_entry_is_read_and_written_back_whole(version):
+    path = DATA.parent / f"version{version}.json"
 
     assert json.loads(format.dumps(store.read(path))) == json.loads(path.read_text())
 

@@ -24,7 +24,7 @@ The right value was then confirmed in the plain framework by the *second method*
 framework. Where results vary, a script may pass by luck.
 
 Causes are model-labelled from the frameworks' source; where the faulty line was not found, the row gives the symptom.
-Each was looked for in a stored, incomplete copy of the framework's tracker, so a row with no link may still be known
+Most were looked for in a stored, incomplete copy of the framework's tracker, so a row with no link may still be known
 upstream. A row whose note starts with *Disputable* is a true mismatch that the maintainers may not call their bug, and
 is left out of the counts of causes, as is an imprecise op.
 """

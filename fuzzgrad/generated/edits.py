@@ -38,7 +38,7 @@ def in_dtype(program: Program, dtype: str) -> Program:
 
 
 def _with_kind(program: Program, chosen: Sequence[int], complex: bool) -> Program:
-    """With these inputs real, or complex."""
+    """With these inputs real, or else complex."""
     leaves = program.leaves
     new = {i: leaves[i].value + 0j if complex else leaves[i].value.real for i in chosen}
     arrays = {i: x if leaves[i].is_scalar else narrowed(x, program.dtype) for i, x in new.items()}

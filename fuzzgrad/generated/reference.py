@@ -39,6 +39,7 @@ _APPROXIMATE = {"float64": 1e7, "float32": 100.0, "float16": 4.0, "bfloat16": 4.
 _CANCELLED = {"float64": 3e-8, "float32": 2e-5, "float16": 2e-3, "bfloat16": 6e-3}
 # The finest steps run from so many roundings of long double to so many of float64, where the oracle's own begin.
 _FINEST_ROUNDINGS, _ORACLE_ROUNDINGS, _FINE_STEPS = 8, 128, 8
+# A second derivative has about this many times the terms of the first, and so of its rounding.
 _SECOND_ORDER_GAIN = 4
 
 
@@ -188,7 +189,7 @@ class ProgramReference(Reference):
         return self._spread(k, _MANY, cancelling=True) / op_error(self.eps(k))
 
     def second_order_rounding(self) -> float:
-        """What rounding may leave in a second derivative: that of the first, over the distance to a pole."""
+        """What float32 may leave in a second derivative, from what it is measured to leave in the first."""
         if self.precision == "float64" or not self.value.size:
             return 0.0
         spreads = [self._spread(k, _FEW, cancelling=True) for k, x in enumerate(self.inputs) if x.size]

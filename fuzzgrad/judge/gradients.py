@@ -125,7 +125,12 @@ def _conclude(trial: Trial, point: Point, k: int, answer: Agreed | Doubted | Wit
         outcome = passed(name, answer.caught, answer.scale)
     elif point.clears(k, claim, answer):
         return doubted("too steep", f"in {name}, the function varies too fast for ordinary steps to follow", name)
-    elif trial.reference is None and point is trial.own and not trial.detect_only and (wide := _cleared_in_float64(trial, k, answer)):
+    elif (
+        trial.reference is None
+        and point is trial.own
+        and not trial.detect_only
+        and (wide := _cleared_in_float64(trial, k, answer))
+    ):
         return wide
     else:
         outcome = classify(trial, k, Discrepancy.of(answer, k, point))

@@ -29,7 +29,7 @@ from fuzzgrad.program.dtypes import (
     widen,
 )
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
-from fuzzgrad.strategies import bodies
+from fuzzgrad.strategies import bodies, operands
 
 # An op's name, and the seed of its attributes, shapes and values.
 Instruction = tuple[str, int]
@@ -45,9 +45,8 @@ _INNER_OUTPUT = 0.15  # An output that another op also uses must add up two cota
 _GROWTH = 4  # A result, such as an outer product, may be this many times the size limit of inputs.
 _LARGEST_SHIFTED = 8  # Shifting a larger value into a narrow domain would cancel most of its digits.
 _LEAST_COTANGENT = 0.5  # A cotangent near zero would hide its output's gradient.
-_EMPTY, _SUBSET = 0.04, 0.15  # Rules branch on an empty operand, and on which operands need a gradient.
-# Where a program may be complex: the chance that a call is, and that a further operand of it is too.
-_COMPLEX_CALL, _COMPLEX_OPERAND = 0.92, 0.75
+_EMPTY = 0.04  # Rules branch on an empty operand.
+_COMPLEX_CALL = 0.92  # In a complex program, the other calls take the real part of an earlier value.
 
 
 class _PerThread(threading.local):
@@ -228,33 +227,19 @@ class Builder:
         slots, attrs = record.draw(d)
         if any(slot.size == 0 for slot in slots):
             return False
-        kinds = self._kinds(record, slots) if in_plane else dict.fromkeys(slots, False)
+        kinds = operands.kinds(record, slots, self.values, self.choices) if in_plane else dict.fromkeys(slots, False)
         may_be_empty = op.takes_empty and not attempt and self.space.values is None
         if not (may_be_empty and self.choices.chance(_EMPTY, simplest=False)):
             return self._place(record, slots, attrs, kinds, attempt)
         with contextlib.suppress(Exception):  # NumPy refuses an empty axis in many ways.
-            return _empty_an_axis(slots, self.choices) and self._place(record, slots, attrs, kinds, attempt)
+            return operands.empty_an_axis(slots, self.choices) and self._place(record, slots, attrs, kinds, attempt)
         return False
-
-    def _kinds(self, op: Op, slots: Sequence[Slot]) -> dict[Slot, bool]:
-        """Which operands of a complex call are complex. At least one array is."""
-        kinds = dict.fromkeys(slots, True)
-        for slot in kinds if op.mixes and self.steps else list(kinds)[1:] * op.mixes:
-            drawn = self.choices.chance(0.5 if slot.scalar else _COMPLEX_OPERAND)
-            kinds[slot] = drawn if slot.source is None else is_complex(self.values[slot.source])
-        arrays = [slot for slot in kinds if slot.value is None and not slot.scalar]
-        kinds[arrays[0]] |= not any(kinds[slot] for slot in arrays)
-        return kinds
 
     def _place(
         self, op: Op, slots: Sequence[Slot], attrs: dict[str, Any], kinds: dict[Slot, bool], attempt: int
     ) -> bool:
         domains = op.domains(slots, attrs)
-        free = [slot for slot in slots if slot.value is None and not slot.scalar]
-        for slot in free if len(free) > 1 and self.choices.chance(_SUBSET, simplest=False) else ():
-            slot.fixed |= slot.source is None and self.choices.chance()
-        if all(slot.fixed for slot in slots):
-            free[0].fixed = False
+        operands.fix_some(slots, self.choices)
         bound: dict[Slot, int] = {}
         fresh: dict[int, Domain] = {}
         for slot, domain in zip(slots, domains, strict=True):
@@ -359,18 +344,3 @@ class Builder:
         args = (mask, *(self._bind(slot, REAL, True, {}, 0) for slot in branches))
         self._node(node := Node("where", args, repair=True))
         return self.space.accept(node, self.steps, self.values, 0)
-
-
-def _empty_an_axis(slots: Sequence[Slot], choices: Choices) -> bool:
-    """Cut one axis of a new operand to nothing, and mostly one of the same length in each other."""
-    new = [slot for slot in dict.fromkeys(slots) if slot.source is None and slot.ndim]
-    if not new:
-        return False
-    first = choices.choice(*new)
-    side = choices.choice(*first.shape)
-    for slot in new if choices.chance(0.8) else [first]:
-        if axes := [k for k, n in enumerate(slot.shape) if n == side]:
-            axis = choices.choice(*axes)
-            slot.shape = tuple(0 if k == axis else n for k, n in enumerate(slot.shape))
-            slot.value = None if slot.value is None else np.zeros(slot.shape, slot.value.dtype)
-    return True

@@ -24,7 +24,7 @@ def _cast_back(spelling: Spelling) -> Spelling:
     return entry
 
 
-def table(mge: Any, F: Any, classes: Any, total: Any) -> OpTable:
+def table(mge: Any, F: Any, classes: Any, total: Any, holding: Any) -> OpTable:
     entries = {
         **arrays.elementwise(F),
         **arrays.reductions(F),
@@ -39,6 +39,7 @@ def table(mge: Any, F: Any, classes: Any, total: Any) -> OpTable:
         **layers.losses(mge, F, classes),
         # `F.stack` gives scalars one axis too many.
         **python_control(lambda xs: F.concat([F.expand_dims(x, 0) for x in xs]), total),
+        **layers.recurrent(mge, holding),
         "alias": unchanged,
     }
     return wrapped(entries, _WIDENING.split(), _cast_back)

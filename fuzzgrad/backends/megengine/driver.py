@@ -6,9 +6,10 @@ from typing import Any
 
 import megengine as mge
 import megengine.functional as F
+import megengine.module
 import numpy as np
 
-__all__ = ["F", "classes", "mge", "total"]
+__all__ = ["F", "classes", "holding", "mge", "total"]
 
 # The default device looks for CUDA first, and prints a banner if there is none.
 mge.set_default_device("cpux")
@@ -21,6 +22,13 @@ def classes(target: Any) -> Any:
     if target.numpy().min() < 0:
         raise NotImplementedError("a loss cannot ignore a sample")
     return target
+
+
+def holding(layer: Any, weights: Any) -> Any:
+    """A recurrent Module keeps all its weights in one matrix."""
+    flat = F.concat([F.flatten(w) for w in weights])
+    vars(layer)["_flatten_weights"] = flat.reshape(weights[0].shape[0], -1)
+    return layer
 
 
 def total(t: Any) -> float:

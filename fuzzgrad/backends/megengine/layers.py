@@ -195,3 +195,19 @@ def losses(mge: Any, F: Any, classes: Any) -> OpTable:
         "cross_entropy": cross_entropy,
         "ctc_loss": ctc,
     }
+
+
+def recurrent(mge: Any, holding: Any) -> OpTable:
+    def layer(kind: Any, x: Any, hidden: Any, weights: Any, bidirectional: bool = False, **attrs: Any) -> Any:
+        count, _, units = hidden.shape
+        options = {"bias": len(weights) == 4 * count, "bidirectional": bidirectional, **attrs}
+        return holding(kind(x.shape[2], units, count // (1 + bidirectional), **options), list(weights))
+
+    def rnn(x: Any, hidden: Any, *weights: Any, part: str = "output", **attrs: Any) -> Any:
+        return layer(mge.module.RNN, x, hidden, weights, **attrs)(x, hidden)[0 if part == "output" else 1]
+
+    def lstm(x: Any, hidden: Any, cell: Any, *weights: Any, part: str = "output", **attrs: Any) -> Any:
+        results = layer(mge.module.LSTM, x, hidden, weights, **attrs)(x, (hidden, cell))
+        return results[0] if part == "output" else results[1][0 if part == "hidden" else 1]
+
+    return {"rnn": rnn, "lstm": lstm}

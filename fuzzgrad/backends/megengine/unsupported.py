@@ -8,7 +8,8 @@ UNSUPPORTED = by_reason(
         "MegEngine's takes Python numbers, and no tensor to differentiate": "full linspace",
         "MegEngine's `mod` takes the sign of the dividend, which is `fmod`": "remainder",
         "MegEngine's tensors have no views": "write_view write_overlap",
-        "MegEngine's is not in the table": "rnn lstm multi_head_attention keyed_dropout",
+        "MegEngine's packs its weights in a form of its own, which is not translated": "multi_head_attention",
+        "MegEngine's takes no key": "keyed_dropout",
         "MegEngine has no such array function": """
             conjugate real_if_close nan_to_num reciprocal rsqrt cbrt fabs exp2 log2 log10 sinc deg2rad rad2deg
             radians degrees angle trunc frac fmax fmin logaddexp2 hypot copysign float_power ldexp lerp ptp median

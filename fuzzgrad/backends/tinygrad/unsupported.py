@@ -6,6 +6,8 @@ UNSUPPORTED = by_reason(
     {
         "tinygrad unrolls its Jacobi rounds into a graph that takes too long to compile": "svd svdvals",
         "tinygrad's takes Python numbers, and no tensor": "full linspace",
+        "tinygrad does not differentiate an update of a view": "write_view write_overlap",
+        "tinygrad's takes no key": "keyed_dropout",
         "tinygrad has no such array function": """
             positive conjugate real real_if_close nan_to_num cbrt fabs expm1 log1p sinc deg2rad rad2deg radians
             degrees imag angle frac fmax fmin logaddexp2 hypot arctan2 float_power ldexp ptp median quantile nansum
@@ -32,6 +34,6 @@ UNSUPPORTED = by_reason(
             triplet_margin_loss embedding_bag bilinear unfold fold pixel_shuffle pixel_unshuffle channel_shuffle
             lp_pool1d adaptive_max_pool1d adaptive_avg_pool1d lp_pool2d adaptive_max_pool2d adaptive_avg_pool2d
             lp_pool3d adaptive_max_pool3d adaptive_avg_pool3d grid_sample affine_grid rnn gru multi_head_attention
-            dropout keyed_dropout write_view write_overlap""",
+            dropout""",
     }
 )

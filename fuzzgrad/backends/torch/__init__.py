@@ -21,7 +21,8 @@ _REFUSALS = (
     r"^NotImplementedError",
     r"derivative for .* is not implemented",
     r"Double backward is unsupported",
-    r"^RuntimeError: (vmap: |Sparse CSR tensors do not have|.* is unsupported for Sparse|.* not yet have a batching rule)",
+    r"^RuntimeError: (vmap: |.* not yet have a batching rule)",
+    r"^RuntimeError: (Sparse CSR tensors do not have|.* is unsupported for Sparse)",
     # A rule that gives a tangent of the wrong shape is told that "this is not supported".
     r"^(Torch)?RuntimeError: (?!.*different size).*"
     r"(?i:(not|n't) (implemented|supported)|do(es)?( not|n't) (currently )?support)",
