@@ -20,8 +20,8 @@ versions, and `fuzzgrad repro FILE` prints a script for one.
 A row is one cause, which one fix would remove; it links to an entry for each op and condition that shows it. Silent
 wrong gradients come first. Each entry was raised by the judge, and has a standalone script. That compares a gradient
 with `scipy.differentiate` at one fixed step, or with mpmath where the row says so, and a forward value with NumPy's.
-The right value was then confirmed in the plain framework by the *second method*: a closed form, mpmath or another
-framework. Where results vary, a script may pass by luck.
+The right value was then confirmed in the plain framework by the *second method*: a closed form, mpmath, another
+framework, or reverse mode for a bug of forward mode. Where results vary, a script may pass by luck.
 
 Causes are model-labelled from the frameworks' source; where the faulty line was not found, the row gives the symptom.
 Most were looked for in a stored, incomplete copy of the framework's tracker, so a row with no link may still be known

@@ -10,7 +10,7 @@ from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.jax import tuning
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.generated.checker import ProgramChecker
-from fuzzgrad.program.dtypes import FLOATS
+from fuzzgrad.program.dtypes import INEXACT
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -72,10 +72,10 @@ def test_vmap_catches_a_batch_whose_members_are_mixed_up():
 
 @pytest.mark.parametrize("dtype", BACKEND.dtypes)
 def test_each_dtype_is_computed_as_asked(dtype):
-    judge, case = ProgramChecker(Target("jax", "jit")), one_call("sin", X.astype(FLOATS[dtype]))
+    judge, case = ProgramChecker(Target("jax", "jit")), one_call("sin", X.astype(INEXACT[dtype]))
 
     assert judge(case).verdict == "pass"
-    assert observed(judge, case, "jit").outputs[0].dtype == FLOATS[dtype]
+    assert observed(judge, case, "jit").outputs[0].dtype == INEXACT[dtype]
 
 
 def test_float64_is_not_left_switched_on():

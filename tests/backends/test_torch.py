@@ -23,7 +23,7 @@ def judge(case, mode="eager", backend=BACKEND):
 
 
 def with_sine(function):
-    return replace(BACKEND, table=lambda torch, F: {**table(torch, F), "sin": function})
+    return replace(BACKEND, table=lambda torch, F, seeded: {**table(torch, F, seeded), "sin": function})
 
 
 def sine(backward=torch.cos, forward_mode=torch.cos):
