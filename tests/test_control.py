@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from cells import program, verdict
+from cells import plant, program, verdict
 from planting import hunt, with_entries, with_rule
 
 from fuzzgrad.autodiff.tape import Tensor
@@ -148,3 +148,15 @@ def edited(change):
 def test_a_bad_body_in_a_file_is_refused_with_its_cause(change, words):
     with pytest.raises(UsageError, match=words):
         check_calls(codec.decode_program(edited(change)))
+
+
+@pytest.mark.parametrize(("wrong", "right"), [(False, "inconclusive"), (True, "wrong-gradient")])
+def test_a_loop_that_rounding_puts_on_a_steep_point_is_no_failure_and_a_wrong_rule_in_it_is(wrong, right, monkeypatch):
+    """In bfloat16 the product is whole, so the state is 0, and each trip multiplies its slope by 331."""
+    factors = np.array([1.25, 1.125, 1.0] if wrong else [18.0, 8.0625, 2.28125]).astype("bfloat16")
+    body = Body(2, (Node("multiply", (1, 0)), Node("tanh", (2,))), (3,))
+    attrs = {"body": body, "trips": 2, "limit": 2.0 if wrong else 0.125}
+    if wrong:
+        plant(monkeypatch, "tanh", lambda g, x: 3 * g)
+
+    assert verdict(program(factors, Node("prod", (0,)), Node("frac", (1,)), Node("while_loop", (2, 1), attrs))) == right

@@ -121,3 +121,11 @@ def test_any_matrix_operand_is_at_times_an_identity_a_diagonal_or_a_permutation(
 
     kinds = {(np.count_nonzero(np.diag(x)) == len(x), set(x.flat) == {0, 1}) for x in square}
     assert kinds >= {(True, True), (True, False), (False, True)}
+
+
+def test_an_empty_bias_is_not_broadcast_against_a_single_unit(monkeypatch):
+    monkeypatch.setattr(builder, "_EMPTY", 1)
+    calls = [[x.value.shape for x in build([("dense", seed)], Space()).leaves.values()] for seed in range(600)]
+
+    assert (0,) in [shapes[-1] for shapes in calls]
+    assert all(shapes[2] == shapes[1][:1] for shapes in calls if len(shapes) == 3)

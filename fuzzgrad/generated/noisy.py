@@ -60,6 +60,7 @@ class NoisyRun:
         self.reference, self.rng, program = reference, reference.rng, reference.program
         self.gain = max(1.0, _LEAST_NOISE / op_error(EPS[reference.precision]))
         self.levels = [op_error(EPS[dtype]) * self.gain if dtype in EPS else 0.0 for dtype in reference.dtypes]
+        self.snapped = snap is not None
         self.operands: dict[int, list[Any]] = {}
 
         def operand(x: Any, step: int) -> Any:

@@ -29,6 +29,8 @@ from fuzzgrad.strategies.builder import BuiltProgram
 _FEW, _MANY = 2, 12
 # In low precision, the second figure also has runs that round: to the nearest number, and up or down at random.
 _SNAPS = (0.0, 0.5, 0.5, 0.5)
+# If such a run's tangent is off by this share of the outputs, it has left the line, and its slope may be far steeper.
+_BENT = 0.05
 # Outputs may be off by this many of their spreads, and a gradient by this many before a mismatch is confirmed.
 _OUTPUT_MARGIN, _GRADIENT_MARGIN = 8, 2.5
 # In float64, outputs that agree this closely show that rounding is far below any resolution, so none is measured.
@@ -154,6 +156,8 @@ class ProgramReference(Reference):
             step = STEP * signs(self.values[i], self.rng)
             true = self.outputs_with({i: self.values[i] + step}) - self.value
             noisy, lost = run.tangent(i, step, cancelling)
+            if run.snapped and np.abs(noisy - true).max() > _BENT * (1 + np.abs(self.value).max()):
+                return math.inf
             error = self.weights * (noisy - true) / run.gain
             squares += (error.dot(error) + lost * lost) / (STEP**2 * self.inputs[k].size)
         return math.sqrt(squares / count)

@@ -232,7 +232,7 @@ class Builder:
         if not (may_be_empty and self.choices.chance(_EMPTY, simplest=False)):
             return self._place(record, slots, attrs, kinds, attempt)
         with contextlib.suppress(Exception):  # NumPy refuses an empty axis in many ways.
-            return operands.empty_an_axis(slots, self.choices) and self._place(record, slots, attrs, kinds, attempt)
+            return operands.empty_an_axis(op, slots, self.choices) and self._place(record, slots, attrs, kinds, attempt)
         return False
 
     def _place(

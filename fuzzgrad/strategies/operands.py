@@ -39,13 +39,15 @@ def fix_some(slots: Sequence[Slot], choices: Choices) -> None:
         arrays[0].fixed = False
 
 
-def empty_an_axis(slots: Sequence[Slot], choices: Choices) -> bool:
+def empty_an_axis(op: Op, slots: Sequence[Slot], choices: Choices) -> bool:
     """Cut one axis of a new operand to nothing, and mostly one of the same length in each other, if any has an axis."""
     new = [slot for slot in dict.fromkeys(slots) if slot.source is None and slot.ndim]
     if not new:
         return False
     first = choices.choice(*new)
     side = choices.choice(*first.shape)
+    if side == 1 and not op.elementwise:  # NumPy would broadcast a partner of length 1, where the op itself does not.
+        return False
     for slot in new if choices.chance(0.8) else [first]:
         if axes := [k for k, n in enumerate(slot.shape) if n == side]:
             axis = choices.choice(*axes)
