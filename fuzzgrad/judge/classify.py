@@ -45,6 +45,8 @@ _UNLUCKY = 30
 # An error nearby has the other sign if it is beyond these shares of the usual error and of its own error bar, and has
 # swung by the third share. It is steady if it has moved by less than the fourth.
 _OPPOSITE, _OPPOSITE_BAR, _SWING, _UNMOVED = 1 / 8, 1 / 3, 0.8, 1 / 4
+# Where the true slope has moved by more than this share of itself, a wrong factor's error may have turned with it.
+_STILL_NEAR = 0.35
 # A check of an approximate forward pass clears an error only if its resolution is within this many times that error.
 _SHARP_ENOUGH = 4
 
@@ -132,7 +134,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
     if cause is None and _varies(trial, k, found, sizes):
         kind = "nondeterministic"
     elif cause is None and sizes.error <= max(_LARGE * sizes.terms, _LARGE_ROUNDINGS * eps * sizes.terms, sizes.hidden):
-        if _scatters(trial, k, found, sizes.error):
+        if _scatters(trial, k, found, sizes.error, sizes.true):
             cause = "its error changes sign between nearby points, as rounding does"
         elif _fits_own_forward(trial, k, found, sizes.error):
             cause = "it is the slope of a forward pass that is itself an approximation"
@@ -274,7 +276,7 @@ def _is_magnified_rounding(trial: Trial, k: int, found: Discrepancy, sizes: _Siz
     return False
 
 
-def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
+def _scatters(trial: Trial, k: int, found: Discrepancy, error: float, true: float) -> bool:
     """Whether the error is coarse rounding, as of a tensor that is saved in half precision.
 
     At points nearby, a wrong rule keeps its error, and one that is wrong at a special value loses it. Only rounding
@@ -296,7 +298,11 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
         with contextlib.suppress(Exception):
             # Any rule is linear in the cotangents, so a common factor changes nothing but the roundings.
             factor = trial.rng.uniform(1, 2)
-            residual, bar = (value / factor for value in found.at(nearby(min(share, _LARGE), factor)))
+            there = nearby(min(share, _LARGE), factor)
+            residual, bar = (value / factor for value in found.at(there))
+            claim_moved = np.sum((there.claims[k] / factor - trial.claims[k]) * found.direction)
+            if abs(claim_moved + residual - found.residual) > max(_STILL_NEAR * true, _OPPOSITE * error, bar):
+                continue
             opposite = residual * math.copysign(1, found.residual) < -max(_OPPOSITE * error, _OPPOSITE_BAR * bar)
             # A far larger error is that of a rule which is not linear after all, such as one that clips.
             if opposite and _SWING * error < abs(residual - found.residual) < _UNLUCKY * error:

@@ -333,6 +333,8 @@ def test_a_gap_to_float64_that_float32_is_too_coarse_to_prove_is_a_warning():
     def off_in_float32(factor):
         return lambda x: block(Scaled.apply(x, factor if x.dtype == torch.float32 else 1.0))
 
-    with pytest.warns(UserWarning, match="from that in float64"):
-        assert check(off_in_float32(1.0005), x).kind == "imprecise"
+    # Whether float32 can prove the largest of these gaps depends on the processor's kernels.
+    with pytest.warns(UserWarning) as warned:
+        assert {check(off_in_float32(factor), x).kind for factor in (1.0002, 1.0003, 1.0005)} == {"imprecise"}
+    assert any("from that in float64" in str(each.message) for each in warned)
     assert check(off_in_float32(1.0), x).kind is None
