@@ -106,8 +106,6 @@ class Backend:
     conjugates: bool = False
     # A second driver that is far quicker, since it leaves out part of the framework. Only a search uses it.
     shortcut_driver: ClassVar[str | None] = None
-    # Whether a `run` replays the ops of an earlier call, and so the branches that Python took there.
-    replays_calls: ClassVar[bool] = False
     # The ops and spellings that start a compiler even in a mode that has none, and those that no compiler takes.
     compiling: ClassVar[frozenset[tuple[str, int]]] = frozenset()
     uncompilable: ClassVar[frozenset[tuple[str, int]]] = frozenset()

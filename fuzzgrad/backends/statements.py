@@ -22,7 +22,7 @@ def scanning(scan: Spelling, add: Spelling = operator.add) -> Spelling:
 
 
 def python_control(
-    stack: Spelling, total: Spelling, row: Spelling = operator.getitem, add: Spelling = operator.add
+    stack: Spelling, total: Spelling = lambda x: x.sum(), row: Spelling = operator.getitem, add: Spelling = operator.add
 ) -> dict[str, Spelling]:
     """`stack` joins a list of tensors, and `total` gives the sum of a tensor as something that Python can compare."""
 

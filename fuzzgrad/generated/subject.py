@@ -82,7 +82,6 @@ class ProgramSubject(FrameworkSubject):
         super().__init__(backend)
         self.program, self.mode, self.dtypes, self.device, self.meter = program, mode, dtypes, device, meter
         self.shortcut, self._complex = shortcut, program.dtype in COMPLEX
-        self._stale = backend.replays_calls and any("limit" in node.attrs for node in program.nodes.values())
 
     def prepare(self, case: Case, mode: str) -> Run:
         self.backend.begin_program(self.device)
@@ -97,8 +96,6 @@ class ProgramSubject(FrameworkSubject):
         return arrays, [Leaf(w, layout=leaf.layout).array() for w, leaf in cotangents]
 
     def run(self, case: Case, mode: str, *more: Any) -> tuple[Any, Overwritten]:
-        if self._stale:
-            self._runs.clear()
         return self.meter.time(lambda: FrameworkSubject.run(self, case, mode, *more))
 
     def values(self, case: Case) -> dict[str, np.ndarray]:

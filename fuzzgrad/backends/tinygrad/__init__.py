@@ -24,14 +24,13 @@ def table(Tensor: Any, nn: Any, holding: Any) -> OpTable:
         **layers.modules(nn, holding),
         **layers.losses(),
         **layers.recurrent(Tensor, nn, holding),
-        **python_control(lambda xs: Tensor.stack(xs), lambda x: x.sum().item()),
+        "scan": python_control(Tensor.stack)["scan"],
         "alias": unchanged,
     }
 
 
 class _Tinygrad(Backend):
     shortcut_driver = "fuzzgrad.backends.tinygrad.shortcut"
-    replays_calls = True
 
 
 BACKEND = _Tinygrad(

@@ -7,6 +7,7 @@ UNSUPPORTED = by_reason(
         "tinygrad unrolls its Jacobi rounds into a graph that takes too long to compile": "svd svdvals",
         "tinygrad's takes Python numbers, and no tensor": "full linspace",
         "tinygrad does not differentiate an update of a view": "write_view write_overlap",
+        "Python must read a value to branch on it, which in tinygrad can cut the gradient": "while_loop if_else",
         "tinygrad's takes no key": "keyed_dropout",
         "tinygrad has no such array function": """
             positive conjugate real real_if_close nan_to_num cbrt fabs expm1 log1p sinc deg2rad rad2deg radians

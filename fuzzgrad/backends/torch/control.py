@@ -32,6 +32,6 @@ def table(torch: Any) -> OpTable:
     def if_else(x: Any, then: Any, otherwise: Any, limit: float) -> Any:
         return torch.cond(x.sum() < limit, lambda s: own(then(s)), lambda s: own(otherwise(s)), (x,))
 
-    plain = python_control(torch.stack, lambda x: x.sum())
+    plain = python_control(torch.stack)
     native = {"scan": scanning(scan), "while_loop": while_loop, "if_else": if_else}
     return {name: (plain[name], native[name]) for name in native}
