@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from fuzzgrad.generated.blame import STAND_INS, with_outputs
-from fuzzgrad.generated.edits import Edits
+from fuzzgrad.generated.edits import Edits, changed
 from fuzzgrad.ops.reference import straight
 from fuzzgrad.program.graph import Body, Node, Program
 
@@ -48,9 +48,7 @@ def _renumbered(body: Body, moves: dict[int, int]) -> Body:
 
 def _with_attribute(program: Program, i: int, key: str, value: Body | int) -> Program:
     node = program.nodes[i]
-    return with_outputs(
-        program.with_steps({i: _pruned(replace(node, attrs={**node.attrs, key: value}))}), program.outputs
-    )
+    return changed(program, {i: _pruned(replace(node, attrs={**node.attrs, key: value}))})
 
 
 def _pruned(node: Node) -> Node:

@@ -60,7 +60,7 @@ def sparse_matmul(values: Array, dense: Array, *, pattern: Any, layout: str = "c
 
 
 def sparse_indices(pattern: Array) -> tuple[list[int], list[int], list[int]]:
-    """The row and the column of each value, and where each row's values start. It is plain Python, for compilers."""
+    """The row and the column of each value, and where each row's values start."""
     places = [(i, j) for i, row in enumerate(pattern.tolist()) for j, held in enumerate(row) if held]
     starts = [sum(i < row for i, _ in places) for row in range(len(pattern) + 1)]
     return [i for i, _ in places], [j for _, j in places], starts
