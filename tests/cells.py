@@ -13,14 +13,13 @@ import numpy as np
 from fuzzgrad import GradientMismatch, check_program
 from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.backends.base import Target
-from fuzzgrad.backends.fitting import expresses
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.ops.reference import evaluate, step_dtypes
 from fuzzgrad.program.dtypes import DTYPES, is_complex, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program
-from fuzzgrad.strategies.builder import Space, build
+from fuzzgrad.strategies import single
 
 X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
 
@@ -87,15 +86,7 @@ def single_op_programs(backend, op, dtype, count, max_size=40):
     """Up to `count` programs of `op` alone that the back end's table accepts."""
     if backend.version():
         backend.tune()
-    space = Space(
-        dtype=dtype,
-        casts=backend.dtypes,
-        max_size=min(max_size, backend.max_size or max_size),
-        spellings=backend.spellings,
-        accept=lambda node, steps, values, attempt: expresses(backend, node, steps, values, dtype),
-    )
-    programs = (build([(op, seed)], space) for seed in range(4 * count + 20))
-    return [case for _, case in zip(range(count), filter(None, programs), strict=False)]
+    return single.single_op_programs(backend, op, dtype, count, max_size)
 
 
 def main(name, mode="eager", dtype=None, count="10", *ops):

@@ -15,6 +15,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -24,16 +25,29 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fuzzgrad.backends import modes
+from fuzzgrad.backends.limits import Limit, Limited
 from fuzzgrad.backends.recording import Recorder, calls_only_symbols
-from fuzzgrad.backends.tables import OpTable, Spelling
+from fuzzgrad.backends.tables import OpTable, Spelling, merged
 from fuzzgrad.errors import Unsupported, UsageError, unknown_name
 from fuzzgrad.ops.reference import first_trip
-from fuzzgrad.program.dtypes import NAMES, is_float
+from fuzzgrad.program.dtypes import NAMES, is_float, precision_of
 from fuzzgrad.program.graph import Leaf, Node, Program, interpret
 
 Run = Callable[..., Any]
-# Reading a package's metadata takes as long as a small check.
-_version = cache(importlib.metadata.version)
+# For each op, its spellings, and the limits of each of them.
+Entries = dict[str, tuple[Spelling, ...]]
+Limits = dict[str, list[tuple[Limit, ...]]]
+
+
+@cache
+def _version(package: str, requirement: str) -> str:
+    """Reading a package's metadata takes as long as a small check. Another distribution may have brought it."""
+    try:
+        return importlib.metadata.version(re.split(r"[^\w.-]", requirement.strip("\"'"))[0])
+    except importlib.metadata.PackageNotFoundError:
+        return next(
+            map(importlib.metadata.version, importlib.metadata.packages_distributions().get(package, [])), "unknown"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,16 +126,13 @@ class Backend:
 
     @property
     def install(self) -> str:
-        return f"pip install {self.requirement}"
+        return f"pip install {shlex.join(shlex.split(self.requirement))}"
 
     def version(self) -> str | None:
         """The installed version, or None. Nothing is imported."""
         if importlib.util.find_spec(self.package) is None:
             return None
-        try:
-            return _version(self.requirement.split()[0])
-        except importlib.metadata.PackageNotFoundError:
-            return "unknown"
+        return _version(self.package, self.requirement)
 
     @cached_property
     def module(self) -> ModuleType:
@@ -153,12 +164,20 @@ class Backend:
     def conjugates_in(self, mode: str) -> bool:
         return self.conjugates or self.gathers_tangents(mode)
 
-    def _table(self, lookup: Callable[[str], Any]) -> dict[str, tuple[Spelling, ...]]:
-        table = self.table(*map(lookup, inspect.signature(self.table).parameters))
-        return {name: entry if isinstance(entry, tuple) else (entry,) for name, entry in table.items()}
+    def _table(self, lookup: Callable[[str], Any]) -> tuple[Entries, Limits]:
+        entries: Entries = {}
+        limits: Limits = {}
+        for name, spellings in merged(self.table(*map(lookup, inspect.signature(self.table).parameters))).items():
+            assert isinstance(spellings, tuple)
+            entries[name] = tuple(each.entry if isinstance(each, Limited) else each for each in spellings)
+            limits[name] = [each.limits if isinstance(each, Limited) else () for each in spellings]
+        for limit in (limit for op in limits.values() for spelling in op for limit in spelling):
+            for mode in set(limit.modes or ()) - set(self.modes):
+                raise unknown_name(f"mode in the table of {self.name}:", mode, self.modes)
+        return entries, limits
 
     @cached_property
-    def ops(self) -> dict[str, tuple[Spelling, ...]]:
+    def ops(self) -> Entries:
         """The table, bound to the framework."""
         return self._bound[0]
 
@@ -168,13 +187,13 @@ class Backend:
         return self._bound[1]
 
     @cached_property
-    def _bound(self) -> tuple[dict[str, tuple[Spelling, ...]], list[str]]:
+    def _bound(self) -> tuple[Entries, list[str]]:
         # The entries must hold the framework's own modules, which compilers trace, so the gaps are filled for a moment.
         driver, missing = self.module, list[str]()
         with contextlib.ExitStack() as undo:
             while True:
                 try:
-                    return self._table(lambda name: getattr(driver, name)), missing
+                    return self._table(lambda name: getattr(driver, name))[0], missing
                 except AttributeError as error:
                     owner, name = error.obj, error.name
                     if not (name and isinstance(owner, ModuleType | type)) or owner is driver or hasattr(owner, name):
@@ -184,14 +203,25 @@ class Backend:
                     undo.callback(delattr, owner, name)
 
     @cached_property
-    def _recorder(self) -> tuple[Recorder, dict[str, tuple[Spelling, ...]]]:
-        recorder = Recorder()
-        return recorder, self._table(recorder.symbol)
+    def _recorder(self) -> tuple[Recorder, Entries, Limits]:
+        recorder = Recorder(lambda: self.version() and self.module)
+        return recorder, *self._table(recorder.symbol)
 
     @cached_property
     def spellings(self) -> dict[str, int]:
         """Each op of the table, with the number of ways to write it."""
         return {name: len(entry) for name, entry in self._recorder[1].items()}
+
+    def limits(self, node: Node) -> tuple[Limit, ...]:
+        declared = self._recorder[2].get(node.op)
+        return declared[node.spelling % len(declared)] if declared else ()
+
+    def has_op(self, op: str, mode: str, dtype: str) -> bool:
+        """Whether the limits leave the op a spelling in this mode and dtype. A complex one brings its real one."""
+        return any(
+            all(each.allows(mode) and {dtype, precision_of(dtype)} & {*(each.dtypes or [dtype])} for each in limits)
+            for limits in self._recorder[2][op]
+        )
 
     def require_mode(self, mode: str) -> None:
         if mode not in self.modes:
@@ -209,7 +239,7 @@ class Backend:
 
     def spell(self, node: Node, names: Sequence[str], operands: Sequence[Any], dtypes: Sequence[str]) -> list[str]:
         """The call as source lines in the framework's API; the last is an expression. Raises `Unsupported`."""
-        recorder, table = self._recorder
+        recorder, table, _ = self._recorder
         if node.op not in table:
             raise Unsupported(self.why_not(node.op))
         attrs, definitions, own = dict(node.attrs), [], len(operands)

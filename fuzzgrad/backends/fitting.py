@@ -3,28 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.errors import Unsupported, UsageError
-from fuzzgrad.ops.reference import evaluate, is_regular
+from fuzzgrad.ops.reference import evaluate, is_regular, step_dtypes, straight, varies
 from fuzzgrad.program.dtypes import NAMES, is_complex, of_kind
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
 
 
-def expresses(backend: Backend, node: Node, steps: Sequence[Step], values: Sequence[Any], dtype: str) -> bool:
-    leaves = [steps[a] for a in node.args]
-    if backend.takes_any_arrays(node) and not any(isinstance(s, Leaf) and s.is_scalar for s in leaves):
+def expresses(
+    backend: Backend, node: Node, steps: Sequence[Step], values: Sequence[Any], dtype: str, mode: str | None = None
+) -> bool:
+    """Without a `mode`, whether some mode has the call."""
+    leaves, limits = [steps[a] for a in node.args], backend.limits(node)
+    free = backend.takes_any_arrays(node) and not any(isinstance(s, Leaf) and s.is_scalar for s in leaves)
+    if free and not limits:
         return True
-    dtypes = [
-        NAMES[s.value.dtype] if isinstance(s, Leaf) and not s.is_scalar else of_kind(dtype, is_complex(values[a]))
-        for a, s in zip(node.args, leaves, strict=True)
-    ]
+    dtypes = [_own_dtype(s) or of_kind(dtype, is_complex(values[a])) for a, s in zip(node.args, leaves, strict=True)]
+    operands = [values[a] for a in node.args]
+    for limit in limits:
+        if not limit.allows(mode) or limit.obstacle(node, operands, dtypes, partial(varies, steps)):
+            return False
     try:
-        backend.spell(node, [f"v{a}" for a in node.args], [values[a] for a in node.args], dtypes)
+        return free or bool(backend.spell(node, [f"v{a}" for a in node.args], operands, dtypes))
     except Unsupported:
         return False
-    return True
+
+
+def _own_dtype(step: Step) -> str | None:
+    if isinstance(step, Node):
+        return step.attrs.get("dtype")
+    return None if step.is_scalar else NAMES[step.value.dtype]
+
+
+def declined(backend: Backend, program: Program, mode: str | None) -> str | None:
+    """Why the table's limits rule out a whole program, if they do."""
+    if not any(map(backend.limits, program.calls)):
+        return None
+    for node in program.calls:
+        if not all(limit.allows(mode) for limit in backend.limits(node)):
+            return f"the table has no {node.op} in mode {mode}"
+    unrolled = straight(program)
+    values = evaluate(steps := unrolled.steps)
+    dtypes = step_dtypes(steps, values)
+    for node in unrolled.nodes.values():
+        for limit in backend.limits(node):
+            operands, kinds = ([each[a] for a in node.args] for each in (values, dtypes))
+            if why := limit.obstacle(node, operands, kinds, partial(varies, steps)):
+                return why
+    return None
 
 
 def expresses_with_repairs(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from fuzzgrad.program.imports import follow
 from fuzzgrad.program.source import Code, literal
 
 _OPERATORS = {
@@ -26,10 +27,13 @@ _COMPARISONS = {"gt": ">", "lt": "<", "ge": ">=", "le": "<="}
 
 
 class Recorder:
-    """Collects the statements of one call. An assignment, an update in place and `named` each make one."""
+    """Collects the statements of one call. An assignment, an update in place and `named` each make one.
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
+    `driver` imports the module whose globals the symbols stand for, or gives None if the framework is not installed.
+    """
+
+    def __init__(self, driver: Callable[[], Any] = lambda: None) -> None:
+        self.driver, self.lock = driver, threading.Lock()
         self.statements: list[str] = []
 
     def symbol(self, text: str) -> Symbol:
@@ -118,6 +122,11 @@ def named(name: str, value: Any) -> Any:
         return value
     value._recorder.statements.append(f"{name} = {value!r}")
     return value._recorder.symbol(name)
+
+
+def resolved(namespace: Any) -> Any:
+    """The framework's own namespace, also for a symbol that stands for it."""
+    return follow(namespace._recorder.driver(), namespace._text) if isinstance(namespace, Symbol) else namespace
 
 
 def quoted(function: Callable[..., Any], *args: Any) -> Any:

@@ -1,9 +1,11 @@
-"""Back ends by name: ours, and those of the `fuzzgrad.backends` entry-point group. Each loads on first use."""
+"""Back ends by name: ours, those of the `fuzzgrad.backends` entry-point group, and those given as `module:NAME`."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
+import re
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -11,15 +13,56 @@ from pathlib import Path
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.hooks import Hooks
 from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.ops.registry import catalogue
+from fuzzgrad.program.imports import import_named
 
 _GROUP = "fuzzgrad.backends"
+# It lists the back ends that are not packaged, and so tells worker processes of them.
+_VARIABLE = "FUZZGRAD_BACKENDS"
+
+
+def _ours() -> list[str]:
+    packages = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg]
+    return list(dict.fromkeys(["numpy", *packages]))
 
 
 @cache
 def _entry_points() -> dict[str, EntryPoint]:
-    packages = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg]
-    ours = {name: EntryPoint(name, f"fuzzgrad.backends.{name}:BACKEND", _GROUP) for name in ("numpy", *packages)}
-    return {**ours, **{point.name: point for point in entry_points(group=_GROUP) if point.name not in ours}}
+    ours = {name: EntryPoint(name, f"fuzzgrad.backends.{name}:BACKEND", _GROUP) for name in _ours()}
+    plugins = {point.name: point for point in entry_points(group=_GROUP) if point.name not in ours}
+    return ours | plugins | {point.name: point for point in map(_unpackaged, _sources())}
+
+
+def _sources() -> list[str]:
+    return os.environ.get(_VARIABLE, "").replace(",", " ").split()
+
+
+def _unpackaged(source: str) -> EntryPoint:
+    catalogue()  # The module may add ops, which come after ours in every process.
+    backend = import_named(source, "the back end", "myframework_fuzz:BACKEND")
+    if not isinstance(backend, Backend):
+        raise UsageError(f"{source} must name a fuzzgrad.backends.Backend")
+    if backend.name in (*_ours(), "all") or not re.fullmatch(r"[A-Za-z_][\w.-]{0,63}", backend.name, re.ASCII):
+        raise UsageError(f"{source} needs a name of its own, of letters, digits and underscores; got {backend.name!r}")
+    return EntryPoint(backend.name, source, _GROUP)
+
+
+def resolve(given: str) -> str:
+    """The name of a back end that a command line or a program gives. `module:NAME` is imported, so no file may."""
+    if ":" not in given:
+        return given
+    point = _unpackaged(given)
+    if _entry_points().get(point.name) != point:
+        _entry_points()[point.name] = point
+        find_backend.cache_clear()
+    os.environ[_VARIABLE] = ",".join([*(source for source in _sources() if source != given), given])
+    return point.name
+
+
+def source_of(name: str) -> str | None:
+    """The `module:NAME` by which a back end was given, if it was."""
+    point = _entry_points().get(name)
+    return point.value if point and point.value in _sources() else None
 
 
 def backend_names() -> list[str]:

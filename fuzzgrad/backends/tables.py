@@ -24,6 +24,20 @@ def need(condition: object, what: str) -> bool:
     return True
 
 
+def renamed(function: Spelling, /, **names: str) -> Spelling:
+    """An entry that passes attributes under the framework's names for them, as in `renamed(roll, axis="dims")`."""
+    return lambda *operands, **attrs: function(*operands, **{names.get(key, key): v for key, v in attrs.items()})
+
+
+def merged(*tables: OpTable) -> OpTable:
+    """One table, in which an op has the spellings of each of `tables`, in their order."""
+    result: dict[str, Any] = {}
+    for table in tables:
+        for name, entry in table.items():
+            result[name] = (*result.get(name, ()), *(entry if isinstance(entry, tuple) else (entry,)))
+    return result
+
+
 def by_reason(groups: dict[str, str]) -> dict[str, str]:
     """A back end's `unsupported`, from each reason and the names, split at spaces, that it holds for."""
     return {name: reason for reason, names in groups.items() for name in names.split()}

@@ -18,7 +18,8 @@ from fuzzgrad.errors import UsageError, brief
 
 # Corrupt memory may kill the process a few programs after the one at fault.
 _REMEMBERED = 3
-_THREAD_LIMITS = "OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS VECLIB_MAXIMUM_THREADS TVM_NUM_THREADS"
+_THREAD_LIMITS = """OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS VECLIB_MAXIMUM_THREADS TVM_NUM_THREADS
+TF_NUM_INTRAOP_THREADS TF_NUM_INTEROP_THREADS"""
 _journal: list[int] = []
 _pulse: list[int | str] = []
 _parent: list[Connection] = []

@@ -33,6 +33,8 @@ _COSTLY_SECONDS = 0.05
 _POINTS, _POINTS_IF_COMPILED, _POINTS_ON_A_SHORTCUT = (24, 0.7), (100, 0.7), (24, 0.15)
 # Where each op costs seconds, a long program would take a whole run and be slow to shrink.
 _SLOWEST_SECONDS = 4.0
+# Reasons that differ only in a number count as one. The digits in a name, such as float32, stay.
+_NUMBER = re.compile(r"\b(0x[0-9a-f]+|[0-9][0-9.e+-]*)")
 
 Judged = tuple[ProgramChecker, Program, Outcome]
 
@@ -160,7 +162,7 @@ class LaneSearch:
             tally.covered.update(self.ops.intersection([node.op for node in program.calls]))
             tally.resolutions += [outcome.resolution] if outcome.inputs and not outcome.kind else []
         else:
-            why = outcome.doubt or re.sub(r"[0-9][0-9.e+-]*", "#", outcome.reason)[:110]
+            why = outcome.doubt or _NUMBER.sub("#", outcome.reason)[:110]
             tally.count_undecided(outcome.verdict, why)
 
     def _triage(self, checker: ProgramChecker, program: Program, outcome: Outcome) -> Outcome:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.reference import varies
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.graph import Node, Step
 
@@ -26,7 +27,7 @@ def features(i: int, steps: Sequence[Step], values: Sequence[Any], traits: froze
         yield f"spelling {node.spelling}"
         yield from (f"default {key}" for key in catalogue()[node.op].parameters if key not in node.attrs)
         yield from (f"{key}={value}" for key, value in node.attrs.items() if isinstance(value, int | float))
-        yield from (f"operand {k} varies" for k, a in enumerate(node.args) if _varies(a, steps))
+        yield from (f"operand {k} varies" for k, a in enumerate(node.args) if varies(steps, a))
         shape, axis = np.shape(values[node.args[0]]), node.attrs.get("axis", -1)
         if values[i].ndim > len(shape):
             yield "more axes"
@@ -34,13 +35,6 @@ def features(i: int, steps: Sequence[Step], values: Sequence[Any], traits: froze
             yield "odd length"
 
     return traits.union(more())
-
-
-def _varies(i: int, steps: Sequence[Step]) -> bool:
-    """Whether a gradient flows back from a step."""
-    if isinstance(step := steps[i], Node):
-        return not catalogue()[step.op].flat and any(_varies(a, steps) for a in step.args)
-    return step.variable
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ class Steering:
                     self.imprecise.add(s.op)
         self._spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
         self.ops = job.ops if job.profile.ops else tuple(default_ops(set(job.ops), job.dtype)) or job.ops
+        self.ops = tuple(op for op in self.ops if backend.has_op(op, job.target.mode, job.dtype)) or self.ops
         pairs = zip(self.ops, coverage.weights(job.seen, self.ops), strict=True)
         self._rarity = [weight / _SEVERAL if op in _COMPOUND else weight for op, weight in pairs]
         compiled = backend.modes[job.target.mode].compiled
@@ -107,7 +108,11 @@ class Steering:
 
     def wants(self, drawn: Drawn) -> bool:
         """Whether to judge a program that another lane has drawn."""
-        return not self._is_barred(steps := drawn.program.steps) and not any(
+        if self._is_barred(steps := drawn.program.steps) or not all(
+            limit.allows(self.job.target.mode) for node in drawn.program.calls for limit in self.backend.limits(node)
+        ):
+            return False
+        return not any(
             self._avoids(call, steps, drawn.values, 0) or self.random.random() > self._weight(call.node.op, 1.0)
             for call in drawn.calls
         )
@@ -168,4 +173,4 @@ class Steering:
         picky = attempt < 2 if job.costly else attempt == 0 and self.random.random() < _PICKY
         if picky and not node.repair and not coverage.is_rare(job.seen, node.op, keys):
             return False
-        return expresses(self.backend, node, steps, values, job.dtype)
+        return expresses(self.backend, node, steps, values, job.dtype, job.target.mode)

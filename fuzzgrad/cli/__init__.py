@@ -19,6 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parser().parse_args(argv)
+        if given := getattr(arguments, "backends", None):
+            from fuzzgrad.backends.registry import resolve
+
+            arguments.backends = tuple(dict.fromkeys(map(resolve, given)))
         module, function = arguments.command.split(".")
         code = getattr(importlib.import_module(f"fuzzgrad.cli.{module}"), function)(arguments)
         print(end="", flush=True)

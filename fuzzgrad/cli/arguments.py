@@ -64,21 +64,36 @@ def parser() -> argparse.ArgumentParser:
     _add_replay(commands)
     repro = _command(commands, "repro", "saved.repro", "print a standalone script for a finding")
     repro.add_argument("file", type=Path, metavar="FILE")
+    _add_unpackaged(repro)
     repro.add_argument("--issue", action="store_true", help="print a whole bug report, in Markdown")
     _add_corpus(commands)
     selftest = _command(commands, "selftest", "selftest.selftest", "show that corrupted gradients are rejected")
     selftest.add_argument("--seed", type=_whole(0, 2**64), default=0, metavar="N", help="default: 0")
-    ops = _command(commands, "ops", "listings.ops", "the matrix of op by back end")
-    ops.add_argument("--backend", dest="backends", type=_names, metavar="NAMES", help="only these back ends")
-    _command(commands, "backends", "listings.backends", "what is installed, and how to get the rest")
+    _add_listings(commands)
     return root
+
+
+def _add_listings(commands: Any) -> None:
+    ops = _command(commands, "ops", "listings.ops", "the matrix of op by back end, or one op in full")
+    ops.add_argument("name", nargs="?", metavar="NAME", help="show this op's signature, attributes and an example")
+    ops.add_argument("--backend", dest="backends", type=_names, metavar="NAMES", help="only these back ends")
+    backends = _command(commands, "backends", "listings.backends", "what is installed, and how to get the rest")
+    add = backends.add_argument
+    add("--check", dest="backends", type=_names, metavar="NAMES", help="test these tables, and say what to mend")
+    add("--ops", type=_names, metavar="NAMES", help="check only these ops")
+    add("--dtype", dest="dtypes", type=_names, metavar="NAMES", help="check in these, or all (default: each op's best)")
+
+
+def _add_unpackaged(command: Any) -> None:
+    help = "a back end that is not packaged"
+    command.add_argument("--backend", dest="backends", type=_names, metavar="MODULE:NAME", help=help)
 
 
 def _add_run(commands: Any) -> None:
     run = _command(commands, "run", "run.run", "search for wrong gradients")
     run.epilog = _EXIT_CODES
     add = run.add_argument
-    add("--backend", dest="backends", type=_names, metavar="NAMES", help="comma-separated, or all (default: numpy)")
+    add("--backend", dest="backends", type=_names, metavar="NAMES", help="names, MODULE:NAME or all (default: numpy)")
     add("--mode", dest="modes", type=_names, metavar="NAMES", help="comma-separated, compiled or all (default: eager)")
     add("--dtype", dest="dtypes", type=_names, metavar="NAMES", help="comma-separated, or all (default: float64)")
     add("--ops", type=_names, metavar="NAMES", help="draw only these ops")
@@ -104,6 +119,7 @@ def _add_replay(commands: Any) -> None:
     source.add_argument("--known", action="store_true", help="see which of the shipped bugs affect your versions")
     replay.add_argument("--function", metavar="MODULE:NAME", help="the function that a case of `fuzz` belongs to")
     replay.add_argument("--jac", metavar="MODULE:NAME", help="its jac, if that is not in the same module")
+    _add_unpackaged(replay)
     replay.add_argument("--fail-open", action="store_true", help="exit 1 while an open entry still fails")
     replay.add_argument(
         "--timeout", type=_duration, default=120.0, help="an entry that takes longer has hung (default: 2m)"

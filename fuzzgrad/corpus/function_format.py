@@ -8,7 +8,6 @@ from __future__ import annotations
 import base64
 import json
 import math
-import re
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
@@ -25,10 +24,10 @@ from fuzzgrad.judge.trial import FLOOR
 from fuzzgrad.observe.case import Case
 from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.dtypes import is_inexact, widen
+from fuzzgrad.program.imports import NAME
 
 FORMAT = 1
 # How a callable is named: `module:name`, each of which may have dots.
-NAME = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*", re.ASCII)
 _LAYOUTS = ("contiguous", "given", "transposed", "strided", "broadcast")
 _CONTEXTS = ("alone", "fan-out", "twice", "interleaved")
 _SPARSE = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")

@@ -8,13 +8,14 @@ from types import ModuleType
 from typing import Any
 
 from fuzzgrad.backends.hooks import Hooks
-from fuzzgrad.backends.registry import backend_names, find_backend, is_plugin, load_backend, load_hooks
+from fuzzgrad.backends.registry import backend_names, find_backend, is_plugin, load_backend, load_hooks, resolve
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.functions.callables import captured, owner
 
 
 def choose(fn: Any, values: Iterable[Any], backend: str | None, jac: Any, hess: Any) -> Hooks:
     """The hooks of `backend`, or else of the arguments' framework, or else of the one that `fn` uses."""
+    backend = resolve(backend) if isinstance(backend, str) else backend
     if backend is not None and backend not in backend_names():
         raise unknown_name("backend", backend, backend_names())
     packages = {package for value in values for package in _packages(value)}

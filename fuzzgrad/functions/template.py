@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -16,11 +13,12 @@ import numpy as np
 from fuzzgrad.arrays.layouts import lay_out
 from fuzzgrad.backends.hooks import Hooks
 from fuzzgrad.backends.registry import load_backend, load_hooks
-from fuzzgrad.corpus.function_format import NAME, SavedCall, SavedCase, Template
-from fuzzgrad.errors import UsageError, brief
+from fuzzgrad.corpus.function_format import SavedCall, SavedCase, Template
+from fuzzgrad.errors import UsageError
 from fuzzgrad.functions.arguments import Request
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.callables import owner
+from fuzzgrad.program.imports import NAME, follow, import_named
 
 
 def describe(call: UserCall) -> SavedCall:
@@ -43,7 +41,7 @@ def _import_name(fn: Any) -> str | None:
         if type(module := sys.modules.get(where)) is not ModuleType:
             continue
         names = [name for name, value in list(vars(module).items()) if value is holder]
-        if where == home and _follow(module, nested := getattr(holder, "__qualname__", "")) is holder:
+        if where == home and follow(module, nested := getattr(holder, "__qualname__", "")) is holder:
             names.append(nested)
         for name in names:
             if NAME.fullmatch(found := f"{where}:{name}" + (f".{fn.__name__}" if holder is not fn else "")):
@@ -51,21 +49,9 @@ def _import_name(fn: Any) -> str | None:
     return None
 
 
-def _follow(home: Any, path: str) -> Any:
-    return functools.reduce(lambda value, name: getattr(value, name, None), path.split("."), home)
-
-
 def load(name: str, flag: str) -> Callable[..., Any]:
     """The callable that the command line names as `module:name`."""
-    if not NAME.fullmatch(name):
-        raise UsageError(f"{flag} takes module:name, such as mypackage.ops:swish; got {name!r}")
-    module, _, path = name.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        found = _follow(importlib.import_module(module), path)
-    except Exception as error:
-        raise UsageError(f"{flag}: {module} cannot be imported: {brief(error)}") from error
+    found, (module, _, path) = import_named(name, flag, "mypackage.ops:swish"), name.partition(":")
     if not callable(found):
         raise UsageError(f"{flag}: {module} has no function {path}")
     # A custom autograd Function is called through `apply`.
@@ -82,7 +68,7 @@ def request(saved: SavedCase, function: str, jac: str | None) -> Request:
             continue
         # The file may name a function of the module that the command line names, and nothing else.
         module = function.partition(":")[0]
-        found = name is True or (isinstance(name, str) and _follow(sys.modules[module], name.partition(":")[2]))
+        found = name is True or (isinstance(name, str) and follow(sys.modules[module], name.partition(":")[2]))
         if found is True or getattr(found, "__module__", None) == module:
             others[key] = found
         elif key == "jac":

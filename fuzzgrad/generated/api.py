@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from fuzzgrad.backends.base import Target
+from fuzzgrad.backends.registry import resolve
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.errors import GradientMismatch, UsageError
@@ -41,7 +42,7 @@ def check_program(
         raise UsageError(f"the first argument is a program drawn from programs(), got {type(program).__name__}")
     if not (isinstance(backend, str) and isinstance(mode, str)):
         raise UsageError(f"backend and mode must be names, got {backend!r} and {mode!r}")
-    checker = ProgramChecker(Target(backend, mode))
+    checker = ProgramChecker(Target(backend := resolve(backend), mode))
     checker.backend.require_mode(mode)
     known = _open_entries(corpus)
     outcome = checker(program)

@@ -118,9 +118,9 @@ def unchanged(x: Any) -> Any:
     return x
 
 
-def part_of(result: Any, part: str) -> Any:
+def part_of(result: Any, part: str, xp: Any = np) -> Any:
     """The "real" or the "imag" part of a complex result, or the "whole"."""
-    return result if part == "whole" else getattr(result, {"real": "real", "imag": "imag"}[part])
+    return result if part == "whole" else getattr(xp, {"real": "real", "imag": "imag"}[part])(result)
 
 
 def clamped(x: Array, low: Array | float, high: Array | float) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops import signals
+from fuzzgrad.ops import signals, sparse
 from fuzzgrad.ops.arrays import CLEAR, Array
 from fuzzgrad.ops.domains import REAL
 from fuzzgrad.ops.registry import amend
@@ -68,3 +68,4 @@ _as_for_reals(
     eigvals eig svdvals svd qr fft ifft fftn ifftn fftshift ifftshift"""
 )
 _as_for_reals("irfft", draw=partial(signals.inverse, whole=True))
+_as_for_reals("segment_reduce", draw=partial(sparse.segments, reductions=("sum", "mean", "prod")))

@@ -2,7 +2,7 @@
 
 Libraries may differ in the sign or the phase of a vector, or in the order of eigenvalues, so each op returns a `part`
 that is the same for all of them. The `*_part` functions take any library's result, and the back ends' tables share
-them. For a complex matrix they also take the library's `conj`.
+them. They also take the library's namespace `xp`, or for a complex matrix its `conj`.
 """
 
 from __future__ import annotations
@@ -50,9 +50,9 @@ def eigh(x: Array, *, part: str, UPLO: Any = "L") -> Array:
     return eigh_part(np.linalg.eigh(symmetrised(x, np.conj), UPLO), part, np.conj)
 
 
-def eigvals_part(values: Any) -> Any:
+def eigvals_part(values: Any, xp: Any = np) -> Any:
     """The sum of the cubes, which is real and does not depend on the order."""
-    return (values**3).sum(-1).real
+    return xp.real(xp.sum(values * values * values, -1))
 
 
 @op(lambda d: call(matrix(d)), domain=DIAGONALISABLE)
@@ -60,9 +60,9 @@ def eigvals(x: Array) -> Array:
     return eigvals_part(np.linalg.eigvals(x))
 
 
-def eig_part(result: Any) -> Any:
+def eig_part(result: Any, xp: Any = np) -> Any:
     """Each unit vector's projector times its value, summed: real, and free of order and phase."""
-    return ((result[1] * result[0][..., None, :]) @ result[1].conj().swapaxes(-1, -2)).real
+    return xp.real((result[1] * result[0][..., None, :]) @ xp.swapaxes(xp.conj(result[1]), -1, -2))
 
 
 @op(lambda d: call(matrix(d)), domain=DIAGONALISABLE)
@@ -91,9 +91,9 @@ def svd(x: Array, *, part: str, full_matrices: bool) -> Array:
     return svd_part(np.linalg.svd(x, full_matrices), part, x.shape, np.conj)
 
 
-def qr_part(result: Any, part: str, conj: Conj = unchanged) -> Any:
+def qr_part(result: Any, part: str, conj: Conj = unchanged, xp: Any = np) -> Any:
     """Each column of `q`, or row of `r`, times its element of the diagonal of `r`."""
-    diagonal = result[1].diagonal(0, -2, -1)
+    diagonal = xp.diagonal(result[1], 0, -2, -1)
     return result[0] * diagonal[..., None, :] if part == "q" else result[1] * conj(diagonal[..., None])
 
 

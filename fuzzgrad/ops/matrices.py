@@ -14,9 +14,9 @@ from fuzzgrad.ops.domains import REAL, Domain, Shape
 Rng = np.random.Generator
 
 
-def symmetrised(x: Any, conj: Callable[[Any], Any] = unchanged) -> Any:
+def symmetrised(x: Any, conj: Callable[[Any], Any] = unchanged, xp: Any = np) -> Any:
     """The symmetric or Hermitian part. Routines that read one triangle disagree about the gradient of anything else."""
-    return (x + conj(x.swapaxes(-1, -2))) / 2
+    return (x + conj(xp.swapaxes(x, -1, -2))) / 2
 
 
 def _spectrum(shape: Shape, rng: Rng) -> Array:

@@ -92,6 +92,13 @@ def straight(program: Program) -> Program:
     return unroll(program)[0] if program.has_bodies else program
 
 
+def varies(steps: Sequence[Step], i: int) -> bool:
+    """Whether a gradient flows back from step `i`."""
+    if isinstance(step := steps[i], Node):
+        return not catalogue()[step.op].flat and any(varies(steps, a) for a in step.args)
+    return step.variable
+
+
 def result_dtype(node: Node, dtypes: Sequence[str], value: np.ndarray) -> str:
     """The dtype that a back end should give `node`. The reference itself computes in float64 throughout."""
     if not is_float(value):

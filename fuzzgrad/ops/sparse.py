@@ -9,10 +9,11 @@ import numpy as np
 from fuzzgrad.ops.arrays import CLEAR, Array, joined, lead, moved
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
+from fuzzgrad.program.dtypes import is_complex
 
 
-def _segments(d: Draw) -> Call:
-    x, reduce = d.array(1, 3), d.choice("sum", "mean", "prod", "max", "min")
+def segments(d: Draw, reductions: tuple[str, ...] = ("sum", "mean", "prod", "max", "min")) -> Call:
+    x, reduce = d.array(1, 3), d.choice(*reductions)
     cuts = [d.integer(0, x.shape[0]) for _ in range(d.integer(0, 3))]
     lengths = np.diff([0, *sorted(cuts), x.shape[0]]).tolist()
     # Only a sum and a product of nothing have a value.
@@ -31,9 +32,11 @@ def _leads(x: Array, *, lengths: tuple[int, ...], reduce: str) -> Array:
     return joined(*(lead(moved(piece if reduce == "max" else -piece, 0, -1)) for piece in _pieces(x, lengths)))
 
 
-@op(_segments, kinks=_leads)
+@op(segments, kinks=_leads)
 def segment_reduce(x: Array, *, lengths: tuple[int, ...], reduce: str) -> Array:
     """Each run of rows, of these `lengths`, becomes one row."""
+    if reduce in ("max", "min") and is_complex(x):
+        raise ValueError("complex values have no order")
     method = {name: name for name in ("sum", "mean", "prod", "max", "min")}[reduce]
     return np.array([getattr(piece, method)(0) for piece in _pieces(x, lengths)])
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from fuzzgrad.ops.arrays import has_repeats
+from fuzzgrad.ops.indexing import writes_twice
 from fuzzgrad.ops.matrices import Matrices, singular_values
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import EPS
@@ -32,6 +34,8 @@ def traits(node: Node, steps: Sequence[Step], values: Sequence[Any]) -> frozense
         found.update(_of_attribute(key, value))
         if not isinstance(default, type):  # A required one has `Parameter.empty`.
             found.add(key)
+    if "negative index" in found and _reads_twice(node, values):
+        found.add("repeated index")
     if isinstance(entry.domain, Matrices) and _is_singular(values[node.args[0]]):
         found.add("singular matrix")
     if entry.expand and any(body.arity > len(body.results) for body in node.bodies.values()):
@@ -47,6 +51,16 @@ def essential(found: frozenset[str]) -> frozenset[str]:
         return found - _INCIDENTAL
     # Shapes can differ in several ways, none simpler than the rest.
     return frozenset({"shapes differ"}) if "shapes differ" in found else found
+
+
+def _reads_twice(node: Node, values: Sequence[Any]) -> bool:
+    """Whether two indices name one position, one of them from the end, as in [1, -2] on an axis of three."""
+    shape, attrs = np.shape(values[node.args[0]]), node.attrs
+    if node.op in ("getitem", "setitem"):
+        return writes_twice(shape, attrs["key"])
+    if node.op not in ("take", "take_along_axis") or 0 in shape:
+        return False
+    return has_repeats(values[node.args[1]] % (shape[attrs["axis"]] if "axis" in attrs else math.prod(shape)))
 
 
 def _is_singular(x: np.ndarray) -> bool:

@@ -74,7 +74,7 @@ def script(finding: Finding) -> str:
     if not _has_expectation(finding, backend.modes[mode].order):
         raise UsageError("the entry has no numeric gradient under 'evidence', so a script would compare nothing")
     point = ProgramReference(finding.case, np.random.default_rng(0))
-    function = _function(backend, finding.case)
+    function = function_source(backend, finding.case)
     body = "\n\n".join([_data(backend, finding), _checks(backend, finding, point), 'print("OK")'])
     if watched := finding.signature.kind == "crash" and "exit code 0" in finding.reason:
         body = f"{_WATCH}\n\n{body}"
@@ -132,7 +132,7 @@ def quoted_driver(
     return statements, [*definitions, *own, *generic, "\n".join(bindings)]
 
 
-def _function(backend: Backend, program: Program) -> str:
+def function_source(backend: Backend, program: Program) -> str:
     values, lines = evaluate(program.steps), []
     dtypes = step_dtypes(program.steps, values)
     for i, node in program.nodes.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from textwrap import indent
 from urllib.parse import quote
 
+from fuzzgrad.backends.registry import source_of
 from fuzzgrad.corpus.finding import COMPOSITION, Finding
 from fuzzgrad.errors import printable
 from fuzzgrad.judge.outcome import KINDS
@@ -19,9 +20,11 @@ from fuzzgrad.report.summary import NEWS, Entry, Group, Summary
 IMPRECISE_HEADING = "Imprecise ops, whose rules are right but lose digits"
 
 
-def command(verb: str, path: Path) -> str:
-    name = str(path)
-    return printable(f"fuzzgrad {verb} {shlex.quote(f'./{name}' if name.startswith('-') else name)}")
+def command(verb: str, path: Path, backend: str = "") -> str:
+    """A back end that is not packaged must be named again."""
+    name, source = str(path), source_of(backend)
+    flag = f" --backend {source}" if source else ""
+    return printable(f"fuzzgrad {verb} {shlex.quote(f'./{name}' if name.startswith('-') else name)}{flag}")
 
 
 def web_link(address: str) -> str | None:
@@ -62,8 +65,8 @@ def describe(finding: Finding, path: Path, function: str = "MODULE:NAME") -> str
     lines = [headline(finding), "", *(f"    {printable(line)}".rstrip() for line in body)]
     lines += explanation(finding)
     lines += [printable(f"Upstream: {finding.upstream}")] * bool(finding.upstream)
-    replay = command("replay", path) + f" --function {function}" * of_function
-    return "\n".join([*lines, f"Replay: {replay}", f"Script: {command('repro', path)}"])
+    replay = command("replay", path, backend := finding.signature.backend) + f" --function {function}" * of_function
+    return "\n".join([*lines, f"Replay: {replay}", f"Script: {command('repro', path, backend)}"])
 
 
 def describe_group(group: Group) -> str:

@@ -12,7 +12,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from fuzzgrad.backends.fitting import expresses_with_repairs, require_support
-from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.backends.registry import find_backend, resolve
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.ops.draw import BYTE, DrawnChoices
 from fuzzgrad.ops.registry import catalogue, default_ops, find_op
@@ -54,7 +54,7 @@ def programs(
     names = [find_op(name).name for name in ops or ()]
     space = Space(dtype or "float64", max_size=max_size)
     if backend is not None:
-        table = find_backend(backend)
+        table = find_backend(resolve(backend))
         require_support(table, names, dtype := dtype or table.dtypes[0])
         size, accept = min(max_size, table.max_size or max_size), partial(expresses_with_repairs, table, dtype)
         space = Space(dtype, table.dtypes, size, None, table.spellings, accept)

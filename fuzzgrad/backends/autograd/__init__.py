@@ -8,7 +8,7 @@ from typing import Any
 from fuzzgrad.backends.autograd import science
 from fuzzgrad.backends.autograd.unsupported import UNSUPPORTED
 from fuzzgrad.backends.base import Backend, Mode
-from fuzzgrad.backends.numpy_like import conveniences, same_name
+from fuzzgrad.backends.numpy_like import conveniences, numpy_table
 from fuzzgrad.backends.statements import python_control
 from fuzzgrad.backends.tables import OpTable, need
 from fuzzgrad.ops.arrays import unchanged
@@ -24,7 +24,7 @@ greater_equal equal not_equal"""
 
 
 def table(anp: Any, special: Any, signal: Any, scipy_linalg: Any) -> OpTable:
-    same: dict[str, Any] = same_name(anp, _SAME)
+    same: dict[str, Any] = numpy_table(anp, _SAME)
 
     def alias(function: Any) -> Any:
         return lambda x, exclude=False, **attrs: need(not exclude, "it has no exclude") and function(x, **attrs)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.numpy_like import numpy_table
 from fuzzgrad.backends.tables import OpTable, conj_for, need
 from fuzzgrad.ops.arrays import Ints, bias_shape, unchanged
-from fuzzgrad.ops.factors import eigh_part, svd_part
-from fuzzgrad.ops.matrices import symmetrised
+from fuzzgrad.ops.factors import svd_part
 from fuzzgrad.ops.windows import per_axis
 
 _SPECIAL = """expit erf erfc erfinv erfcinv gamma gammaln gammasgn rgamma beta betaln betainc gammainc gammaincc i0 i1
@@ -23,7 +22,7 @@ def special_functions(special: Any) -> OpTable:
         return special.logsumexp(a, attrs.pop("axis", None), b, **attrs)
 
     return {
-        **same_name(special, _SPECIAL),
+        **numpy_table(special, _SPECIAL),
         "digamma": (special.digamma, special.psi),
         "polygamma": lambda x, n: special.polygamma(n, x),
         "multigammaln": lambda x, d: special.multigammaln(x, d),
@@ -40,22 +39,10 @@ def special_functions(special: Any) -> OpTable:
 def linear_algebra(anp: Any, scipy: Any) -> OpTable:
     linalg = anp.linalg
 
-    def eigh(x: Any, part: str, **attrs: Any) -> Any:
-        conj = conj_for(x, anp.conj)
-        return eigh_part(linalg.eigh(symmetrised(x, conj), **attrs), part, conj)
-
-    def eig(x: Any) -> Any:
-        """`eig_part`, with functions for the methods that a traced array lacks."""
-        result = linalg.eig(x)
-        return anp.real((result[1] * result[0][..., None, :]) @ anp.conj(result[1]).swapaxes(-1, -2))
-
     return {
-        **same_name(linalg, "det inv pinv solve norm"),
-        **same_name(scipy, "sqrtm solve_sylvester solve_triangular"),
-        "slogdet": lambda x: linalg.slogdet(x)[1],
-        "cholesky": lambda x, **attrs: linalg.cholesky(symmetrised(x, conj_for(x, anp.conj)), **attrs),
-        "eigh": eigh,
-        "eig": eig,
+        **numpy_table(linalg, "det inv pinv solve norm"),
+        **numpy_table(scipy, "sqrtm solve_sylvester solve_triangular"),
+        **numpy_table(anp, "linalg.slogdet linalg.cholesky linalg.eigh linalg.eig"),
         "svd": lambda x, part, full_matrices: svd_part(
             linalg.svd(x, full_matrices), part, x.shape, conj_for(x, anp.conj)
         ),
@@ -75,7 +62,7 @@ def transforms(anp: Any) -> OpTable:
         return entry, lambda *operands, **attrs: entry(*operands, by_position=True, **attrs)
 
     return {
-        **same_name(anp.fft, "fftshift ifftshift"),
+        **numpy_table(anp.fft, "fftshift ifftshift"),
         **{name: spellings(getattr(anp.fft, name)) for name in ("fft", "rfft", "ifft")},
         **{name: spellings(getattr(anp.fft, name), order="s axes norm") for name in ("fftn", "ifftn")},
         "irfft": spellings(anp.fft.irfft, lambda x, *imag: x + 1j * imag[0] if imag else x),

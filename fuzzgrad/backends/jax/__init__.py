@@ -7,8 +7,9 @@ from typing import Any
 from fuzzgrad.backends.base import Backend, Mode
 from fuzzgrad.backends.jax import arrays, control, layers, science, tuning
 from fuzzgrad.backends.jax.unsupported import UNSUPPORTED
-from fuzzgrad.backends.tables import OpTable, Spelling, need, wrapped
-from fuzzgrad.program.dtypes import INEXACT
+from fuzzgrad.backends.limits import limited
+from fuzzgrad.backends.tables import OpTable
+from fuzzgrad.program.dtypes import HALVES, INEXACT
 
 # These refuse float16 and bfloat16, or answer in float32.
 _NO_HALF = """inv pinv solve slogdet lstsq cond expm cholesky eigvalsh eigh eigvals eig svdvals svd qr lu fft rfft irfft
@@ -19,10 +20,6 @@ _REFUSALS = (
     r"(?i:can't apply forward-mode|differentiation does not work for|do not support jvp|not implemented)",
     r"^ValueError: The precision '\w+' is not supported",
 )
-
-
-def _wide_only(spelling: Spelling) -> Spelling:
-    return lambda x, *rest, **attrs: need("16" not in str(x.dtype), "no half precision") and spelling(x, *rest, **attrs)
 
 
 def table(jax: Any, jnp: Any, lax: Any, special: Any, sparse: Any) -> OpTable:
@@ -38,7 +35,7 @@ def table(jax: Any, jnp: Any, lax: Any, special: Any, sparse: Any) -> OpTable:
         **{name: entry for count in (1, 2, 3) for name, entry in layers.pools(lax, count).items()},
         **layers.resampling(jax.image, jax.scipy.ndimage),
     }
-    return wrapped(entries, _NO_HALF.split(), _wide_only)
+    return entries | limited({name: entries[name] for name in _NO_HALF.split()}, dtypes=INEXACT.keys() - HALVES)
 
 
 class _Jax(Backend):

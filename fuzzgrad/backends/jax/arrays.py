@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.backends.numpy_like import conveniences, same_name
+from fuzzgrad.backends.limits import limited
+from fuzzgrad.backends.numpy_like import conveniences, numpy_table
 from fuzzgrad.backends.tables import OpTable, need
-from fuzzgrad.ops.arrays import along, part_of, unchanged
-from fuzzgrad.ops.indexing import writes_twice
+from fuzzgrad.ops.arrays import along, unchanged
 
 _SAME = """positive copy conjugate real nan_to_num square reciprocal sqrt cbrt fabs exp expm1 exp2 log log2 log10 log1p
 sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh sinc deg2rad rad2deg radians degrees imag angle
@@ -40,13 +40,12 @@ def _scatter_reduce(x: Any, indices: Any, values: Any, axis: int, reduce: str, i
     return getattr(place, {"sum": "add", "amax": "max", "amin": "min"}[reduce])(values)
 
 
-def _setitem(x: Any, values: Any, key: Any, **promises: bool) -> Any:
-    need(not writes_twice(x.shape, key), "the order of writes to one position is left open")
-    return x.at[key].set(values, **promises)
+def _setitem(**promises: bool) -> Any:
+    return limited(lambda x, values, key: x.at[key].set(values, **promises), open_winner=True)
 
 
 def numpy_functions(jnp: Any, lax: Any) -> OpTable:
-    same = same_name(jnp, _SAME)
+    same = numpy_table(jnp, _SAME)
 
     def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
         return need(largest, "top_k takes only the largest") and lax.top_k(x, k, axis=axis)[0]
@@ -71,9 +70,6 @@ def numpy_functions(jnp: Any, lax: Any) -> OpTable:
 
     def triangle(function: Any) -> Any:
         return lambda x, **attrs: need(x.ndim > 1, "a triangle needs a matrix") and function(x, **attrs)
-
-    def transform(function: Any) -> Any:
-        return lambda x, part, **attrs: part_of(function(x, **attrs), part)
 
     def slice_scatter(x: Any, values: Any, axis: int, start: Any = None, end: Any = None, step: int = 1) -> Any:
         return x.at[along(axis, x.ndim, slice(start, end, step))].set(values)
@@ -109,25 +105,24 @@ def numpy_functions(jnp: Any, lax: Any) -> OpTable:
         "matmul": (jnp.matmul, operator.matmul),
         "cast": lambda x, dtype: x.astype(dtype),
         "cast_like": lambda x, like: x.astype(like.dtype),
-        "average": lambda x, weights, **attrs: jnp.average(x, weights=weights, **attrs),
+        **numpy_table(jnp, "average"),
         "cummax": scan(lax.cummax, jnp.maximum),
         "cummin": scan(lax.cummin, jnp.minimum),
         "logcumsumexp": scan(lax.cumlogsumexp, jnp.logaddexp),
-        "partition": lambda x, kth, axis=-1: jnp.take(jnp.partition(x, kth, axis), kth, axis),
+        **numpy_table(jnp, "partition"),
         "exclusive_cumsum": exclusive_cumsum,
         "tril": triangle(jnp.tril),
         "triu": triangle(jnp.triu),
         "topk": topk,
         "gradient": gradient,
         "repeat": repeat,
-        "setitem": (_setitem, lambda x, values, key: _setitem(x, values, key, unique_indices=True)),
+        "setitem": (_setitem(), _setitem(unique_indices=True)),
         "put_along_axis": lambda x, indices, values, axis: jnp.put_along_axis(x, indices, values, axis, inplace=False),
         "scatter_add": lambda x, indices, values, axis: x.at[_positions(indices, axis)].add(values),
         "scatter_reduce": _scatter_reduce,
         "index_add": lambda x, indices, values, axis: x.at[along(axis, x.ndim, indices)].add(values),
         "masked_fill": lambda x, mask, value: jnp.where(mask, value, x),
-        **same_name(jnp.fft, "fftshift ifftshift"),
-        **{name: transform(getattr(jnp.fft, name)) for name in ("fft", "rfft", "ifft", "fftn", "ifftn")},
+        **numpy_table(jnp, "fft.fftshift fft.ifftshift fft.fft fft.rfft fft.ifft fft.fftn fft.ifftn"),
         "irfft": lambda x, *imag, **attrs: jnp.fft.irfft(lax.complex(x, *imag) if imag else x, **attrs),
         "alias": unchanged,
         "slice_scatter": (slice_scatter, update_slice),

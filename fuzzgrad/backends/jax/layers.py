@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.numpy_like import numpy_table
 from fuzzgrad.backends.recording import named
 from fuzzgrad.backends.tables import OpTable, need
 from fuzzgrad.ops.arrays import Ints, bias_shape
@@ -28,7 +28,7 @@ def activations(nn: Any, special: Any) -> OpTable:
         return nn.dot_product_attention(*(x.swapaxes(-2, -3) for x in (query, key, value)), **attrs).swapaxes(-2, -3)
 
     return {
-        **same_name(nn, _SAME),
+        **numpy_table(nn, _SAME),
         "expit": (special.expit, nn.sigmoid),
         "softmax": (nn.softmax, special.softmax),
         "log_softmax": (nn.log_softmax, special.log_softmax),

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.numpy_like import numpy_table
 from fuzzgrad.backends.tables import OpTable, conj_for, need
-from fuzzgrad.ops.factors import eig_part, eigh_part, eigvals_part, qr_part, svd_part
+from fuzzgrad.ops.factors import eig_part
 from fuzzgrad.ops.matrices import symmetrised
 from fuzzgrad.ops.sparse import sparse_indices
 
@@ -24,7 +24,7 @@ def special_functions(jnp: Any, lax: Any, special: Any) -> OpTable:
         return getattr(special.sph_harm_y(degrees, orders, theta, phi, n_max=n), part)
 
     return {
-        **same_name(special, _SPECIAL),
+        **numpy_table(special, _SPECIAL),
         "i0": (special.i0, jnp.i0),
         "jn": lambda x, n: special.bessel_jn(x, v=n)[n],
         "polygamma": lambda x, n: special.polygamma(n, x),
@@ -49,26 +49,20 @@ def linear_algebra(jnp: Any, lax: Any, scipy: Any) -> OpTable:
         return stacked(c, b) and scipy.cho_solve(((jnp.tril if lower else jnp.triu)(c), lower), b)
 
     return {
-        **same_name(linalg, "det inv pinv matrix_power norm vector_norm cond"),
+        **numpy_table(linalg, "det inv pinv matrix_power norm vector_norm cond"),
         "solve": (linalg.solve, scipy.solve),
         "slogdet": (lambda x: linalg.slogdet(x)[1], lambda x: linalg.slogdet(x, method="qr")[1]),
-        "lstsq": lambda a, b: linalg.lstsq(a, b)[0],
+        **numpy_table(linalg, "lstsq"),
         "solve_triangular": lambda a, b, **attrs: stacked(a, b) and scipy.solve_triangular(a, b, **attrs),
         "cho_solve": cho_solve,
         "expm": scipy.expm,
         "cholesky": (
-            lambda x, **attrs: linalg.cholesky(symmetrised(x, conj_for(x)), **attrs),
-            lambda x, upper=False: scipy.cholesky(symmetrised(x, conj_for(x)), lower=not upper),
+            lambda x, **attrs: linalg.cholesky(symmetrised(x, conj_for(x), jnp), **attrs),
+            lambda x, upper=False: scipy.cholesky(symmetrised(x, conj_for(x), jnp), lower=not upper),
         ),
-        "eigvalsh": lambda x, **attrs: linalg.eigvalsh(symmetrised(x, conj_for(x)), **attrs),
-        "eigh": lambda x, part, **attrs: eigh_part(
-            linalg.eigh(symmetrised(x, conj_for(x)), **attrs), part, conj_for(x)
-        ),
-        "eigvals": lambda x: eigvals_part(linalg.eigvals(x)),
-        "eig": lambda x: eig_part(lax.linalg.eig(x, compute_left_eigenvectors=False, enable_eigvec_derivs=True)),
-        "svdvals": linalg.svdvals,
-        "svd": lambda x, part, full_matrices: svd_part(linalg.svd(x, full_matrices), part, x.shape, conj_for(x)),
-        "qr": lambda x, part: qr_part(linalg.qr(x), part, conj_for(x)),
+        **numpy_table(jnp, "linalg.eigvalsh linalg.eigh linalg.eigvals"),
+        "eig": lambda x: eig_part(lax.linalg.eig(x, compute_left_eigenvectors=False, enable_eigvec_derivs=True), jnp),
+        **numpy_table(jnp, "linalg.svdvals linalg.svd linalg.qr"),
         "lu": lambda x, part: scipy.lu(x)["plu".index(part)],
     }
 

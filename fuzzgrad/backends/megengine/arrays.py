@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.limits import limited
+from fuzzgrad.backends.numpy_like import numpy_table
 from fuzzgrad.backends.tables import OpTable, Spelling, need, pad_pairs, row_major, take_by_indexing
 from fuzzgrad.ops.factors import svd_part
-from fuzzgrad.ops.indexing import writes_twice
 from fuzzgrad.ops.reductions import reduced_axes
 
 _SAME = """copy square sqrt exp expm1 log log1p sin cos tan sinh cosh tanh sign floor ceil maximum minimum logaddexp
@@ -41,7 +41,7 @@ def elementwise(F: Any) -> OpTable:
         return F.clip(x, low, high)
 
     return {
-        **same_name(F, _SAME),
+        **numpy_table(F, _SAME),
         **{name: getattr(F, theirs) for name, theirs in _RENAMED.items()},
         "negative": (F.neg, operator.neg),
         "positive": operator.pos,
@@ -115,7 +115,7 @@ def shapes(F: Any) -> OpTable:
         return F.repeat(x, repeats, axis)
 
     return {
-        **same_name(F, "expand_dims swapaxes roll broadcast_to diag"),
+        **numpy_table(F, "expand_dims swapaxes roll broadcast_to diag"),
         "squeeze": lambda x, axis=None: need(1 in x.shape, "needs an axis to drop") and F.squeeze(x, axis),
         "tile": tile,
         "reshape": lambda x, shape, order="C": row_major(order) and F.reshape(x, shape),
@@ -134,14 +134,13 @@ def shapes(F: Any) -> OpTable:
 
 def indexing(F: Any) -> OpTable:
     def setitem(x: Any, values: Any, key: Any) -> Any:
-        need(not writes_twice(x.shape, key), "the winner of two writes to one position is left open")
         out = F.copy(x)
         out[key] = values
         return out
 
     return {
         "getitem": lambda x, key: x[key],
-        "setitem": setitem,
+        "setitem": limited(setitem, open_winner=True),
         "take": take_by_indexing("flatten"),
         "take_along_axis": lambda x, indices, axis: F.gather(x, axis, indices),
         # `scatter` writes into its first operand.

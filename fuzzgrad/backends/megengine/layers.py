@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends.megengine.arrays import accumulation
-from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.numpy_like import numpy_table
 from fuzzgrad.backends.tables import OpTable, Spelling, bias_add, channels_first, need
 from fuzzgrad.ops.norms import weight_and_bias
 from fuzzgrad.ops.resampling import resized_axes
@@ -20,7 +20,7 @@ def _image(x: Any) -> bool:
 
 def activations(F: Any) -> OpTable:
     return {
-        **same_name(F, "relu relu6 silu leaky_relu softmax"),
+        **numpy_table(F, "relu relu6 silu leaky_relu softmax"),
         "expit": F.sigmoid,
         "log_expit": F.logsigmoid,
         "hardsigmoid": F.hsigmoid,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from fuzzgrad.backends.numpy_like import conveniences, same_name, with_exclude
+from fuzzgrad.backends.numpy_like import conveniences, numpy_table, with_exclude
 from fuzzgrad.backends.statements import python_control, view_writes
 from fuzzgrad.backends.tables import OpTable, Spelling, need, row_major, take_by_indexing
 from fuzzgrad.ops.arrays import unchanged
@@ -18,7 +18,7 @@ greater greater_equal less less_equal equal not_equal"""
 
 def elementwise(mg: Any) -> OpTable:
     return {
-        **same_name(mg, _SAME),
+        **numpy_table(mg, _SAME),
         "negative": (mg.negative, operator.neg),
         "positive": (mg.positive, operator.pos),
         "abs": mg.abs,
@@ -64,8 +64,8 @@ def shapes(mg: Any) -> OpTable:
         return out
 
     return {
-        **same_name(mg, "expand_dims atleast_1d atleast_2d atleast_3d swapaxes moveaxis roll broadcast_to repeat"),
-        **same_name(mg, "concatenate stack"),
+        **numpy_table(mg, "expand_dims atleast_1d atleast_2d atleast_3d swapaxes moveaxis roll broadcast_to repeat"),
+        **numpy_table(mg, "concatenate stack"),
         **conveniences(mg),
         "reshape": (
             lambda x, shape, order="C": row_major(order) and mg.reshape(x, shape),

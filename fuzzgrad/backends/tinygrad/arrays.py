@@ -166,7 +166,7 @@ def indexing() -> OpTable:
 def products(Tensor: Any) -> OpTable:
     def qr(x: Any, part: str) -> Any:
         k, factors = min(x.shape[-2:]), x.qr()
-        return qr_part((factors[0][..., :k], factors[1][..., :k, :]), part)
+        return qr_part((factors[0][..., :k], factors[1][..., :k, :]), part, xp=Tensor)
 
     return {
         "qr": qr,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from fuzzgrad.backends import tables
 from fuzzgrad.backends.tables import OpTable, Spelling, need
 
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "axis1": "dim1", "axis2": "dim2"}
@@ -14,8 +15,7 @@ _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "axis1": "dim1", "axis2": "di
 
 def renamed(function: Spelling, **names: str) -> Spelling:
     """Passes each attribute under torch's name for it."""
-    keywords = {**_KEYWORDS, **names}
-    return lambda *operands, **attrs: function(*operands, **{keywords.get(key, key): v for key, v in attrs.items()})
+    return tables.renamed(function, **{**_KEYWORDS, **names})
 
 
 def same_name(namespace: Any, names: str) -> OpTable:

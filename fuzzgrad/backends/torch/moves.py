@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.backends.recording import Symbol
+from fuzzgrad.backends.limits import limited
 from fuzzgrad.backends.statements import view_writes
 from fuzzgrad.backends.tables import OpTable, Spelling, need, pad_pairs, row_major
 from fuzzgrad.backends.torch.calls import in_place, listed, one_axis, renamed, same_name
 from fuzzgrad.ops.arrays import unchanged
-from fuzzgrad.ops.indexing import writes_twice
 
 _PAD_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 
@@ -101,9 +100,6 @@ def _key(torch: Any, key: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def indexing(torch: Any) -> OpTable:
     def setitem(x: Any, values: Any, key: tuple[Any, ...]) -> Any:
-        # The compiler cannot trace this test, which the recording of the call has made already.
-        if isinstance(x, Symbol) or not torch.compiler.is_compiling():
-            need(not writes_twice(tuple(x.shape), key), "torch leaves repeated writes undefined")
         out = x.clone()
         out[_key(torch, key)] = values
         return out
@@ -127,7 +123,7 @@ def indexing(torch: Any) -> OpTable:
 
     return {
         "getitem": lambda x, key: x[_key(torch, key)],
-        "setitem": setitem,
+        "setitem": limited(setitem, open_winner=True),
         "take": (take, index_select),
         "take_along_axis": (
             lambda x, indices, axis: torch.take_along_dim(x, indices.long(), axis),

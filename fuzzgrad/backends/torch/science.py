@@ -52,10 +52,10 @@ def linalg(torch: Any) -> OpTable:
         "cholesky": lambda x, **attrs: la.cholesky(symmetric(x), **attrs),
         "eigvalsh": lambda x, **attrs: la.eigvalsh(symmetric(x), **attrs),
         "eigh": lambda x, part, **attrs: eigh_part(la.eigh(symmetric(x), **attrs), part, conj_for(x)),
-        "eigvals": lambda x: eigvals_part(la.eigvals(x)),
-        "eig": lambda x: eig_part(la.eig(x)),
+        "eigvals": lambda x: eigvals_part(la.eigvals(x), torch),
+        "eig": lambda x: eig_part(la.eig(x), torch),
         "svd": lambda x, part, full_matrices: svd_part(la.svd(x, full_matrices), part, x.shape, conj_for(x)),
-        "qr": lambda x, part: qr_part(la.qr(x), part, conj_for(x)),
+        "qr": lambda x, part: qr_part(la.qr(x), part, conj_for(x), torch),
         "lu": lambda x, part: la.lu(x)["plu".index(part)],
     }
 
@@ -66,7 +66,7 @@ def special(torch: Any) -> OpTable:
         return torch.logsumexp(a, (tuple(range(a.ndim)) or 0) if axis is None else axis, keepdims)
 
     def transform(function: Spelling) -> Spelling:
-        return lambda x, part, **attrs: part_of(renamed(function, axes="dim")(x, **attrs), part)
+        return lambda x, part, **attrs: part_of(renamed(function, axes="dim")(x, **attrs), part, torch)
 
     overwriting = ("erf", "erfc", "erfinv", "digamma", "i0", "xlogy", "logit")
     return {
@@ -81,7 +81,7 @@ def special(torch: Any) -> OpTable:
         "ifftshift": renamed(torch.fft.ifftshift, axes="dim"),
         **{name: transform(getattr(torch.fft, name)) for name in ("fft", "rfft", "ifft", "fftn", "ifftn")},
         "irfft": lambda x, *imag, **attrs: renamed(torch.fft.irfft)(torch.complex(x, *imag) if imag else x, **attrs),
-        "polar": lambda radius, angle, part: part_of(torch.polar(radius, angle), part),
+        "polar": lambda radius, angle, part: part_of(torch.polar(radius, angle), part, torch),
     }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuzzgrad.backends.numpy_like import same_name
+from fuzzgrad.backends.numpy_like import numpy_table
 from fuzzgrad.backends.recording import Symbol
 from fuzzgrad.backends.tables import OpTable, Spelling, need, wrapped
 from fuzzgrad.ops.arrays import bias_shape
@@ -58,8 +58,8 @@ def _entries(relax: Any) -> OpTable:
         return y if bias is None else bias_add(y, bias, 4, 1)
 
     return {
-        **same_name(op, _SAME),
-        **same_name(nn, "relu silu softmax log_softmax nll_loss cross_entropy_with_logits"),
+        **numpy_table(op, _SAME),
+        **numpy_table(nn, "relu silu softmax log_softmax nll_loss cross_entropy_with_logits"),
         "expit": op.sigmoid,
         "cast": op.astype,
         "cast_like": lambda x, like: op.astype(x, like.ty.dtype),
