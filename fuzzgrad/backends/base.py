@@ -321,3 +321,4 @@ class Backend:
 
     def tune(self) -> None:
         """Called once in a process that does nothing but judge programs, whose global settings are ours to change."""
+        getattr(self.module, "tune", lambda: None)()

@@ -8,7 +8,7 @@ from typing import Any
 
 from fuzzgrad.backends.base import Backend
 from fuzzgrad.errors import Unsupported, UsageError
-from fuzzgrad.ops.reference import evaluate, is_regular, step_dtypes, straight, varies
+from fuzzgrad.ops.reference import evaluate, is_regular, varies
 from fuzzgrad.program.dtypes import NAMES, is_complex, of_kind
 from fuzzgrad.program.graph import Leaf, Node, Program, Step
 
@@ -38,17 +38,14 @@ def _own_dtype(step: Step) -> str | None:
     return None if step.is_scalar else NAMES[step.value.dtype]
 
 
-def declined(backend: Backend, program: Program, mode: str | None) -> str | None:
-    """Why the table's limits rule out a whole program, if they do."""
-    if not any(map(backend.limits, program.calls)):
-        return None
-    for node in program.calls:
+def declined(
+    backend: Backend, source: Program, mode: str, steps: Sequence[Step], values: Sequence[Any], dtypes: Sequence[str]
+) -> str | None:
+    """Why the table's limits rule out a whole program, if they do. In `steps`, its loops are written out."""
+    for node in source.calls:
         if not all(limit.allows(mode) for limit in backend.limits(node)):
             return f"the table has no {node.op} in mode {mode}"
-    unrolled = straight(program)
-    values = evaluate(steps := unrolled.steps)
-    dtypes = step_dtypes(steps, values)
-    for node in unrolled.nodes.values():
+    for node in (step for step in steps if isinstance(step, Node)):
         for limit in backend.limits(node):
             operands, kinds = ([each[a] for a in node.args] for each in (values, dtypes))
             if why := limit.obstacle(node, operands, kinds, partial(varies, steps)):

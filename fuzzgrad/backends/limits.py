@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fuzzgrad.errors import unknown_name
 from fuzzgrad.ops.indexing import writes_twice
-from fuzzgrad.program.dtypes import INEXACT
+from fuzzgrad.program.dtypes import INEXACT, is_complex, is_float
 from fuzzgrad.program.graph import Node
 
 
@@ -19,6 +21,8 @@ class Limit:
     lacks: tuple[str, ...]
     constant: tuple[int, ...]
     open_winner: bool
+    promotes: bool
+    when: Callable[..., Any] | None
 
     def allows(self, mode: str | None) -> bool:
         return mode is None or self.modes is None or mode in self.modes
@@ -38,6 +42,14 @@ class Limit:
                 return f"{node.op} has no gradient for operand {k}"
         if self.open_winner and node.op == "setitem" and writes_twice(operands[0].shape, node.attrs["key"]):
             return "the winner of two writes to one position is left open"
+        if (
+            not self.promotes
+            and any(map(is_complex, operands))
+            and any(is_float(x) and not is_complex(x) for x in operands)
+        ):
+            return f"{node.op} does not mix real and complex arrays"
+        if self.when is not None and not np.all(self.when(*operands, **node.attrs)):
+            return f"{node.op} has another convention for these operands"
         return None
 
 
@@ -55,13 +67,16 @@ def limited(
     lacks: str | Collection[str] = (),
     constant: Collection[int] = (),
     open_winner: bool = False,
+    promotes: bool = True,
+    when: Callable[..., Any] | None = None,
 ) -> Any:
     """An entry, a tuple of spellings or a whole table, whose other calls are never drawn.
 
     `lacks` names attributes that must be at their default, and `constant` the positions of operands that get no
-    gradient. With `open_winner`, `setitem` writes to no position twice. Names may be one string, split at spaces.
+    gradient. With `open_winner`, `setitem` writes to no position twice. Unless it `promotes`, no real array meets
+    a complex operand. `when` gets the call with NumPy operands, and must be true throughout. Names may be one string,
+    split at spaces.
 
-    >>> import numpy as np
     >>> table = {"sum": limited(np.sum, dtypes="float32 float64", lacks="where initial")}
     """
     limit = Limit(
@@ -70,6 +85,8 @@ def limited(
         _words(lacks),
         tuple(constant),
         open_winner,
+        promotes,
+        when,
     )
     for dtype in set(limit.dtypes or ()) - set(INEXACT):
         raise unknown_name("dtype", dtype, INEXACT)

@@ -53,7 +53,7 @@ def wrapped(table: OpTable, names: Iterable[str], wrapper: Callable[[Spelling], 
 
 
 def holds_complex(x: Any) -> bool:
-    return "complex" in str(x.dtype)
+    return "complex" in str(x.dtype).lower()
 
 
 def conj_for(x: Any, conj: Spelling = lambda y: y.conj()) -> Spelling:

@@ -24,7 +24,7 @@ from fuzzgrad.program.graph import Program
 from fuzzgrad.strategies.single import single_op_programs
 
 CALLS = 12
-_LARGEST, _TIMEOUT = 12, 60.0
+_LARGEST, _TIMEOUT = 12, 20.0
 _COMPARISONS = ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal")
 # What to do about each fault, by a pattern for its reason. Any other exception is the framework's refusal.
 _ADVICE = {

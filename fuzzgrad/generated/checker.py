@@ -10,6 +10,7 @@ import numpy as np
 from fuzzgrad import noise
 from fuzzgrad.arrays.values import flatten, rms
 from fuzzgrad.backends.base import Backend, Target
+from fuzzgrad.backends.fitting import declined
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import Meter, ProgramSubject, directions
@@ -95,6 +96,10 @@ class ProgramChecker:
 
     def _judged(self, reference: ProgramReference, name: str, locate: bool) -> tuple[Trial, Outcome]:
         mode, trial = self.backend.modes[name], self.begin(reference, name, locate)
+        if why := declined(
+            self.backend, reference.source, name, reference.program.steps, reference.values, reference.dtypes
+        ):
+            return trial, Outcome("unsupported", why, mode=name)
         if mode.order == 2:
             if not (first := self._judged(reference, "eager", locate)[1]).passed:
                 return trial, first

@@ -12,7 +12,6 @@ import numpy as np
 
 from fuzzgrad.arrays.domains import ANYWHERE
 from fuzzgrad.backends.base import Backend, Run
-from fuzzgrad.backends.fitting import declined
 from fuzzgrad.errors import Unsupported
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import FrameworkSubject, Observation, Overwritten
@@ -85,8 +84,6 @@ class ProgramSubject(FrameworkSubject):
         self.shortcut, self._complex = shortcut, program.dtype in COMPLEX
 
     def prepare(self, case: Case, mode: str) -> Run:
-        if why := declined(self.backend, self.program, None if mode == "forward" else mode):
-            raise Unsupported(why)
         self.backend.begin_program(self.device)
         driver = self.backend.shortcut if self.shortcut else None
         return self.backend.prepare(self.backend.function(self.program), mode, driver)

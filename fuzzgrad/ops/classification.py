@@ -94,6 +94,24 @@ def cross_entropy(
     return reduced(-(scores * shares).sum(-1), reduction)
 
 
+def _softmax_cross_entropy(d: Draw) -> Call:
+    x = d.array(1)
+    classes = d.constant(d.indices(x.shape[-1], x.shape[:-1], negative=False))
+    return call(x, d.choice(d.shaped(*x.shape), d.shaped(*x.shape), classes))
+
+
+@op(_softmax_cross_entropy)
+def softmax_cross_entropy(x: Array, labels: Array) -> Array:
+    """One loss for each row of scores along the last axis. The labels are classes, or else have the shape of `x`.
+
+    Float labels pass through a softmax too, since kernels take for granted that they add up to 1.
+    """
+    if labels.dtype.kind == "i":
+        return -log_softmax(x, axis=-1).sum(-1, where=_one_hot(labels, x.shape))
+    same_shape(x, labels)
+    return -(softmax(labels, axis=-1) * log_softmax(x, axis=-1)).sum(-1)
+
+
 @op(lambda d: call(x := d.array(1, 2), d.shaped(*x.shape)))
 def cross_entropy_with_logits(x: Array, labels: Array) -> Array:
     """Minus the sum of the products, over the batch size. It takes no softmax: `x` holds logarithms already."""

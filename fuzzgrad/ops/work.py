@@ -260,6 +260,7 @@ _WORK: dict[str, Callable[..., float]] = {
         np.size(pattern) + len(pattern) * dense.size / _product(len(dense))
     ),
     "cross_entropy": lambda x, target, *_, **__: _one_hot(x, target) if target.dtype.kind == "i" else x.size,
+    "softmax_cross_entropy": lambda x, labels: labels.size * (x.shape[-1] if labels.dtype.kind == "i" else 1) + x.size,
     **_each("nll_loss focal_loss softmax_focal_loss multi_margin_loss", _one_hot),
     "multilabel_margin_loss": lambda x, target, **_: x.size * x.shape[-1],
     "ctc_loss": lambda x, targets, **_: (len(x) + 1) * (2 * targets.size + 3 * len(targets) + 4 * _OBJECT),
