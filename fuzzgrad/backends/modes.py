@@ -10,6 +10,8 @@ A *step* takes lists of the framework's tensors and returns lists of them. The p
 - `batched_vjp(f, xs, cotangents)`, for vmap: outputs and gradients, with a batch along the first axis of everything.
 - `compile_pass(pass_of, f, mode)`, for compiled modes: a compiled step that does what `pass_of(f)` does.
 
+`docs/plugins.md` describes them, and the driver's globals `FORWARD_OVER_REVERSE` and `PARTIAL_COMPILER`.
+
 Forward mode pairs a cotangent with a tangent by their plain product, so a complex gradient that is gathered from it has
 JAX's convention on any framework.
 """
@@ -43,7 +45,25 @@ def eager(driver: Any, f: Any) -> Any:
 
 
 def compiled(driver: Any, f: Any, mode: str) -> Any:
-    return driver.on_numpy(driver.compile_pass(functools.partial(reverse_pass, driver), f, mode))
+    both = driver.on_numpy(driver.compile_pass(functools.partial(reverse_pass, driver), f, mode))
+
+    def run(variables: Any, constants: Any, cotangents: Any) -> Any:
+        try:
+            return both(variables, constants, cotangents)
+        except Exception:
+            if getattr(driver, "PARTIAL_COMPILER", False):
+                require_forward(driver, f, mode, variables, constants)
+            raise
+
+    return run
+
+
+def require_forward(driver: Any, f: Any, mode: str, variables: Any, constants: Any) -> None:
+    try:
+        step = driver.compile_pass(lambda f: lambda xs, constants: [f(*xs, *constants)], f, mode)
+        driver.on_numpy(step)(variables, constants)
+    except Exception as error:
+        raise NotImplementedError(f"the forward pass does not compile: {type(error).__name__}: {error}") from error
 
 
 def checkpoint(driver: Any, f: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from fuzzgrad.backends.recording import resolved
+from fuzzgrad.backends.recording import named, resolved
 from fuzzgrad.backends.tables import OpTable, Spelling, conj_for, renamed
 from fuzzgrad.ops.arrays import bias_shape, part_of
 from fuzzgrad.ops.factors import eig_part, eigh_part, eigvals_part, qr_part, svd_part
@@ -86,16 +86,23 @@ def _conj(x: Any, xp: Any) -> Spelling:
     return conj_for(x, lambda y: xp.conj(y))
 
 
+def _factors(result: Any) -> Any:
+    """A script computes them once."""
+    return named("factors", result)
+
+
 def _of_symmetric(f: Spelling, xp: Any) -> Spelling:
     return lambda x, **attrs: f(symmetrised(x, _conj(x, xp), xp), **attrs)
 
 
 def _eigh(f: Spelling, xp: Any) -> Spelling:
-    return lambda x, part, **attrs: eigh_part(_of_symmetric(f, xp)(x, **attrs), part, _conj(x, xp))
+    return lambda x, part, **attrs: eigh_part(_factors(_of_symmetric(f, xp)(x, **attrs)), part, _conj(x, xp))
 
 
 def _svd(f: Spelling, xp: Any) -> Spelling:
-    return lambda x, part, full_matrices: svd_part(f(x, full_matrices=full_matrices), part, x.shape, _conj(x, xp))
+    return lambda x, part, full_matrices: svd_part(
+        _factors(f(x, full_matrices=full_matrices)), part, x.shape, _conj(x, xp)
+    )
 
 
 def _transform(f: Spelling, xp: Any) -> Spelling:
@@ -130,10 +137,10 @@ _ADAPTERS: dict[str, Adapter] = {
     "slogdet": lambda f, xp: lambda x: f(x)[1],
     "lstsq": lambda f, xp: lambda a, b: f(a, b)[0],
     "eigh": _eigh,
-    "eigvals": lambda f, xp: lambda x: eigvals_part(f(x), xp),
-    "eig": lambda f, xp: lambda x: eig_part(f(x), xp),
+    "eigvals": lambda f, xp: lambda x: eigvals_part(named("values", f(x)), xp),
+    "eig": lambda f, xp: lambda x: eig_part(_factors(f(x)), xp),
     "svd": _svd,
-    "qr": lambda f, xp: lambda x, part: qr_part(f(x), part, _conj(x, xp), xp),
+    "qr": lambda f, xp: lambda x, part: qr_part(_factors(f(x)), part, _conj(x, xp), xp),
     "irfft": lambda f, xp: lambda x, *imag, **attrs: f(x + 1j * imag[0] if imag else x, **attrs),
 }
 

@@ -130,6 +130,7 @@ class Sandbox:
                     raise UsageError(f"back end {backend!r} cannot be loaded: {death.reason}") from None
                 self.incident = f"a {backend} worker was killed: {death.reason}"
         self.backend, self._baseline = backend, self.memory()
+        (self._folder / "log").write_bytes(b"")  # What a framework says as it loads explains no later crash.
 
     def _spawn(self) -> None:
         self.retire()

@@ -113,7 +113,7 @@ def shapes(mx: Any) -> dict[str, Any]:
         "triu": triangle(mx.triu),
         "repeat": repeat,
         "pad": pad,
-        "sliding_window_view": windows,
+        "sliding_window_view": limited(windows, modes="eager jvp second_order compile"),
     }
 
 

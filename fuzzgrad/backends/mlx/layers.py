@@ -194,7 +194,9 @@ def images(mx: Any, nn: Any) -> dict[str, Any]:
             sizes = [per_axis(each, count) for each in (kernel_size, stride or kernel_size, padding)]
             return mx.moveaxis(layer(*sizes)(mx.moveaxis(x, 1, -1)), -1, 1)
 
-        return limited(entry, lacks="dilation ceil_mode count_include_pad divisor_override")
+        return limited(
+            entry, modes="eager jvp second_order compile", lacks="dilation ceil_mode count_include_pad divisor_override"
+        )
 
     def interpolate(x: Any, scale_factor: Any, mode: str = "nearest", **attrs: Any) -> Any:
         factors = scale_factor if isinstance(scale_factor, tuple) else (scale_factor,) * (x.ndim - 2)
@@ -209,7 +211,7 @@ def images(mx: Any, nn: Any) -> dict[str, Any]:
         **{f"conv_transpose{n}d": convolution(getattr(mx, f"conv_transpose{n}d"), n, True) for n in counts},
     }
     return {
-        **limited(convolutions, dtypes="float32 float16 bfloat16", modes="eager second_order vmap compile"),
+        **limited(convolutions, dtypes="float32 float16 bfloat16", modes="eager second_order compile"),
         **{f"max_pool{n}d": pool(getattr(nn, f"MaxPool{n}d"), n) for n in counts},
         **{f"avg_pool{n}d": pool(getattr(nn, f"AvgPool{n}d"), n) for n in counts},
         "interpolate": limited(interpolate, dtypes="float64 float32", lacks="size recompute_scale_factor"),

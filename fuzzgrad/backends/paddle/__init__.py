@@ -16,6 +16,7 @@ _REFUSALS = (
     r"\(NotFound\) The kernel",
     r"\(Unavailable\) The Op \w+ doesn't have any grad ?op",
     r"\(Unimplemented\)",
+    r"`is_test = True` CANNOT be used in train program",
 )
 
 
@@ -48,5 +49,4 @@ BACKEND = Backend(
     dtypes=("float64", "float32", "complex128", "complex64"),
     refusals="|".join(_REFUSALS),
     scalars=frozenset(_SCALARS.split()),
-    fragile=True,
 )

@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 
 F = paddle.nn.functional
+PARTIAL_COMPILER = True
 
 
 def tensor(array: Any) -> Any:
@@ -47,15 +48,21 @@ def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
     """The forward pass becomes a static program, from which Paddle derives the backward one."""
 
     @paddle.jit.not_to_static
-    def traced(*xs: Any) -> Any:
+    def traced(xs: Any) -> Any:
         if paddle.in_dynamic_mode():
             raise NotImplementedError("to_static ran the program eagerly")
         return list(f(*xs))
 
-    def whole(*xs: Any) -> Any:
-        return traced(*xs)
+    def whole(xs: Any) -> Any:
+        return traced(xs)
 
-    return pass_of(paddle.jit.to_static(whole, full_graph=True, backend=None))
+    static = paddle.jit.to_static(whole, full_graph=True, backend=None)
+    return pass_of(lambda *xs: static(list(xs)))
+
+
+def tune() -> None:
+    """Paddle's own report of a crash ends in a line that says nothing."""
+    paddle.disable_signal_handler()
 
 
 def weights(module: Any) -> dict[str, tuple[Any, bool]]:

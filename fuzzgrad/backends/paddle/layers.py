@@ -53,6 +53,7 @@ def losses(paddle: Any, F: Any) -> dict[str, Any]:
             x.ndim == 2 or (weight is None and "label_smoothing" not in attrs),
             "with weights or smoothing, the classes come last",
         )
+        need(weight is None or "label_smoothing" not in attrs, "it weights smoothed labels in another way")
         loss = F.cross_entropy(x, target, weight, axis=1, **attrs)
         return loss.reshape(target.shape) if attrs.get("reduction") == "none" else loss
 

@@ -67,10 +67,10 @@ def linear_algebra(paddle: Any) -> dict[str, Any]:
         return linalg.norm(x, ord, axis, keepdims)
 
     like_numpy = SimpleNamespace(
-        **{name: getattr(paddle, name) for name in ("linalg", "conj", "real", "sum", "diagonal")},
+        **{name: getattr(paddle, name) for name in ("linalg", "conj", "real", "diagonal")},
         swapaxes=lambda x, *last_two: x.mT,
     )
-    names = "det inv pinv matrix_power solve cholesky eigvalsh eigh eigvals eig svdvals svd qr"
+    names = "det inv pinv matrix_power solve cholesky eigvalsh eigh eig svdvals svd qr"
     table = numpy_table(like_numpy, " ".join(f"linalg.{name}" for name in names.split()))
     return {
         **table,

@@ -23,6 +23,7 @@ _REFUSALS = (
     r"^UnimplementedError",
     r"^(InvalidArgumentError|TypeError): .*(is not in the list of allowed values|not in list of allowed values)",
     r"^InvalidArgumentError: .*(unsupported operations when trying to compile|No OpKernel was registered)",
+    r"^InvalidArgumentError: .*(do(es)? not yet support|XLA compilation requires a fixed tensor list size)",
 )
 
 

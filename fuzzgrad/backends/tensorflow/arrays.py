@@ -108,9 +108,9 @@ def reductions(tf: Any) -> dict[str, Any]:
         def entry(x: Any, lengths: tuple[int, ...], reduce: str) -> Any:
             ids = [k for k, n in enumerate(lengths) for _ in range(n)]
             if sorted_ids:
-                return need(lengths[-1], "the last index gives the count") and getattr(math, f"segment_{reduce}")(
-                    x, ids
-                )
+                need(lengths[-1], "the last index gives the count")
+                # A graph does not know that count.
+                return tf.ensure_shape(getattr(math, f"segment_{reduce}")(x, ids), [len(lengths), *x.shape[1:]])
             return getattr(math, f"unsorted_segment_{reduce}")(x, ids, len(lengths))
 
         return entry

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 tnp = tf.experimental.numpy
+PARTIAL_COMPILER = True
 
 
 def on_numpy(step: Any) -> Any:

@@ -169,6 +169,9 @@ def images(tf: Any) -> dict[str, Any]:
 
         return limited(channels_last(entry), lacks="groups")
 
+    def conv3d(x: Any, kernel: Any, steps: Any, padding: str, dilations: Any) -> Any:
+        return nn.conv3d(x, kernel, [1, *steps, 1], padding, dilations=[1, *dilations, 1])
+
     def depthwise(
         x: Any, shape: Any, weight: Any, bias: Any = None, groups: int = 1, stride: Any = 1, **attrs: Any
     ) -> Any:
@@ -236,7 +239,8 @@ def images(tf: Any) -> dict[str, Any]:
 
     counts = (1, 2, 3)
     return {
-        **{f"conv{n}d": conv(nn.convolution) for n in (1, 3)},
+        "conv1d": conv(nn.convolution),
+        "conv3d": (conv(conv3d), conv(nn.convolution)),
         "conv2d": (conv(nn.convolution), conv(None), channels_last(depthwise)),
         **{f"conv_transpose{n}d": limited(channels_last(transposed), lacks="groups dilation") for n in counts},
         **{f"{kind}_pool{n}d": (pool(n, kind), pool(n, kind, True)) for kind in ("max", "avg") for n in counts},

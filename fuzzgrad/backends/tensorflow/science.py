@@ -93,8 +93,8 @@ def linear_algebra(tf: Any, tnp: Any) -> dict[str, Any]:
     linalg = tf.linalg
 
     def svd(x: Any, full_matrices: bool) -> Any:
-        factors = named("factors", linalg.svd(x, full_matrices))
-        return factors[1], factors[0], linalg.adjoint(factors[2])
+        parts = named("parts", linalg.svd(x, full_matrices))
+        return parts[1], parts[0], linalg.adjoint(parts[2])
 
     def eigh(x: Any) -> Any:
         pair = named("pair", linalg.eigh(x))
