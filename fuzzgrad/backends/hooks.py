@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 
 from fuzzgrad.arrays.layouts import lay_out
 from fuzzgrad.backends.base import Backend
+from fuzzgrad.backends.weights import is_keras_layer, substitute, weights_of
+from fuzzgrad.errors import Unsupported, UsageError
 
 # From the framework's tensors, one for each array of a call, to its float outputs by name.
 Call = Callable[[list[Any]], dict[str, Any]]
@@ -55,6 +57,11 @@ class Step:
     cotangents: dict[int, Any] | None
 
 
+def require_built(values: Iterable[Any]) -> None:
+    if not all(layer.built for layer in filter(is_keras_layer, values)):
+        raise UsageError("a Keras layer that is not built has no weights yet; call it once before it is checked")
+
+
 class Hooks:
     """The defaults serve any back end, plug-ins too. One object serves one call of `check` or `fuzz`."""
 
@@ -76,6 +83,10 @@ class Hooks:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self._trained: set[int] = set()
+        # Each layer, with the place in a call of each of its weights.
+        self._layers: list[tuple[Any, dict[str, int]]] = []
+        self._substituted = contextlib.ExitStack()
 
     def driver(self, originals: Sequence[Sequence[Any]], nested: bool = False) -> Any:
         """The driver for a call whose variables and constants stand for the user's `originals`.
@@ -93,7 +104,10 @@ class Hooks:
         """A copy of an argument. Raises `Unsupported` for an array that NumPy cannot hold."""
         if isinstance(value, np.ndarray | np.generic | float | complex):
             return np.array(value)
-        return np.array(self.backend.prepare(lambda: (value,), "forward")([], [])[0])
+        try:
+            return np.array(self.backend.prepare(lambda: (value,), "forward")([], [])[0])
+        except (TypeError, ValueError) as error:
+            raise Unsupported(f"a {type(value).__name__} cannot be read as a dense array") from error
 
     def is_sparse(self, value: Any) -> bool:
         """Such an array is checked on its pattern: `to_numpy` gives its stored values."""
@@ -129,6 +143,7 @@ class Hooks:
 
     def call(self, call: Call, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
         """`call(tensors)`, with whatever the framework needs around it. The tensors at `live` are differentiated."""
+        self.assign(tensors)
         return call(tensors)
 
     def works_in_place(self) -> bool:
@@ -147,11 +162,12 @@ class Hooks:
         """Raise `Unsupported` if the framework would silently give these gradients a wrong gradient of their own."""
 
     def wants_gradient(self, value: Any) -> bool:
-        return False
+        return id(value) in self._trained
 
     def modules(self, values: dict[str, Any]) -> dict[str, Any]:
         """Those of `values` that hold parameters of their own."""
-        return {}
+        require_built(values.values())
+        return {name: value for name, value in values.items() if weights_of(self.backend.module, value)}
 
     def paths(self, modules: Mapping[str, Any]) -> dict[int, str]:
         """The path of each of the named modules and of each module inside them, by its id."""
@@ -159,10 +175,12 @@ class Hooks:
 
     def state(self, module: Any) -> Iterator[tuple[str, Any]]:
         """The name and the array of each parameter and buffer."""
-        return iter(())
+        for name, (x, trained) in weights_of(self.backend.module, module).items():
+            self._trained.update([id(x)] * trained)
+            yield name, x
 
     def is_parameter(self, value: Any) -> bool:
-        return False
+        return id(value) in self._trained
 
     def reached(self, run: Callable[[], Any]) -> Reached:
         """What `run` uses, which calls the function. A framework with no state in its functions need not call it."""
@@ -170,9 +188,15 @@ class Hooks:
 
     def hold(self, modules: Sequence[Any], held: Mapping[int, Any]) -> None:
         """From now until the end of `scope`, the tensors at these places of a call go into what the function holds."""
+        places = {id(x): i for i, x in held.items()}
+        for module in modules:
+            self._layers.append((module, {name: places[id(x)] for name, x in self.state(module) if id(x) in places}))
 
     def assign(self, tensors: list[Any]) -> None:
         """Put the tensors of a call into what the function holds."""
+        if self._layers:
+            changes = [(layer, {name: tensors[i] for name, i in places.items()}) for layer, places in self._layers]
+            substitute(self._substituted, self.backend.module, changes)
 
     def steps(self, forward: Callable[[], Any], backward: Callable[[], Any], paths: Mapping[int, str]) -> list[Step]:
         """The steps of the function, from a call of one of these passes. `paths` names its modules by their ids."""
@@ -185,6 +209,8 @@ class Hooks:
         try:
             yield
         finally:
+            self._substituted.close()
+            self._layers.clear()
             random.setstate(python)
             np.random.set_state(numpy)
 

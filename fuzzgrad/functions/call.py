@@ -248,6 +248,10 @@ class UserCall:
         for slot, (name, value) in enumerate(self._flat):
             if slot not in slots and isinstance(value, float) and hooks.differentiates_numbers:
                 self.unchecked[name] = "a Python number is held fixed unless wrt= names it"
+        layers = set(map(id, self.modules.values()))
+        for name, value in {"self": owner(self.request.fn), **self._around}.items():
+            if id(value) not in layers and isinstance(getattr(value, "trainable_variables", None), tuple):
+                self.leave_out(name, "a tf.Module's variables cannot be replaced; use a Keras layer", needed=True)
         names = {argument.name for argument in self.arguments}
         for name, value in trees.flatten(owner(self.request.fn), "self")[0]:
             if hooks.owns(value) and hooks.is_output(value) and name not in names:

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
+from fuzzgrad.backends.weights import is_keras_layer
+
 # A search for the name of a tensor gives up after this many objects.
 _MOST_VISITED = 20_000
 
@@ -41,10 +43,11 @@ def identify(fn: Any) -> tuple[str, str]:
 
 def argument_names(fn: Any, count: int) -> list[str]:
     holder = owner(fn)
-    # A torch Module and `Function.apply` take `*args`, and leave the names to `forward`.
+    # A torch Module and `Function.apply` take `*args`, and leave the names to `forward`. Keras leaves them to `call`.
     indirect = hasattr(holder, "forward") and (fn is holder or getattr(fn, "__name__", "") == "apply")
+    named = fn.call if is_keras_layer(fn) else holder.forward if indirect else fn
     try:
-        parameters = list(inspect.signature(holder.forward if indirect else fn).parameters.values())
+        parameters = list(inspect.signature(named).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     if indirect and isinstance(holder, type) and not _overrides(holder, "setup_context"):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 from fuzzgrad.backends.hooks import Hooks
 from fuzzgrad.backends.registry import backend_names, find_backend, is_plugin, load_backend, load_hooks, resolve
+from fuzzgrad.backends.weights import is_keras_layer
 from fuzzgrad.errors import UsageError, unknown_name
 from fuzzgrad.functions.callables import captured, owner
 
@@ -57,6 +59,8 @@ def _packages(value: Any) -> list[str]:
         modules = [getattr(value, "__module__", None) or ""]
         # A primitive of autograd takes the module of the function that it wraps.
         modules += ["autograd"] if getattr(value, "_is_autograd_primitive", False) else []
+    elif is_keras_layer(value):
+        modules = [sys.modules["keras"].backend.backend()]
     else:
         modules = [kind.__module__ for kind in (value if isinstance(value, type) else type(value)).__mro__]
     return [str(module).partition(".")[0].replace("jaxlib", "jax") for module in modules]

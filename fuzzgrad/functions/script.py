@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.arrays import layouts
+from fuzzgrad.backends import weights
 from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.corpus.function_format import SavedCall, SavedCase, Template
 from fuzzgrad.errors import unknown_name
@@ -78,11 +79,17 @@ class _Script:
         setup = "\n".join(["sys.excepthook = cannot_run", "use_working_folder()", *self._callables()])
         own = [setup, data, self._cotangents(), *functions, "\n".join([*self._checks(), 'print("OK")'])]
         names = used_names(ast.parse("\n".join(own)))
-        parts = [excerpt(module.__name__, names, None) for module in (script_parts, layouts, jacobian)]
+        parts = [excerpt(module.__name__, names, None) for module in (script_parts, layouts, jacobian, weights)]
         if not self.has_jac:
             backend = find_backend(self.signature.backend)
+            names |= {"get_weights", "set_weights"} if "substitute" in names else set()
             parts.append(quoted_driver(backend, names, None, _OVERRIDES.get(backend.name)))
-        imports = ["import random", "import sys", *(line for statements, _ in parts for line in statements)]
+        imports = [
+            "import contextlib" * ("UNDO" in names),
+            "import random",
+            "import sys",
+            *(line for statements, _ in parts for line in statements),
+        ]
         return assembled(self.saved.finding, imports, [*(part for _, each in parts for part in each), *own])
 
     def _callables(self) -> Iterator[str]:
@@ -143,9 +150,12 @@ class _Script:
 
     def _with_framework(self) -> Iterator[str]:
         case, live = self.case, list(self.live)
-        held = [name for name in case.names if name not in self.placed] if self.torch else []
+        held = [name for name in case.names if name not in self.placed]
         around = f"[{', '.join(self.unknown)}]"
         binding = [f"assign(held(function, {around}, {', '.join(map(literal, _steps(n)))}), t[{n!r}])" for n in held]
+        if held and not self.torch:
+            yield "UNDO = contextlib.ExitStack()"
+            binding = ["substitute(UNDO, driver, named_weights(function, t))"]
         outputs = ", ".join(_picked("result", name) + ".to_dense()" * self.torch for name in case.cotangents)
         call = "allowing_in_place(lambda t: call(fn, t), t)" if self.torch else "call(fn, t)"
         yield _function("outputs(t, fn=function)", [*binding, f"result = {call}", f"return [{outputs}]"])
@@ -160,8 +170,8 @@ class _Script:
         else:
             passes = f"on_arrays({'repeated' if self.signature.backend == 'autograd' else 'eager'}"
         # Forward mode weights its tangents as JAX does.
-        weights = "[w.conj() for w in cotangents]" if self.outer == FORWARD and not self.conjugates else "cotangents"
-        lines = [f"live = {live!r}", f"_, *passes = {passes}, f, t, live, {weights})"]
+        given = "[w.conj() for w in cotangents]" if self.outer == FORWARD and not self.conjugates else "cotangents"
+        lines = [f"live = {live!r}", f"_, *passes = {passes}, f, t, live, {given})"]
         yield _function("gradients(t, cotangents)", [*lines, "return [dict(zip(live, each)) for each in passes]"])
 
     def _in_context(self, live: list[str], held: list[str]) -> Iterator[str]:

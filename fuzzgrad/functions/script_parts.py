@@ -57,14 +57,31 @@ def pick(value: Any, *steps: Any) -> Any:
     return value
 
 
-def held(function: Any, arguments: list[Any], *steps: Any) -> Any:
-    """The tensor that the function holds under this name."""
+def surroundings(function: Any) -> dict[Any, Any]:
+    """The variables that the function can read, and as `self` the object that it belongs to."""
     around: dict[Any, Any] = {"partial": getattr(function, "args", ()), **getattr(function, "keywords", {})}
     function = function.func if isinstance(function, functools.partial) else function
     around["self"] = getattr(function, "__self__", function)
     if inspect.isfunction(function) or inspect.ismethod(function):
         code: Any = function
         around = {**code.__globals__, **inspect.getclosurevars(code).nonlocals, **around}
+    return around
+
+
+def named_weights(function: Any, t: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+    """Each layer that the function may hold, with the inputs that may be its weights."""
+    around = surroundings(function)
+    prefixes = {f"{name}.": value for name, value in around.items()} | {"": around["self"]}
+    return [
+        (value, own)
+        for prefix, value in prefixes.items()
+        if (own := {name.removeprefix(prefix): x for name, x in t.items() if name.startswith(prefix)})
+    ]
+
+
+def held(function: Any, arguments: list[Any], *steps: Any) -> Any:
+    """The tensor that the function holds under this name."""
+    around = surroundings(function)
     for way in [(around["self"], *steps), (around, *steps), *((given, *steps[1:]) for given in arguments)]:
         with contextlib.suppress(LookupError, AttributeError, TypeError):
             if hasattr(found := pick(*way), "requires_grad"):

@@ -1,6 +1,7 @@
 """A saved case on the command line: `corpus`, `repro` and `replay`."""
 
 import importlib
+import importlib.util
 import json
 import os
 import shutil
@@ -169,6 +170,77 @@ def test_an_autograd_function_gets_a_script(cli, capsys, monkeypatch):
     source = cli("repro", saved(sine, X)).stdout
     monkeypatch.setattr(np, "sine", sine, raising=False)
     shows_until_mended(source.replace("function = None", "function = np.sine"), capsys, monkeypatch)
+
+
+@framework
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["tensorflow", "mlx", "paddle"])
+def test_a_custom_rule_is_recognised_by_its_arrays_and_gets_a_script(name, dtype, cli, capsys, monkeypatch):
+    pytest.importorskip(name)
+    ops = importlib.import_module(f"{name}_ops")
+    x = ops.tensor(X.astype(dtype))
+
+    path = saved(ops.sine, x)
+
+    shows_until_mended(cli("repro", path).stdout, capsys, monkeypatch)
+    assert fuzz(ops.sine, x, cases=20).resolution < (1e-5 if dtype == "float64" else 1e-3)
+
+
+@framework
+@pytest.mark.parametrize("name", ["mlx", "paddle"])
+def test_the_weights_of_a_layer_are_checked_and_put_back(name, cli, capsys, monkeypatch):
+    pytest.importorskip(name)
+    ops = importlib.import_module(f"{name}_ops")
+    x, angle = ops.tensor(X.astype("float32")), ops.gate.angle
+
+    with pytest.raises(GradientMismatch) as caught:
+        fuzz(ops.gate, x)
+
+    assert {m.input for m in caught.value.report.mismatches} == {"angle"} and ops.gate.angle is angle
+    monkeypatch.setenv("MENDED", "")
+    gate = ops.gate
+    report = fuzz(lambda x: gate(x), x, cases=10)
+    assert set(report.resolutions) == {"x", "gate.angle", "gate.inner.weight", "gate.inner.bias"}
+    monkeypatch.delenv("MENDED")
+    source = cli("repro", caught.value.report.saved).stdout
+    assert run_beside_users(source)[0] == 1 and run_beside_users(source, MENDED="") == (0, "OK")
+
+
+def run_beside_users(source, **environment):
+    environment = os.environ | environment
+    done = subprocess.run([sys.executable, "-c", source], cwd=USERS, env=environment, capture_output=True, text=True)
+    return done.returncode, (done.stdout or done.stderr).splitlines()[-1]
+
+
+@framework
+@pytest.mark.parametrize("name", ["tensorflow", "jax", "torch"])
+def test_a_keras_layer_is_checked_with_its_weights_on_each_framework(name, cli, tmp_path):
+    pytest.importorskip(name)
+    if importlib.util.find_spec("keras") is None:
+        pytest.skip("keras is not installed")
+    environment = os.environ | {"KERAS_BACKEND": name}
+
+    done = subprocess.run(
+        [sys.executable, USERS / "keras_checks.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert found["wrong"] == ["angle"] and found["restored"] and "not built" in found["unbuilt"]
+    assert found["passed"] == ["angle", "bias", "kernel", "x"] and found["training"] == 6
+    source = cli("repro", tmp_path / found["saved"]).stdout
+    assert run_beside_users(source, KERAS_BACKEND=name)[0] == 1
+    assert run_beside_users(source, KERAS_BACKEND=name, MENDED="") == (0, "OK")
+
+
+@framework
+def test_the_variables_of_a_tf_module_are_not_passed_over_in_silence():
+    tf = pytest.importorskip("tensorflow")
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+
+    with pytest.warns(UserWarning, match=r"module was not checked: a tf\.Module"):
+        fuzz(lambda x: module.scale * x, tf.constant([0.5, 1.5]), cases=3)
 
 
 def test_functions_without_a_name_leave_one_marked_line(fits, cli, tmp_path):

@@ -58,7 +58,7 @@ class JaxHooks(Hooks):
         return np.array(value)
 
     def call(self, call: Call, tensors: list[Any], live: Sequence[int]) -> dict[str, Any]:
-        return {name: jnp.asarray(y) for name, y in call(tensors).items()}
+        return {name: jnp.asarray(y) for name, y in super().call(call, tensors, live).items()}
 
     def steps(self, forward: Callable[[], Any], backward: Callable[[], Any], paths: Mapping[int, str]) -> list[Step]:
         compiles, self._jit = self._jit, False

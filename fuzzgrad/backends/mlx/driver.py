@@ -78,7 +78,7 @@ def tune() -> None:
     mx.disable_compile()
 
 
-def weights(module: Any) -> dict[str, tuple[Any, bool]]:
+def get_weights(module: Any) -> dict[str, tuple[Any, bool]]:
     if not isinstance(module, nn.Module):
         return {}
     trained = dict(tree_flatten(module.trainable_parameters()))

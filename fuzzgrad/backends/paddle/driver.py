@@ -65,7 +65,7 @@ def tune() -> None:
     paddle.disable_signal_handler()
 
 
-def weights(module: Any) -> dict[str, tuple[Any, bool]]:
+def get_weights(module: Any) -> dict[str, tuple[Any, bool]]:
     if not isinstance(module, paddle.nn.Layer):
         return {}
     return {name: (x, not x.stop_gradient) for name, x in [*module.named_parameters(), *module.named_buffers()]}
@@ -73,7 +73,7 @@ def weights(module: Any) -> dict[str, tuple[Any, bool]]:
 
 def set_weights(module: Any, tensors: dict[str, Any]) -> None:
     """A layer's attribute takes only a `Parameter`, which would cut the tensor off from its graph."""
-    old = weights(module)
+    old = get_weights(module)
     new = {id(old[name][0]): x for name, x in tensors.items()}
     for layer in module.sublayers(include_self=True):
         for table in (layer._parameters, layer._buffers):

@@ -16,7 +16,7 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 
 from fuzzgrad.backends.base import Backend
-from fuzzgrad.backends.hooks import Call, Hooks, Pattern, Reached, Step
+from fuzzgrad.backends.hooks import Call, Hooks, Pattern, Reached, Step, require_built
 from fuzzgrad.backends.torch import driver, tracing, training
 from fuzzgrad.errors import Unsupported, UsageError
 
@@ -156,6 +156,7 @@ class TorchHooks(Hooks):
         return self.owns(value) and value.requires_grad
 
     def modules(self, values: dict[str, Any]) -> dict[str, Any]:
+        require_built(values.values())
         return {name: value for name, value in values.items() if isinstance(value, torch.nn.Module)}
 
     def paths(self, modules: Mapping[str, Any]) -> dict[int, str]:
