@@ -101,6 +101,7 @@ class Backend:
     "ExceptionType: message" that marks an explicit refusal. `scalars` names the ops that take a Python number for an
     operand, if not all do. `devices` says that the driver has a global `DEVICE` to set. `max_size` caps the size of
     tensors. `fragile` says that the framework can corrupt its process, so a finding is confirmed in a new one.
+    With `forks`, it survives a fork just after its import, so that a new process takes no new import.
     The gradient of a real loss in a complex z is d/dRe + i d/dIm, as in torch, or with `conjugates` its conjugate.
     """
 
@@ -118,6 +119,7 @@ class Backend:
     max_size: int | None = None
     fragile: bool = False
     conjugates: bool = False
+    forks: bool = False
     # A second driver that is far quicker, since it leaves out part of the framework. Only a search uses it.
     shortcut_driver: ClassVar[str | None] = None
     # The ops and spellings that start a compiler even in a mode that has none, and those that no compiler takes.

@@ -52,7 +52,7 @@ def resolve(given: str) -> str:
     if ":" not in given:
         return given
     point = _unpackaged(given)
-    if _entry_points().get(point.name) != point:
+    if source_of(point.name) != given:
         _entry_points()[point.name] = point
         find_backend.cache_clear()
     os.environ[_VARIABLE] = ",".join([*(source for source in _sources() if source != given), given])

@@ -56,12 +56,16 @@ def report(progress: Any) -> None:
         connection.send(("progress", progress))
 
 
+def limit_threads() -> None:
+    for name in _THREAD_LIMITS.split():
+        os.environ.setdefault(name, "1")
+
+
 def _start(folder: str, scratch: str) -> None:
     global _guard
     # To its parent this process is a daemon, which ends with it. It may still start others.
     multiprocessing.current_process().daemon = False
-    for name in _THREAD_LIMITS.split():
-        os.environ.setdefault(name, "1")
+    limit_threads()
     # JAX would take three quarters of a GPU's memory, which the workers share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ["TMPDIR"] = tempfile.tempdir = scratch

@@ -1,4 +1,4 @@
-"""One spawned worker process, which is replaced when it dies, hangs or grows.
+"""One worker process, which is replaced when it dies, hangs or grows.
 
 It is no pool of one: a pool hides how its worker ended, and waits for ever for an answer that a death cut short.
 """
@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -20,6 +21,7 @@ from typing import Any, TypeVar
 
 import psutil
 
+from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import child, worker
 from fuzzgrad.errors import UsageError
 
@@ -32,6 +34,7 @@ _POLL_SECONDS = 0.05
 _KILLS, _MOST_KILLS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT"), 4
 # Loading a framework takes long enough to be killed many times by chance.
 _MOST_STARTS = 20
+_served: dict[str, str] = {}
 
 
 @dataclass(eq=False)
@@ -51,6 +54,16 @@ class Died(Exception):
 
 class Stopped(Exception):
     """The run is over."""
+
+
+def _context(backend: str) -> Any:
+    """A fork server holds the framework ready. A process has only one, which serves the first back end that asks."""
+    declared = find_backend(backend)
+    if not (declared.forks and sys.platform == "linux") or _served.setdefault("backend", backend) != backend:
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([f"{__package__}.preload", f"{__package__}.tasks", declared.driver])
+    return context
 
 
 class Sandbox:
@@ -119,7 +132,7 @@ class Sandbox:
 
     def _start(self, backend: str) -> None:
         for attempt in range(1, _MOST_STARTS + 1):
-            self._spawn()
+            self._spawn(_context(backend))
             try:
                 self._ask(worker.load, (backend,), _START_SECONDS)
                 break
@@ -132,11 +145,10 @@ class Sandbox:
         self.backend, self._baseline = backend, self.memory()
         (self._folder / "log").write_bytes(b"")  # What a framework says as it loads explains no later crash.
 
-    def _spawn(self) -> None:
+    def _spawn(self, context: Any) -> None:
         self.retire()
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / "log").touch()
-        context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=child.serve, args=(theirs, str(self._folder), self._scratch.name), daemon=True)
         with theirs:

@@ -12,15 +12,17 @@ from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import load_backend
 from fuzzgrad.campaign import child
 from fuzzgrad.campaign.sandbox import Died, Sandbox
-from fuzzgrad.corpus.finding import Signature, signatures
+from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.errors import Unsupported, brief, unknown_name
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
+from fuzzgrad.generated.triage import is_known
 from fuzzgrad.judge.contracts import compare_outputs
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.judge.trial import quietly
 from fuzzgrad.ops.registry import catalogue, default_ops
 from fuzzgrad.program.graph import Program
+from fuzzgrad.report.script import function_source
 from fuzzgrad.strategies.single import single_op_programs
 
 CALLS = 12
@@ -90,6 +92,8 @@ def check_entry(
             single_op_programs(backend, op, dtype, calls, _LARGEST, spelling) for dtype in dtypes or backend.dtypes
         )
         programs = next(filter(None, drawn), [])
+        for program in programs:
+            function_source(backend, program)
     except Exception as error:
         return [
             Remark(label, f"it raises on stand-ins: {brief(error)}", _advice(brief(error), op) or "correct the entry")
@@ -99,8 +103,10 @@ def check_entry(
     faults: dict[str, list[tuple[Program, str]]] = {}
     for program in programs:
         child.note(program)
-        outcome = _forward(name, program)
-        if outcome.verdict in ("fail", "unsupported") and not _is_known(backend, program, outcome, known):
+        outcome = judge_forward(name, program)
+        if outcome.verdict in ("fail", "unsupported") and not (
+            outcome.failed and is_known(backend, program, outcome, known)
+        ):
             faults.setdefault(_advice(outcome.reason, op), []).append((program, outcome.reason))
     remarks = []
     for advice, found in faults.items():
@@ -119,18 +125,12 @@ def _advice(reason: str, op: str) -> str:
     return next((advice.format(op=op) for pattern, advice in _ADVICE.items() if re.search(pattern, reason)), "")
 
 
-def _forward(name: str, program: Program) -> Outcome:
+def judge_forward(name: str, program: Program) -> Outcome:
+    """The outcome of the forward values alone. Any exception is unsupported."""
     reference = ProgramReference(program, np.random.default_rng(0))
     subject = ProgramChecker(Target(name)).begin(reference, "eager").subject
     with quietly():
         try:
-            return compare_outputs(reference, list(subject.values(reference.case).values()))
+            return replace(compare_outputs(reference, list(subject.values(reference.case).values())), mode="eager")
         except Exception as error:
             return Outcome("unsupported", str(error) if isinstance(error, Unsupported) else brief(error))
-
-
-def _is_known(backend: Backend, program: Program, outcome: Outcome, known: Sequence[Signature]) -> bool:
-    if not outcome.failed:
-        return False
-    candidates = signatures(program, backend.name, backend.dtypes[0], replace(outcome, mode="eager"))
-    return any(signature.covers(candidate) for signature in known for candidate in candidates)

@@ -119,18 +119,19 @@ class Reduce:
     recent: tuple[Program, ...] = ()
 
     def perform(self, sandbox: Sandbox) -> TaskResult:
-        finding, target = self.finding, self.finding.target
-        backend, kind = _backend(target), finding.signature.kind
+        finding = self.finding
         if sandbox.tainted:
             sandbox.retire()
-        if kind in FATAL:
-            found = self._pin_down(sandbox)
-            if found is None:
-                ops = sorted({node.op for p in (finding.case, *self.recent) for node in p.nodes.values()})
-                return TaskResult(
-                    incident=f"{target.backend}: {finding.reason}, near {', '.join(ops)}; it does not repeat"
-                )
-            finding = found
+        if finding.signature.kind not in FATAL:
+            return self._shrunk(sandbox, finding)
+        if (found := self._pin_down(sandbox)) is None:
+            ops = ", ".join(sorted({node.op for p in (finding.case, *self.recent) for node in p.nodes.values()}))
+            return TaskResult(incident=f"{finding.target.backend}: {finding.reason}, near {ops}; it does not repeat")
+        task = self if found.signature.mode == finding.signature.mode else replace(self, finding=found)
+        return task._shrunk(sandbox, found)
+
+    def _shrunk(self, sandbox: Sandbox, finding: Finding) -> TaskResult:
+        target, backend, kind = finding.target, _backend(finding.target), finding.signature.kind
         outcomes = {finding.case: finding.outcome}
 
         def fails(program: Program) -> bool:
@@ -205,16 +206,21 @@ class Reduce:
         return settled(blame(program, outcome, candidates, self.known, needed), self.finding.signature)
 
     def _pin_down(self, sandbox: Sandbox) -> Finding | None:
-        """The op that kills a process alone, else the program that does. Ops with a known bug are tried first."""
+        """The op that kills a process alone, else the program that does. Ops with a known bug are tried first.
+
+        What dies in eager mode is filed there.
+        """
         target, programs = self.finding.target, [self.finding.case, *self.recent]
         suspects = {s.op for s in self.known if s.backend == target.backend}
+        modes = dict.fromkeys(["eager", target.mode])
         for program in programs:
             parts = [] if is_one_op(program) else list(isolated(program))
             parts.sort(key=lambda part: (part.has_bodies, suspects.isdisjoint(node.op for node in part.calls)))
             for part in (*parts, program):
-                outcome = _probe(sandbox, target, part, locate=False, provoke=True)
-                if outcome.kind == self.finding.signature.kind:
-                    return self._fatal(part, outcome)
+                for mode in modes:
+                    outcome = _probe(sandbox, replace(target, mode=mode), part, locate=False, provoke=True)
+                    if outcome.kind == self.finding.signature.kind:
+                        return self._fatal(part, outcome)
         return None
 
 

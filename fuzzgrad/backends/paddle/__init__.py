@@ -48,5 +48,7 @@ BACKEND = Backend(
     modes={"eager": Mode(), "second_order": Mode(order=2), "static": Mode(compiled=True)},
     dtypes=("float64", "float32", "complex128", "complex64"),
     refusals="|".join(_REFUSALS),
+    fragile=True,
+    forks=True,
     scalars=frozenset(_SCALARS.split()),
 )

@@ -9,9 +9,9 @@ import numpy as np
 
 from fuzzgrad.backends import limited, merged, named, need, numpy_table, python_control, renamed
 
-_ELEMENTWISE = """negative conj real imag angle square reciprocal sqrt rsqrt abs exp expm1 log log1p sin cos tan asin acos
-atan sinh cosh tanh asinh acosh atanh sign floor ceil subtract multiply divide maximum minimum atan2 pow greater
-less less_equal greater_equal equal not_equal"""
+_ELEMENTWISE = """negative conj real imag angle square reciprocal sqrt rsqrt abs exp expm1 log log1p sin cos tan asin
+acos atan sinh cosh tanh asinh acosh atanh sign floor ceil subtract multiply divide maximum minimum atan2 pow
+greater less less_equal greater_equal equal not_equal"""
 
 
 def _tensors(function: Any) -> Any:
