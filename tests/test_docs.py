@@ -31,7 +31,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "strategies/README.md", ROOT / "corpus/README.md"]
 API = (ROOT / "docs/api.md").read_text()
 PUBLIC_MODULES = ["fuzzgrad", "fuzzgrad.strategies", "fuzzgrad.compat", "fuzzgrad.backends", "fuzzgrad.ops"]
-FRAMEWORKS = {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad"}
+FRAMEWORKS = {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad", "mlx"}
 
 
 def blocks(page, languages):
@@ -196,7 +196,7 @@ def test_the_methods_of_draw_that_the_manual_offers_exist():
 def test_the_api_page_has_exactly_the_commands_and_their_flags():
     listed = {
         re.match(r"fuzzgrad( [a-z]+)*", usage)[0]: {
-            word.split()[0] for word in re.findall(r"--[a-z-]+(?: [A-Z]+)?|\b(?:PATH|FILE)\b", usage)
+            word.split()[0] for word in re.findall(r"--[a-z-]+(?: [A-Z]+)?|\b(?:PATH|FILE)\b|(?<=\[)NAME", usage)
         }
         for usage in first_cells(API, "Command")
     }
@@ -222,7 +222,7 @@ def test_each_extra_asks_for_the_lowest_version_that_the_manual_lists():
     asked = [
         needs[-1 if name == "triton" else 0] for name, needs in extras.items() if name not in ("test", "dev", "bench")
     ]
-    listed = re.findall(r"^\| `([\w-]+)` \| (\d\S+) \|", (ROOT / "docs/frameworks.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([\w\[\]-]+)` \| (\d\S+) \|", (ROOT / "docs/frameworks.md").read_text(), re.MULTILINE)
 
     assert {need.partition(";")[0] for need in asked} == {f"{package}>={lowest}" for package, lowest in listed}
 

@@ -34,7 +34,10 @@ jobs:
           - { backend: autograd, python: "3.11", packages: autograd }
           - { backend: jax, python: "3.11", packages: jax }
           - { backend: megengine, python: "3.10", packages: "megengine numpy<2 opencv-python-headless" }
+          - { backend: mlx, python: "3.11", packages: "mlx[cpu]" }
           - { backend: mygrad, python: "3.11", packages: mygrad }
+          - { backend: paddle, python: "3.11", packages: paddlepaddle }
+          - { backend: tensorflow, python: "3.11", packages: tensorflow }
           - { backend: tinygrad, python: "3.11", packages: tinygrad }
           - { backend: torch, python: "3.11", packages: torch }
           - { backend: tvm, python: "3.11", packages: apache-tvm }

@@ -57,7 +57,11 @@ jobs:
       matrix:
         # The versions that the corpus was recorded on, so that a new release cannot fail an unrelated change.
         include:
-          - { python: "3.11", extras: "test,dask", packages: "torch==2.13.0 -r .ci/frameworks.txt", tests: not megengine }
+          - python: "3.11"
+            extras: "test,dask"
+            packages: "torch==2.13.0 -r .ci/frameworks.txt"
+            tests: not megengine and not tensorflow
+          - { python: "3.11", extras: test, packages: "tensorflow-cpu==2.21.0 keras==3.16.0", tests: tensorflow }
           - { python: "3.10", extras: "test,megengine", packages: "megengine==1.13.0", tests: megengine }
     env:
       EXTRAS: ${{ matrix.extras }}

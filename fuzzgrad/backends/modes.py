@@ -1,16 +1,7 @@
 """Every mode, composed once from a driver's primitives. Standalone scripts quote these functions.
 
-A *step* takes lists of the framework's tensors and returns lists of them. The primitives are:
-
-- `on_numpy(step)`: the same step on lists of NumPy arrays.
-- `value_and_vjp(f, xs)`: the outputs, and the pullback from their cotangents to gradients, where None is zero.
-- `value_and_jvp(f, xs, tangents)`, for forward mode: the outputs, and their tangents.
-- `nested_jvp`: the same in a form that can be nested and compiled, if `value_and_jvp` cannot.
-- `rematerialised(f)`, for checkpoint: `f`, saving nothing but its inputs for the backward pass.
-- `batched_vjp(f, xs, cotangents)`, for vmap: outputs and gradients, with a batch along the first axis of everything.
-- `compile_pass(pass_of, f, mode)`, for compiled modes: a compiled step that does what `pass_of(f)` does.
-
-`docs/plugins.md` describes them, and the driver's globals `FORWARD_OVER_REVERSE` and `PARTIAL_COMPILER`.
+A *step* takes lists of the framework's tensors and returns lists of them. `docs/plugins.md` describes the primitives.
+A built-in driver may also have `nested_jvp`: a `value_and_jvp` that can be nested and compiled, if its own cannot.
 
 Forward mode pairs a cotangent with a tangent by their plain product, so a complex gradient that is gathered from it has
 JAX's convention on any framework.

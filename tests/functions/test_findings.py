@@ -234,7 +234,7 @@ def test_a_keras_layer_is_checked_with_its_weights_on_each_framework(name, cli, 
 
 
 @framework
-def test_the_variables_of_a_tf_module_are_not_passed_over_in_silence():
+def test_the_variables_of_a_tensorflow_module_are_not_passed_over_in_silence():
     tf = pytest.importorskip("tensorflow")
     module = tf.Module()
     module.scale = tf.Variable(2.0)

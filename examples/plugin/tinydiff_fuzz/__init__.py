@@ -2,6 +2,8 @@
 
 from fuzzgrad.backends import Backend, need
 
+from . import ops  # noqa: F401
+
 
 def table(td):
     def mean(x, axis=None, **others):
