@@ -12,10 +12,11 @@ from fuzzgrad.arrays.values import flatten, rms
 from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.fitting import declined
 from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.generated.curvature import sides_with_claim
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.subject import Meter, ProgramSubject, directions
 from fuzzgrad.generated.tangents import AlongTangents
-from fuzzgrad.judge.outcome import Outcome, failure
+from fuzzgrad.judge.outcome import Outcome, doubted, failure
 from fuzzgrad.judge.point import Proven
 from fuzzgrad.judge.trial import FLOOR, Trial, quietly
 from fuzzgrad.observe.subject import SecondOrder
@@ -32,6 +33,8 @@ _UNDER_THE_FLOOR = FLOOR / 30
 INJECTED, GROSS = 3, 100
 # Forward mode gathers a whole gradient of up to so many elements, at a pass for each. A larger one takes tangents.
 _MOST_GATHERED = 70
+# So many wrong elements of a second derivative are compared with the catalogue, where that is needed.
+_CONFIRMED = 3
 
 
 class ProgramChecker:
@@ -108,6 +111,13 @@ class ProgramChecker:
         if self.backend.gathers_tangents(name):
             self._take_tangents(trial, reference, mode.order)
         own = _worded(trial.outcome(), name)
+        if mode.order == 2 and own.kind == "wrong-gradient" and (first.kind or first.approximate):
+            # A gradient that is computed in float32 is a staircase, and its differences may see only one stair.
+            wrong = trial.located(own).mismatches[:_CONFIRMED]
+            if wrong and all(sides_with_claim(reference, mismatch) for mismatch in wrong):
+                own = replace(
+                    doubted("coarse gradient", "the gradient has too few digits to be differenced"), mode=name
+                )
         if mode.order == 2 and own.passed and not own.kind:
             for each in own.inputs:
                 k = reference.names.index(str(each.input))

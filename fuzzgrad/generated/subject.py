@@ -122,7 +122,7 @@ class ProgramSubject(FrameworkSubject):
         return outputs
 
     def in_float64(self) -> ProgramSubject | None:
-        if "float64" not in self.backend.dtypes:
+        if of_kind("float64", self._complex) not in self.backend.dtypes:
             return None
         program = self.program.with_steps({i: node.mapped(_widened) for i, node in self.program.nodes.items()})
         dtypes = {name: of_kind("float64", dtype in COMPLEX) for name, dtype in self.dtypes.items()}

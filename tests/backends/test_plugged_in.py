@@ -141,3 +141,24 @@ def test_a_crash_of_paddle_is_filed_once_under_eager_and_costs_no_new_import(fuz
 
     assert result.returncode == 1 and "(eager, float64)" in result.stdout and "(static" not in result.stdout
     assert "ccache" not in result.stderr
+
+
+@framework
+def test_a_gradient_with_float32_inside_is_no_yardstick_for_its_own_derivative_on_mlx():
+    mx = pytest.importorskip("mlx.core")
+
+    def bent(x):
+        """The same values and slopes, with a second derivative that is off by 2."""
+        return mx.fast.layer_norm(x, None, None, 1e-5) + mx.square(x - mx.stop_gradient(x))
+
+    case = one_call("layer_norm", np.array([1.0, 2.0]))
+
+    assert verdict(case, backend="mlx", mode="second_order") == "inconclusive"
+    assert judge_with(find_backend("mlx"), "second_order", layer_norm=bent)(case).kind == "wrong-gradient"
+
+
+@framework
+def test_complex64_has_no_wider_dtype_to_turn_to_on_mlx():
+    pytest.importorskip("mlx")
+
+    assert verdict(composition("complex64"), backend="mlx", mode="second_order") == "pass"
