@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from fuzzgrad.backends import limited, need, numpy_table, per_axis, renamed
@@ -66,6 +67,10 @@ def losses(paddle: Any, F: Any) -> dict[str, Any]:
         need(min(target_lengths), "a mean would divide by a length of zero")
         return F.ctc_loss(x, targets.astype("int32"), *lengths, **attrs)
 
+    def has_axes(x: Any, *others: Any, **attrs: Any) -> bool:
+        """The margin is a vector of one element, which would give a single loss an axis."""
+        return x.ndim > 0
+
     def matrices(function: Any) -> Any:
         return lambda x, *rest, **attrs: need(x.ndim > 1, "it takes a batch") and function(x, *rest, **attrs)
 
@@ -83,8 +88,8 @@ def losses(paddle: Any, F: Any) -> dict[str, Any]:
         "poisson_nll_loss": renamed(F.poisson_nll_loss, eps="epsilon"),
         "gaussian_nll_loss": F.gaussian_nll_loss,
         "soft_margin_loss": signed(F.soft_margin_loss),
-        "hinge_embedding_loss": limited(signed(F.hinge_embedding_loss), when=lambda x, *_, **__: x.ndim),
-        "margin_ranking_loss": signed(F.margin_ranking_loss),
+        "hinge_embedding_loss": limited(signed(F.hinge_embedding_loss), when=has_axes),
+        "margin_ranking_loss": limited(signed(F.margin_ranking_loss), when=has_axes),
         "cosine_embedding_loss": matrices(F.cosine_embedding_loss),
         "triplet_margin_loss": renamed(F.triplet_margin_loss, eps="epsilon"),
         "nll_loss": matrices(F.nll_loss),
@@ -118,6 +123,7 @@ def dense_and_norms(paddle: Any, F: Any) -> dict[str, Any]:
         return "NCHW" if axis % x.ndim == 1 else "NHWC"
 
     def batch_norm(x: Any, *vectors: Any, axis: int = 1, **attrs: Any) -> Any:
+        need(math.prod(x.shape) > x.shape[axis], "with one value for each channel, it returns its input")
         statistics = [paddle.ones([x.shape[axis]], x.dtype) for _ in range(2)]
         return F.batch_norm(x, *statistics, **affine(*vectors, **attrs), training=True, data_format=layout(x, axis))
 

@@ -232,8 +232,8 @@ def images(tf: Any) -> dict[str, Any]:
         return nn.space_to_depth(x, downscale_factor)
 
     def resize(x: Any, shape: Any, size: Any = None, mode: str = "nearest", antialias: bool = False) -> Any:
-        method = {"nearest-exact": "nearest", "linear": "bilinear"}.get(mode)
-        method = method or (antialias and {"cubic": "bicubic", "lanczos": "lanczos3"}.get(mode))
+        smoothing = {"cubic": "bicubic", "lanczos": "lanczos3"} if antialias else {}
+        method = {"nearest-exact": "nearest", "linear": "bilinear", **smoothing}.get(mode)
         need(len(shape) == 4 and method, "it takes images, and has other kernels")
         return tf.image.resize(x, per_axis(size, 2), method, antialias=antialias)
 
