@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import inspect
 import secrets
+import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -37,6 +38,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fuzz-seed", type=_seed, metavar="N", help="seed of the search (default: a new one, which is printed)")
     add("--fuzz-time", metavar="TIME", help="how long each search lasts, such as 30s or 10m")
     add("--fuzz-corpus", metavar="DIR", help="folder of saved failures (default: ./corpus)")
+    add(
+        "--fuzz-gradcheck", action="store_true", help="search from each call of gradcheck, gradgradcheck or check_grads"
+    )
+    add("--fuzz-record", metavar="PACKAGE", help="keep examples of this package's calls, for `fuzzgrad run --package`")
 
 
 def _parsed(flag: str, parse: Callable[[str], T], text: str | None) -> T | None:
@@ -60,6 +65,12 @@ def pytest_configure(config: pytest.Config) -> None:
         corpus="corpus" if corpus is None else str(config.invocation_params.dir / corpus),
     )
     config.add_cleanup(lambda: setattr(session, "current", outer))
+    if config.getoption("fuzz_gradcheck") or config.getoption("fuzz_record") is not None:
+        from fuzzgrad.library import plugins
+
+        # Relative to where pytest started, since a suite may leave that folder and not come back.
+        session.current.corpus = str(config.invocation_params.dir / session.current.corpus)
+        plugins.register(config)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -104,11 +115,16 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         return
     terminalreporter.section("fuzzgrad")
     # A mismatch inside a passing test was expected (`pytest.raises`), and is no news.
-    news = [(report, call) for report, call in calls if report.failed or call["verdict"] == "pass"]
+    news = [(report, call) for report, call in calls if report.failed or call["verdict"] == "pass" or "peer" in call]
     if config.getoption("verbose") <= 0 and len(news) > _LISTED:
         news = [(report, call) for report, call in news if report.failed]
     for report, call in news:
         terminalreporter.line(f"{report.nodeid}: {call['summary']}", red=call["verdict"] != "pass")
+    if followed := [call for _, call in calls if "peer" in call]:
+        line = f"{sum(bool(call['cases']) for call in followed)} of {len(followed)} calls of a checker were searched"
+        if ratios := [call["sharper"] for call in followed if call.get("sharper")]:
+            line += f"; at the median, a pass was {statistics.median(ratios):,.3g} times as sharp as its tolerances"
+        terminalreporter.line(line)
     counts = Counter(call["verdict"] for _, call in calls)
     terminalreporter.line(
         f"{counts['pass']} right ({sum(call['partial'] for _, call in calls)} with parts not checked), "

@@ -207,7 +207,9 @@ def test_the_api_page_has_exactly_the_commands_and_their_flags():
 
 def test_the_api_page_has_exactly_the_pytest_options():
     options = []
-    group = SimpleNamespace(addoption=lambda flag, **settings: options.append(f"{flag} {settings['metavar']}"))
+    group = SimpleNamespace(
+        addoption=lambda flag, **settings: options.append(f"{flag} {settings.get('metavar', '')}".strip())
+    )
     pytest_plugin.pytest_addoption(SimpleNamespace(getgroup=lambda *names: group))
 
     assert first_cells(API, "Option of pytest") == options

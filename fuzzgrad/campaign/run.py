@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from typing import Any
 
 from fuzzgrad.campaign import tasks
 from fuzzgrad.campaign.child import TaskError
@@ -39,17 +40,29 @@ def stop_on_signals(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def run(plan: Plan, progress: Callable[[Summary], None] | None = None, stop: threading.Event | None = None) -> Summary:
-    """`progress` is called a few times a second. Setting `stop` ends the run at once, with what it has."""
+def run(
+    plan: Plan,
+    progress: Callable[[Summary], None] | None = None,
+    stop: threading.Event | None = None,
+    schedule_of: Callable[[Plan], Any] = Schedule,
+) -> Summary:
+    """`progress` is called a few times a second. Setting `stop` ends the run at once, with what it has.
+
+    `schedule_of` makes what hands out the tasks, which has the methods of `Schedule`.
+    """
     stop = stop or threading.Event()
     if plan.scheduler is None:
-        return _run(plan, Machine(plan, stop), progress, stop)
+        return _run(schedule_of(plan), Machine(plan, stop), progress, stop)
     with Cluster(plan, stop) as cluster:
-        return _run(replace(plan, workers=cluster.size, lanes=[], ops={}, notes=[]), cluster, progress, stop)
+        return _run(
+            schedule_of(replace(plan, workers=cluster.size, lanes=[], ops={}, notes=[])), cluster, progress, stop
+        )
 
 
-def _run(plan: Plan, pool: WorkerPool, progress: Callable[[Summary], None] | None, stop: threading.Event) -> Summary:
-    schedule, turn = Schedule(plan), threading.Condition()
+def _run(
+    schedule: Schedule, pool: WorkerPool, progress: Callable[[Summary], None] | None, stop: threading.Event
+) -> Summary:
+    turn = threading.Condition()
     futures: list[Future[bool]] = []
     last_busy, cause = 0.0, ""
     with ThreadPoolExecutor(_MOST_THREADS) as threads:

@@ -129,8 +129,8 @@ class Schedule:
             _remark(summary.errors, found.errors)
             _remark(summary.notes, found.notes, None)
         _remark(summary.incidents, [result.incident])
-        self._sample_memory(result.memory)
-        if result.died or (not isinstance(task, Explore) and task.finding.signature.kind in FATAL):
+        summary.sample_memory(self.elapsed, self.seconds, result.memory)
+        if result.died or (isinstance(task, Replay | Reduce) and task.finding.signature.kind in FATAL):
             self._death_seconds[lane.backend] += seconds
         if isinstance(task, Replay):
             self._replays.charge(lane.backend, seconds)
@@ -310,14 +310,6 @@ class Schedule:
         notes = (f"{lane.backend} {op} sat out part of the search, since it crashes or hangs" for op in sorted(deadly))
         _remark(self.summary.notes, notes, None)
         return deadly
-
-    def _sample_memory(self, mib: float) -> None:
-        """The peak of each hundredth of the run."""
-        samples, period = self.summary.memory, max(1.0, min(self.seconds / 100, 600.0))
-        if samples and self.elapsed - samples[-1][0] < period:
-            samples[-1] = samples[-1][0], max(samples[-1][1], round(mib))
-        else:
-            samples.append((round(self.elapsed, 1), round(mib)))
 
 
 def _remark(kept: list[str], new: Iterable[str], most: int | None = _MOST_REMARKS) -> None:

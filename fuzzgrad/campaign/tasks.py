@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import find_backend
@@ -224,7 +225,8 @@ class Reduce:
         return None
 
 
-Task = Explore | Replay | Reduce
+class Task(Protocol):
+    def perform(self, sandbox: Sandbox) -> TaskResult: ...
 
 
 def perform(task: Task, sandbox: Sandbox, seconds: float) -> TaskResult:

@@ -94,6 +94,7 @@ def _add_run(commands: Any) -> None:
     run.epilog = _EXIT_CODES
     add = run.add_argument
     add("--backend", dest="backends", type=_names, metavar="NAMES", help="names, MODULE:NAME or all (default: numpy)")
+    add("--package", metavar="NAME", help="search this package's recorded functions, or for torch its own samples")
     add("--mode", dest="modes", type=_names, metavar="NAMES", help="comma-separated, compiled or all (default: eager)")
     add("--dtype", dest="dtypes", type=_names, metavar="NAMES", help="comma-separated, or all (default: float64)")
     add("--ops", type=_names, metavar="NAMES", help="draw only these ops")

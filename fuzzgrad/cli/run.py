@@ -20,8 +20,12 @@ from rich.text import Text
 
 from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign.plan import Plan
+from fuzzgrad.campaign.schedule import Schedule
 from fuzzgrad.cli import complain
 from fuzzgrad.errors import UsageError, brief
+from fuzzgrad.functions.script import script as function_script
+from fuzzgrad.library import run as library
+from fuzzgrad.library.schedule import PackageSchedule
 from fuzzgrad.program.files import require_writable, write_text
 from fuzzgrad.report import html, junit, markdown, text
 from fuzzgrad.report.summary import CurvePoint, Summary
@@ -35,24 +39,24 @@ _REPORTS: dict[str, Callable[[Summary], str]] = {
     "json": lambda summary: json.dumps(summary.as_json(), indent=2) + "\n",
     "junit": junit.render,
     "markdown": markdown.render,
-    "html": lambda summary: html.render(summary, _curve(summary.seed)),
+    "html": lambda summary: html.render(summary, _curve(summary.seed), function_script),
 }
 
 
 def run(arguments: argparse.Namespace) -> int:
-    plan = _plan(arguments)
+    plan, schedule_of = _of_package(arguments) if arguments.package is not None else (_plan(arguments), Schedule)
     reports = {name: path for name in _REPORTS if (path := getattr(arguments, name)) is not None}
     for name, path in reports.items():
         _check_writable(f"--{name}", path)
     files = [os.path.realpath(path) for path in reports.values() if path.is_file() or not path.exists()]
     if len(set(files)) < len(files):
         raise UsageError(f"two reports cannot share the file {max(files, key=files.count)}")
-    for folder in (plan.corpus, *filter(os.path.lexists, (plan.corpus / backend for backend in plan.ops))):
+    for folder in (plan.corpus, *filter(os.path.lexists, (plan.corpus / name for name in (*plan.ops, "functions")))):
         require_writable(folder, "--corpus")
     stop = threading.Event()
     with campaign.stop_on_signals(stop):
         with _progress(plan) as progress:
-            summary = campaign.run(plan, progress, stop)
+            summary = campaign.run(plan, progress, stop, schedule_of)
             # To take the live line away fails if the terminal has gone, so the reports come first.
             failures = list(_write(reports, summary))
         for failure in failures:
@@ -77,6 +81,24 @@ def _curve(seed: int) -> list[CurvePoint]:
     curve = noise_curve(seed, trials=1)
     trials = min(_MOST_TRIALS, int(_CURVE_SECONDS / (time.perf_counter() - start)) - 1)
     return noise_curve(seed, trials) if trials > 1 else curve
+
+
+def _of_package(arguments: argparse.Namespace) -> tuple[Plan, Callable[[Plan], PackageSchedule]]:
+    for flag, key in (("--backend", "backends"), ("--dtype", "dtypes"), ("--device", "device"), ("--strict", "strict")):
+        if getattr(arguments, key):
+            raise UsageError(f"{flag} is not allowed with --package, whose examples decide that")
+    modes = library.modes_of(arguments.modes or ())
+    found, problems = library.sources(arguments.corpus, arguments.package)
+    found = library.chosen(found, arguments.ops or (), arguments.exclude_ops or ())
+    backends = tuple({str(each.backend): None for each in found if not each.why})
+    own = {"backends": backends, "modes": ("eager",), "dtypes": ("best",), "ops": (), "exclude_ops": None}
+
+    def schedule_of(plan: Plan) -> PackageSchedule:
+        schedule = PackageSchedule(plan, arguments.package, found, modes)
+        schedule.summary.problems += problems
+        return schedule
+
+    return _plan(argparse.Namespace(**vars(arguments) | own)), schedule_of
 
 
 def _plan(arguments: argparse.Namespace) -> Plan:

@@ -151,8 +151,6 @@ def mark(arguments: argparse.Namespace) -> int:
         raise UsageError(f"--upstream must be an http or https link, got {arguments.upstream!r}")
     if arguments.status == ACCEPTED and not arguments.note.strip():
         raise UsageError("--note must say why the behaviour is meant")
-    if arguments.status == ACCEPTED and store.holds_function_case(arguments.file):
-        raise UsageError("what is meant in your own function belongs in its test: see wrt=, domains= and exclude=")
     changes = {key: value for key in ("status", "upstream", "note") if (value := getattr(arguments, key)) is not None}
     finding = store.amend(arguments.file, changes)
     print(f"{finding.status}: {text.headline(finding)}")

@@ -17,7 +17,7 @@ import numpy as np
 from fuzzgrad.arrays.domains import ANYWHERE, InputDomain, box, parse_domain
 from fuzzgrad.arrays.values import as_real
 from fuzzgrad.backends.hooks import Pattern
-from fuzzgrad.corpus.finding import Finding, Signature
+from fuzzgrad.corpus.finding import STATUSES, Finding, Signature
 from fuzzgrad.errors import UsageError
 from fuzzgrad.judge.outcome import FATAL, KINDS
 from fuzzgrad.judge.trial import FLOOR
@@ -27,7 +27,6 @@ from fuzzgrad.program.dtypes import is_inexact, widen
 from fuzzgrad.program.imports import NAME
 
 FORMAT = 1
-# How a callable is named: `module:name`, each of which may have dots.
 _LAYOUTS = ("contiguous", "given", "transposed", "strided", "broadcast")
 _CONTEXTS = ("alone", "fan-out", "twice", "interleaved")
 _SPARSE = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
@@ -199,7 +198,7 @@ def _read(entry: dict[str, Any]) -> SavedCase:
         for name, index, *numbers in entry.get("mismatches", ())
     )
     notes = {key: str(entry[key]) for key in _NOTES if key in entry}
-    _known(notes.get("status", "open"), ("open", "fixed"))
+    _known(notes.get("status", "open"), STATUSES)
     version = str(entry.get("version", "unknown"))
     finding = Finding(signature, case, str(entry.get("reason", "")), version, mismatches, **notes)  # type: ignore[arg-type]
     words = (entry.get(key) and str(entry[key]) for key in ("input", "culprit"))

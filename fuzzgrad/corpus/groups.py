@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from fuzzgrad.corpus.finding import Finding
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome
+from fuzzgrad.observe.case import Case
 
 # Unrelated rules fail under these, each at its own formula's weak spot, so they alone do not make two findings one.
 _COMMONPLACE = re.compile(r"exact zero|(large|negative) value|rank \d+\+|low precision|16-bit floats|b?float16|in comp")
@@ -80,6 +81,8 @@ def _linked(a: Finding, b: Finding, ours: Symptom, theirs: Symptom) -> bool:
     s, t = a.signature, b.signature
     if (s.backend, s.kind, s.mode) != (t.backend, t.kind, t.mode):
         return False
+    if isinstance(a.case, Case) or isinstance(b.case, Case):  # Nothing is known of the rules inside a function.
+        return s.op == t.op
     if s == t or _passes_through(a, b) or _passes_through(b, a):
         return True
     if s.kind == IMPRECISE or not ours.is_like(theirs, s.traits | t.traits):

@@ -22,6 +22,8 @@ MAX_BYTES = 8_000_000
 _MAX_CASE_BYTES = 10**9
 # `fuzzgrad.fuzz` keeps its own cases there, which only the function that they belong to can run.
 FUNCTIONS = "functions"
+# `pytest --fuzz-record` keeps the calls that it has seen there.
+EXAMPLES = "examples"
 
 
 @dataclass
@@ -106,7 +108,7 @@ def files(folder: Path) -> tuple[list[Path], dict[Path, str]]:
 
 
 def _is_ours(name: str) -> bool:
-    return not name.startswith(".") and name != FUNCTIONS
+    return not name.startswith(".") and name not in (FUNCTIONS, EXAMPLES)
 
 
 def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Path:

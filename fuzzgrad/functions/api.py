@@ -116,11 +116,11 @@ def fuzz(
     limit = _seconds("timeout", timeout) or _TIMEOUT
     with _own_frames_hidden():
         call = IsolatedCall(request, seed, limit) if isolate else UserCall(request, seed)
-        search, report = _fuzz(call, modes, floor, budget, folder)
+        search, report = fuzz_call(call, modes, floor, budget, folder)
     return _conclude(search, report, modes)
 
 
-def _fuzz(
+def fuzz_call(
     call: UserCall, modes: list[str], floor: float, budget: Budget, corpus: Path | None
 ) -> tuple[FunctionSearch, CheckReport]:
     __tracebackhide__ = True
@@ -136,7 +136,7 @@ def _fuzz(
             # What has killed a process is tried in another one first.
             with contextlib.suppress(CannotIsolate):
                 worker = IsolatedCall(call.request, call.seed, max(saved.timeout or _TIMEOUT for saved in fatal))
-                search, report = _fuzz(worker, modes, floor, replace(budget, cases=1), corpus)
+                search, report = fuzz_call(worker, modes, floor, replace(budget, cases=1), corpus)
                 if report.verdict is Verdict.FAIL:
                     return search, report
             for note in call.notes:
@@ -194,6 +194,10 @@ def _budget(profile: Any, cases: Any, time: Any, exclude: Any) -> Budget:
     return Budget(cases or math.inf, seconds or math.inf, exclude=exclude)
 
 
+def default_budget() -> Budget:
+    return _budget(None, None, None, ())
+
+
 def _is_whole(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
@@ -246,7 +250,7 @@ def _own_frames_hidden() -> Iterator[None]:
 def _conclude(search: FunctionSearch, report: CheckReport, modes: list[str]) -> CheckReport:
     __tracebackhide__ = True
     call = search.call
-    _log(report, search.results.strays)
+    log(report, search.results.strays)
     if report.verdict is Verdict.FAIL:
         raise GradientMismatch(str(report), report) from search.cause
     if report.verdict is Verdict.INCONCLUSIVE:
@@ -262,10 +266,11 @@ def _conclude(search: FunctionSearch, report: CheckReport, modes: list[str]) -> 
     return report
 
 
-def _log(report: CheckReport, strays: int) -> None:
+def log(report: CheckReport, strays: int = 0, **more: object) -> None:
+    """Tell the test runner, if there is one."""
     if session.current.log is not None:
         summary = report.reason + (f" (not checked: {', '.join(report.unchecked)})" if report.unchecked else "")
         summary += f" (saved cases that no longer apply: {strays})" * bool(strays)
         partial = report.verdict is Verdict.PASS and bool(report.unchecked)
         entry = {"verdict": str(report.verdict), "summary": summary, "partial": partial, "cases": report.cases}
-        session.current.log.append(entry)
+        session.current.log.append(entry | more)

@@ -29,6 +29,8 @@ class Request:
     domains: Mapping[str, Any] = field(default_factory=dict)
     backend: str | None = None
     reference: Callable[..., Any] | None = None
+    # The qualified name under which failures are filed, if the caller knows it better than the function does.
+    identity: str | None = None
 
     def __post_init__(self) -> None:
         __tracebackhide__ = True

@@ -12,8 +12,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
-from fuzzgrad.backends.weights import is_keras_layer
-
 # A search for the name of a tensor gives up after this many objects.
 _MOST_VISITED = 20_000
 
@@ -45,7 +43,7 @@ def argument_names(fn: Any, count: int) -> list[str]:
     holder = owner(fn)
     # A torch Module and `Function.apply` take `*args`, and leave the names to `forward`. Keras leaves them to `call`.
     indirect = hasattr(holder, "forward") and (fn is holder or getattr(fn, "__name__", "") == "apply")
-    named = fn.call if is_keras_layer(fn) else holder.forward if indirect else fn
+    named = fn.call if hasattr(fn, "built") and hasattr(fn, "call") else holder.forward if indirect else fn
     try:
         parameters = list(inspect.signature(named).parameters.values())
     except (TypeError, ValueError):

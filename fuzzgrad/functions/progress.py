@@ -6,6 +6,8 @@ import shutil
 import sys
 import time
 
+from fuzzgrad.functions import session
+
 # Seconds before the line first shows, and between its updates.
 _QUIET, _INTERVAL = 3.0, 0.2
 
@@ -18,6 +20,7 @@ class Progress:
         self._width = 0
 
     def update(self) -> None:
+        session.current.on_call()
         if (now := time.monotonic()) >= self._next:
             self._next = now + _INTERVAL
             self._write(f"fuzzgrad: {self.name}: {self.doing} ({now - self._start:.0f} s)")

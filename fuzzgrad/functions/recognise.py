@@ -44,6 +44,11 @@ def choose(fn: Any, values: Iterable[Any], backend: str | None, jac: Any, hess: 
     return load_hooks(load_backend(found.pop()))
 
 
+def backends_of(values: Iterable[Any]) -> set[str]:
+    """The back ends whose arrays these are."""
+    return _backends({package for value in values for package in _packages(value)}, plugins=False)
+
+
 def _backends(packages: set[str], plugins: bool) -> set[str]:
     """The back ends for these packages. Plug-ins are loaded only if none of ours is among them."""
     ours = {name for name in backend_names() if name in packages and name != "numpy" and not is_plugin(name)}

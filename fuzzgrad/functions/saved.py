@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from fuzzgrad.corpus import function_format, store
-from fuzzgrad.corpus.finding import Finding, Signature
+from fuzzgrad.corpus.finding import ACCEPTED, Finding, Signature
 from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import UsageError
 from fuzzgrad.functions.call import UserCall
@@ -68,16 +68,25 @@ class SavedCases:
         return path
 
     def load(self) -> dict[Path, SavedCase]:
-        return {path: store.read_function_case(path) for path in sorted(self.folder.glob(f"{self.prefix}-*.json"))}
+        found = {path: store.read_function_case(path) for path in sorted(self.folder.glob(f"{self.prefix}-*.json"))}
+        return {path: saved for path, saved in found.items() if saved.finding.status != ACCEPTED}
+
+    def _for_any_arguments(self) -> Iterator[tuple[Path, SavedCase]]:
+        for path in sorted(self.folder.glob(f"{self._name}-*.json")):
+            with contextlib.suppress(UsageError):  # It may be another function's.
+                signature = (saved := store.read_function_case(path)).finding.signature
+                if signature.op in self.call.identities and signature.backend == self.call.hooks.backend.name:
+                    yield path, saved
+
+    def accepted(self) -> list[SavedCase]:
+        return [saved for _, saved in self._for_any_arguments() if saved.finding.status == ACCEPTED]
 
     def for_other_arguments(self) -> Iterator[Path]:
         """The cases of this function that were saved when its arguments had other names, dtypes or numbers of axes."""
-        for path in sorted(self.folder.glob(f"{self._name}-*.json")):
-            with contextlib.suppress(UsageError):  # It may be another function's.
-                if not path.name.startswith(self.prefix):
-                    signature = store.read_function_case(path).finding.signature
-                    if (signature.op, signature.backend) == (self.call.identity, self.call.hooks.backend.name):
-                        yield path
+        for path, saved in self._for_any_arguments():
+            own = saved.finding.signature.op == self.call.identity and saved.finding.status != ACCEPTED
+            if own and not path.name.startswith(self.prefix):
+                yield path
 
     def deaths(self) -> dict[Path, SavedCase]:
         """What the journals of processes that are gone hold."""

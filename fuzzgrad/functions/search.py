@@ -15,7 +15,7 @@ import numpy as np
 from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import Unsupported, UsageError, brief
 from fuzzgrad.functions.call import UserCall
-from fuzzgrad.functions.checker import SECOND, Fatal, Found, FunctionChecker
+from fuzzgrad.functions.checker import REVERSE, SECOND, Fatal, Found, FunctionChecker
 from fuzzgrad.functions.classes import OF_VALUES, classes_of
 from fuzzgrad.functions.failure import FailureHandler
 from fuzzgrad.functions.generate import CaseGenerator
@@ -88,7 +88,7 @@ class FunctionSearch:
         if budget.stretches and self.call.hooks.compiles:
             budget = replace(budget, seconds=_COMPILING * budget.seconds)
         saved = kept.load() if kept else {}
-        if (example := self._example()) is None:
+        if (example := self._example(kept.accepted() if kept else ())) is None:
             return self.results.conclude()
         space = SearchSpace(self.call, example, finite=self._finite, second_order=SECOND in self.checker.modes)
         self.checker.is_extreme = lambda case: bool(classes_of(space, case, OF_VALUES))
@@ -113,12 +113,14 @@ class FunctionSearch:
         seconds = min(max(time.monotonic() - self._start, _SHRINK_SECONDS[0], hangs), _SHRINK_SECONDS[1])
         return FailureHandler(self.checker, space, self.results, self.progress, seconds)
 
-    def _example(self) -> Case | None:
+    def _example(self, accepted: Sequence[SavedCase] = ()) -> Case | None:
         """None if there is nothing in it that can be checked."""
         call = self.call
         call.discover()
         call.choose_live()
-        if not call.live:
+        for saved in accepted:
+            self._pass_over(saved)
+        if not (call.live and self.checker.modes):
             return None
         seed = int(self.rng.integers(2**31))
         try:
@@ -138,6 +140,17 @@ class FunctionSearch:
         except Fatal as fatal:
             self._fatal, cotangents = fatal, {}
         return replace(call.example(seed), cotangents=cotangents) if call.live else None
+
+    def _pass_over(self, accepted: SavedCase) -> None:
+        """Leave out the input whose gradient is meant to differ from the slope, or else that mode."""
+        why, mode = f"accepted as meant: {accepted.finding.note}", accepted.finding.signature.mode
+        if mode != REVERSE or accepted.input is None:
+            self.checker.drop([mode])
+            return self.call.leave_out(mode, why, needed=False)
+        for argument in self.call.arguments:
+            if argument.name == accepted.input:
+                argument.live = False
+                self.call.leave_out(argument.name, why, needed=False)
 
     def _first_outputs(self, case: Case) -> dict[str, np.ndarray]:
         call = self.call

@@ -19,13 +19,17 @@ def follow(home: Any, path: str) -> Any:
     return functools.reduce(lambda value, name: getattr(value, name, None), path.split("."), home)
 
 
+def use_working_folder() -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
 def import_named(name: str, flag: str, example: str) -> Any:
     """The object, or None if the module lacks it. The module may lie in the working folder."""
     if not NAME.fullmatch(name):
         raise UsageError(f"{flag} takes module:name, such as {example}; got {name!r}")
     module, _, path = name.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    use_working_folder()
     try:
         return follow(importlib.import_module(module), path)
     except Exception as error:

@@ -13,8 +13,9 @@ import jinja2
 from markupsafe import Markup
 
 import fuzzgrad
+from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import brief, printable
-from fuzzgrad.report import charts, drawing, elements, text
+from fuzzgrad.report import charts, drawing, elements, function_case, text
 from fuzzgrad.report.script import script
 from fuzzgrad.report.summary import LIVE, NEWS, CurvePoint, Entry, Group, Summary
 
@@ -52,20 +53,26 @@ class Cell(NamedTuple):
     card: int | None = None
 
 
-def render(summary: Summary, curve: Sequence[CurvePoint] = ()) -> str:
-    """`curve` is the self-test's, which a layer above this one measures."""
+def render(
+    summary: Summary, curve: Sequence[CurvePoint] = (), function_script: Callable[[SavedCase], str] | None = None
+) -> str:
+    """Layers above this one measure the self-test's `curve`, and write the script of a function's case."""
     sections = [(group.standing, group) for group in summary.faults(*LIVE, "now fixed")]
     sections += [(text.IMPRECISE_HEADING, group) for group in summary.imprecise]
     sections += [("not run", group) for group in summary.groups() if group.standing == "not run" and group.first.detail]
     entries, numbers = [entry for _, group in sections for entry in group.entries], itertools.count()
-    items = [Item(name, group, [_card(next(numbers), entry) for entry in group.entries]) for name, group in sections]
-    rows = list(_coverage(summary, entries).items())
+    items = [
+        Item(name, group, [_card(next(numbers), entry, function_script) for entry in group.entries])
+        for name, group in sections
+    ]
+    rows = [] if summary.package else list(_coverage(summary, entries).items())
     return _template().render(
         summary=summary,
         total=summary.total,
         version=fuzzgrad.__version__,
         items=items,
         unfolded=[item.cards[0].number for item in items if item.section in NEWS][:_MOST_UNFOLDED],
+        functions=text.function_rows(summary),
         lanes=text.lane_rows(summary),
         remarks=[line for line in text.remarks(summary) if not line.startswith("incident: ")],
         coverage=[rows[k : k + _MAP_ROWS] for k in range(0, len(rows), _MAP_ROWS)],
@@ -88,14 +95,19 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _card(number: int, entry: Entry) -> Card:
+def _card(number: int, entry: Entry, function_script: Callable[[SavedCase], str] | None) -> Card:
     finding, faults = entry.finding, []
     makers: dict[str, Callable[[], Any]] = {
-        "listing": finding.case.listing,
+        "listing": lambda: finding.case.listing(),
         "drawing": lambda: drawing.draw(finding.case, finding.signature.op),
         "comparisons": lambda: elements.comparisons(finding),
         "script": lambda: script(finding).splitlines(),
     }
+    if saved := entry.saved:
+        makers = {
+            "listing": lambda: [*function_case.describe(finding.case), *(f"d/d{m}" for m in finding.mismatches[:3])]
+        }
+        makers |= {"script": lambda: function_script(saved).splitlines()} if function_script else {}
     parts: dict[str, Any] = {}
     for name, make in makers.items():
         try:

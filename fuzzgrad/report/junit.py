@@ -21,6 +21,12 @@ def render(summary: Summary) -> str:
         for group in groups:
             if group.first.finding.signature.backend == backend:
                 _group(suite, group, group.first in failing)
+    if summary.package:
+        suite = SubElement(root, "testsuite", name=printable(f"fuzzgrad.package.{summary.package}"))
+        for name, function in sorted(summary.functions.items()):
+            case = _case(suite, name)
+            if function.verdict != "pass":  # A failure is that of its group, above.
+                SubElement(case, "skipped", message=printable(f"{function.verdict}: {function.reason}".rstrip(": ")))
     _run(SubElement(root, "testsuite", name="fuzzgrad.run"), summary)
     for parent in (root, *root):
         for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

@@ -7,20 +7,29 @@ from collections.abc import Sequence
 
 from fuzzgrad.errors import printable
 from fuzzgrad.report.summary import LIVE, NEWS, Group, Summary
-from fuzzgrad.report.text import IMPRECISE_HEADING, describe_group, files, lane_rows, remarks, title, web_link
+from fuzzgrad.report.text import (
+    IMPRECISE_HEADING,
+    describe_group,
+    extent,
+    files,
+    function_rows,
+    lane_rows,
+    remarks,
+    title,
+    web_link,
+)
 
 # GitHub drops a job's summary that is larger than 1 MiB.
 _MOST_IN_FULL = 20
-_MOST_ROWS = 300
+_MOST_ROWS, _MOST_FUNCTIONS = 300, 1000
 _MOST_CHARACTERS = 500
 _MOST_LINES = 60
 
 
 def render(summary: Summary) -> str:
-    total = summary.total
     parts = [
         f"## fuzzgrad: {summary.conclusion}",
-        f"{total.programs} programs in {summary.seconds:.0f} s{', interrupted' * summary.interrupted}"
+        f"{escape(extent(summary))} in {summary.seconds:.0f} s{', interrupted' * summary.interrupted}"
         f" (profile {escape(summary.profile)}, seed {summary.seed})."
         f" {summary.self_test}",
     ]
@@ -29,6 +38,10 @@ def render(summary: Summary) -> str:
         parts += [f"### {escape(title(group))}", _block(describe_group(group))]
     if summary.imprecise:
         parts += [f"### {IMPRECISE_HEADING}", *_groups(summary.imprecise)]
+    if summary.package:
+        functions = [[escape(cell) for cell in row] for row in function_rows(summary)]
+        parts += ["### Functions", table(functions[: _MOST_FUNCTIONS + 1], numeric=(2, 3))]
+        parts += ["The other functions are in the other reports."] * (len(summary.functions) > _MOST_FUNCTIONS)
     lanes = [[escape(cell) for cell in row] for row in lane_rows(summary)]
     parts += ["### Lanes", table(lanes, numeric=range(3, len(lanes[0])))]
     if notes := remarks(summary):

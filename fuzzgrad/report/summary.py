@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import fuzzgrad
 from fuzzgrad.corpus.finding import ACCEPTED, Finding
+from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.corpus.groups import group_names
 from fuzzgrad.judge.outcome import IMPRECISE, gravity
 
@@ -19,6 +20,8 @@ STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", ACCEPTED, "
 NEWS = STANDINGS[:2]
 LIVE = STANDINGS[:3]
 _KEPT = 2000
+# Of several searches of a function, the later of these verdicts counts.
+_WEIGHTS = ("not searched", "inconclusive", "pass", "fail")
 # The share of the self-test's errors that must be reported. A run fails if it falls short by more than chance allows,
 # which is taken to be this many standard deviations.
 _REPORTED, _CHANCE = 0.9, 6
@@ -104,6 +107,29 @@ class Tally:
         }
 
 
+@dataclass
+class FunctionTally:
+    """What the searches of one function of a package came to. `reason` says why there is no verdict, if so."""
+
+    verdict: str = "not searched"
+    reason: str = ""
+    cases: int = 0
+    resolution: float | None = None
+
+    @property
+    def decided(self) -> bool:
+        return self.verdict in ("pass", "fail")
+
+    def add(self, verdict: str, reason: str, cases: int, resolution: float | None) -> None:
+        self.cases += cases
+        if verdict == "pass" and resolution is not None:
+            self.resolution = min(resolution, self.resolution or resolution)
+        if verdict == "unsupported" and self.verdict == "not searched":
+            self.reason = reason
+        elif verdict in _WEIGHTS and _WEIGHTS.index(verdict) > _WEIGHTS.index(self.verdict):
+            self.verdict, self.reason = verdict, reason * (verdict == "inconclusive")
+
+
 @dataclass(eq=False)
 class Entry:
     """A finding, its file, and one of `STANDINGS`. `detail` says why it was not run, or not saved.
@@ -116,6 +142,8 @@ class Entry:
     standing: str
     detail: str = ""
     problem: bool = False
+    # If the finding is a function's.
+    saved: SavedCase | None = None
 
     @property
     def imprecise(self) -> bool:
@@ -196,6 +224,17 @@ class Summary:
     seconds: float = 0.0
     interrupted: bool = False
     strict: bool = False
+    # In a run over a package, a program is one case of a function.
+    package: str | None = None
+    functions: dict[str, FunctionTally] = field(default_factory=dict)
+
+    def sample_memory(self, elapsed: float, seconds: float, mib: float) -> None:
+        """Keep the peak of each hundredth of a run that lasts `seconds`."""
+        period = max(1.0, min(seconds / 100, 600.0))
+        if self.memory and elapsed - self.memory[-1][0] < period:
+            self.memory[-1] = self.memory[-1][0], max(self.memory[-1][1], round(mib))
+        else:
+            self.memory.append((round(elapsed, 1), round(mib)))
 
     @property
     def total(self) -> Tally:
@@ -242,6 +281,8 @@ class Summary:
     @property
     def self_test(self) -> str:
         total = self.total
+        if self.package:
+            return "Self-test: each pass was confirmed by an injected error of the size of its resolution."
         return f"Self-test: {total.rejected} of {total.injected} errors of three times the resolution were reported."
 
     @property
@@ -286,6 +327,8 @@ class Summary:
                 }
                 for lane, tally in self.lanes.items()
             ],
+            "package": self.package,
+            "functions": {name: vars(tally) for name, tally in sorted(self.functions.items())},
             **{key: getattr(self, key) for key in ("seed", "profile", "versions", "seconds", "interrupted")},
             **{key: getattr(self, key) for key in ("notes", "problems", "incidents", "errors", "memory")},
             "exit_code": self.exit_code,

@@ -71,7 +71,9 @@ def describe(finding: Finding, path: Path, function: str = "MODULE:NAME") -> str
 
 def describe_group(group: Group) -> str:
     """Its first entry in full, and a line for each."""
-    lines = [title(group), *describe(group.first.finding, group.first.path).split("\n")[1:]]
+    first = group.first
+    function = first.saved.import_name if first.saved else "MODULE:NAME"
+    lines = [title(group), *describe(first.finding, first.path, function).split("\n")[1:]]
     if len(group.entries) > 1:
         return "\n".join([*lines, "These entries probably have one cause:", indent(entry_rows(group.entries), "    ")])
     return "\n".join([*lines, *filter(None, [printable(group.first.detail)])])
@@ -97,6 +99,25 @@ def lane_rows(summary: Summary) -> list[list[object]]:
         name = f"{lane.backend} {summary.versions[lane.backend]}"
         rows.append([name, lane.mode, lane.dtype, tally.programs, *verdicts, covered, resolution])
     return rows
+
+
+def function_rows(summary: Summary) -> list[list[object]]:
+    """A heading, then a row for each function of the package."""
+    rows: list[list[object]] = [["function", "verdict", "cases", "resolution", "why not"]]
+    for name, tally in sorted(summary.functions.items(), key=lambda item: (not item[1].decided, item[0])):
+        resolution = "-" if tally.resolution is None else f"{tally.resolution:.0e}"
+        rows.append([name, tally.verdict, tally.cases, resolution, tally.reason[:200]])
+    return rows
+
+
+def extent(summary: Summary) -> str:
+    """How much a run has judged."""
+    total = summary.total
+    if summary.package is None:
+        return f"{total.programs} programs of {total.counts()['mean_ops']:.1f} ops on average"
+    decided = sum(tally.decided for tally in summary.functions.values())
+    functions = f"{decided} of {len(summary.functions)} functions of {summary.package}"
+    return f"{functions} got a verdict, from {total.programs} cases"
 
 
 def entry_rows(entries: Sequence[Entry]) -> str:
@@ -131,7 +152,6 @@ def remarks(summary: Summary) -> list[str]:
 
 
 def render(summary: Summary) -> str:
-    total = summary.total
     parts = [f"{group.standing.upper()}: {describe_group(group)}" for group in summary.faults(*NEWS)]
     if known := summary.faults("still open", "now fixed"):
         parts.append(_group_rows(known))
@@ -139,9 +159,11 @@ def render(summary: Summary) -> str:
         parts.append(f"{IMPRECISE_HEADING}:\n{_group_rows(summary.imprecise)}")
     if fixed := summary.standing("now fixed"):
         parts.append(f"Mark an entry as fixed with: {command('corpus fix', fixed[0].path)}")
+    if summary.package:
+        parts.append(table(function_rows(summary), numeric=(2, 3)))
     parts.append(table(lane_rows(summary), numeric=range(3, 10)))
     closing = [
-        f"{total.programs} programs of {total.counts()['mean_ops']:.1f} ops on average, in {summary.seconds:.0f} s"
+        f"{extent(summary)}, in {summary.seconds:.0f} s"
         f"{', interrupted' * summary.interrupted} (profile {summary.profile}, seed {summary.seed}).",
         "Resolution is the median size of error that a pass would have reported, as a share of the gradient's norm.",
         summary.self_test,

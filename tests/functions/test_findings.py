@@ -273,9 +273,27 @@ def test_a_case_is_listed_shown_replayed_and_marked(fits, cli, monkeypatch):
     assert cli(*replay, "--fail-open").returncode == 1
     assert cli("corpus", "fix", path, "--note", "the sign").returncode == 0
     assert cli(*replay).stdout.startswith("regressed") and cli(*replay).returncode == 1
-    assert cli("corpus", "accept", path, "--note", "meant").returncode == 2
     monkeypatch.setenv("MENDED", "")
     assert cli(*replay, "--fail-open").returncode == 0 and "the sign" in cli("corpus", "show", path).stdout
+
+
+def test_an_accepted_input_is_left_out_until_its_case_is_opened_again(cli):
+    def product(p):
+        return np.sum(p["a"] * p["b"])
+
+    def search(b):
+        return fuzz(product, {"a": X, "b": X + 1}, jac=lambda p: {"a": 2 * p["b"], "b": b * p["a"]}, cases=5)
+
+    with pytest.raises(GradientMismatch) as caught:
+        search(1)
+    assert cli("corpus", "accept", caught.value.report.saved, "--note", "doubled on purpose").returncode == 0
+
+    assert search(1).unchecked == {"p.a": "accepted as meant: doubled on purpose"}
+    with pytest.raises(GradientMismatch, match=r"gradient of p\.b is wrong"):
+        search(3)
+    cli("corpus", "open", caught.value.report.saved)
+    with pytest.raises(GradientMismatch, match=r"gradient of p\.a is wrong"):
+        search(1)
 
 
 def test_of_a_folder_only_the_named_functions_cases_are_run(fits, cli):
