@@ -33,7 +33,7 @@ _UNDER_THE_FLOOR = FLOOR / 30
 INJECTED, GROSS = 3, 100
 # Forward mode gathers a whole gradient of up to so many elements, at a pass for each. A larger one takes tangents.
 _MOST_GATHERED = 70
-# So many wrong elements of a second derivative are compared with the catalogue, where that is needed.
+# So many wrong elements of a second derivative are compared with the catalogue.
 _CONFIRMED = 3
 
 
@@ -111,8 +111,8 @@ class ProgramChecker:
         if self.backend.gathers_tangents(name):
             self._take_tangents(trial, reference, mode.order)
         own = _worded(trial.outcome(), name)
-        if mode.order == 2 and own.kind == "wrong-gradient" and (first.kind or first.approximate):
-            # A gradient that is computed in float32 is a staircase, and its differences may see only one stair.
+        if mode.order == 2 and own.kind == "wrong-gradient":
+            # A gradient with float32 inside is a staircase, and its differences may see only one stair.
             wrong = trial.located(own).mismatches[:_CONFIRMED]
             if wrong and all(sides_with_claim(reference, mismatch) for mismatch in wrong):
                 own = replace(

@@ -11,6 +11,7 @@ from fuzzgrad.backends.mlx import arrays, layers
 
 _REFUSALS = (
     r"^NotImplementedError",
+    r"Cannot calculate VJP with respect to indices",
     r"^(ValueError|RuntimeError): .*(?i:not (yet )?implemented|not yet supported|unsupported (data ?)?type|NYI)",
 )
 

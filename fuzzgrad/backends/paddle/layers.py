@@ -160,7 +160,10 @@ def dense_and_norms(paddle: Any, F: Any) -> dict[str, Any]:
         ),
         "local_response_norm": F.local_response_norm,
         "normalize": renamed(F.normalize, eps="epsilon"),
-        "cosine_similarity": F.cosine_similarity,
+        # It takes each norm before the operands broadcast.
+        "cosine_similarity": limited(
+            F.cosine_similarity, when=lambda x, y, axis: x.ndim == y.ndim and x.shape[axis] == y.shape[axis]
+        ),
         "pairwise_distance": keeping(F.pairwise_distance, eps="epsilon"),
         **numpy_table(paddle, "cdist pdist"),
     }
