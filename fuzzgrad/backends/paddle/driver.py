@@ -45,7 +45,7 @@ def value_and_vjp(f: Any, xs: Any, differentiable: bool = False) -> Any:
 
 
 def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
-    """The forward pass becomes a static program, from which Paddle derives the backward one."""
+    """The forward pass becomes a static program, from which Paddle derives the backward one. No source is rewritten."""
 
     @paddle.jit.not_to_static
     def traced(xs: Any) -> Any:
@@ -53,10 +53,7 @@ def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
             raise NotImplementedError("to_static ran the program eagerly")
         return list(f(*xs))
 
-    def whole(xs: Any) -> Any:
-        return traced(xs)
-
-    static = paddle.jit.to_static(whole, full_graph=True, backend=None)
+    static = paddle.jit.to_static(traced, full_graph=True, backend=None)
     return pass_of(lambda *xs: static(list(xs)))
 
 

@@ -210,6 +210,8 @@ def images(F: Any) -> dict[str, Any]:
         need(size or mode != "area", "it takes a size for areas")
         need(mode in ("linear", "cubic", "area") or (mode == "nearest" and count > 1), "it has other kernels")
         factors = scale_factor if isinstance(scale_factor, tuple | None) else (scale_factor,) * count
+        for n, factor in zip(x.shape[2:], factors or (), strict=False):
+            need(factor == 1 or int(n * factor) != n, "it ignores a factor that leaves the size as it is")
         name = ("", "bi", "tri")[count - 1] + mode if mode in ("linear", "cubic") else mode
         return F.interpolate(x, size and list(per_axis(size, count)), factors and list(factors), name, **attrs)
 
