@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fuzzgrad.backends import registry
+from fuzzgrad.campaign.sandbox import Sandbox
 
 HAZARD = Path(__file__).parent / "hazard"
 
@@ -49,6 +50,12 @@ class CommandLine:
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox(timeout=300) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture

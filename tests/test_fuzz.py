@@ -11,7 +11,6 @@ from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.replay import replay_one
-from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Explore
 from fuzzgrad.corpus import store
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE
@@ -28,12 +27,6 @@ COMPILING = ("jax", "tvm", "tinygrad")
 
 def case(backend, *values, id):
     return pytest.param(*values, id=id, marks=[] if backend == "numpy" else [pytest.mark.framework])
-
-
-@pytest.fixture(scope="module")
-def sandbox():
-    with Sandbox(timeout=300) as sandbox:
-        yield sandbox
 
 
 def installed(name):

@@ -57,6 +57,7 @@ class Discrepancy:
 
     `sizes()` gives the usual size of the residual and of the true slope along such directions. `at(trial)` gives the
     residual in another trial, with its error bar. `located()` gives the wrong elements and their pattern.
+    `clearest()` gives the same error along a direction that shows more of it, where this one was drawn at random.
     """
 
     point: Point
@@ -65,6 +66,7 @@ class Discrepancy:
     sizes: Callable[[], tuple[float, float]]
     at: Callable[[Trial], tuple[float, float]]
     located: Callable[[], tuple[Sequence[Mismatch], str | None]]
+    clearest: Callable[[], Discrepancy] | None = None
 
     @staticmethod
     def of(witness: Witness, k: int, point: Point) -> Discrepancy:
@@ -75,7 +77,8 @@ class Discrepancy:
             return witness.at(there, there.inputs, there.weights, trial.claims[k])
 
         located = lambda: (witness.mismatches, witness.pattern)  # noqa: E731
-        return Discrepancy(point, witness.direction, witness.residual, witness.typical_slopes, at, located)
+        clearest = lambda: Discrepancy.of(witness.clearest(), k, point)  # noqa: E731
+        return Discrepancy(point, witness.direction, witness.residual, witness.typical_slopes, at, located, clearest)
 
     @staticmethod
     def between(reference: Reference, k: int, gap: np.ndarray, claim: np.ndarray, allowed: np.ndarray) -> Discrepancy:
@@ -286,6 +289,9 @@ def _scatters(trial: Trial, k: int, found: Discrepancy, error: float, true: floa
     def nearby(share: float, factor: float = 1.0) -> Trial:
         return trial.at(trial.case.perturbed(share, trial.rng, factor))
 
+    # A direction that lies almost across the error would show it as steady, whatever it does.
+    if found.clearest and abs(found.residual) < _SWING * error / 2:
+        found = found.clearest()
     share, steady = _FIRST_MOVE * found.point.eps(k), 0
     enough = min(_MOVE_ERRORS * error, _MOVE_SHARE * norm(trial.claims[k] * found.direction))
     with contextlib.suppress(Exception):  # That left the function's domain.

@@ -49,16 +49,25 @@ class Witness:
     def pattern(self) -> str | None:
         return pattern(self._proof, self.mismatches, self._rng)
 
-    def typical_slopes(self) -> tuple[float, float]:
-        """The usual size of the residual, and of the true slope, along directions like this one."""
+    @cached_property
+    def _alike(self) -> list[Refuted]:
+        """The proof, and what other directions like its own show."""
         family, slope = self._proof.family, self._proof.slope
         size = self._var.x.size
         directions = [family.draw(self._rng) for _ in range(min(_MORE_DIRECTIONS, size) if size > 1 else 0)]
         # The steps that served one direction may cross a kink along another, so each is measured afresh.
         target = abs(self.residual) / _ACCURACY
         slopes = [measure_roughly(StepSequence.fresh(family, d, self._rng, slope.step), target) for d in directions]
-        pairs = [(d, s.residual) for d, s in zip(directions, slopes, strict=True) if s.error < _ACCURACY * target]
-        found = np.array([(r, r + self._var.g @ d) for d, r in [(self._proof.direction, self.residual), *pairs]])
+        pairs = zip(directions, slopes, strict=True)
+        return [self._proof, *(Refuted(family, d, s) for d, s in pairs if s.error < _ACCURACY * target)]
+
+    def clearest(self) -> Witness:
+        """Along the direction that shows most of the error."""
+        return Witness(max(self._alike, key=lambda each: abs(each.slope.residual)), self._rng)
+
+    def typical_slopes(self) -> tuple[float, float]:
+        """The usual size of the residual, and of the true slope, along directions like this one."""
+        found = np.array([(r := each.slope.residual, r + self._var.g @ each.direction) for each in self._alike])
         error, true = (math.hypot(*column) / math.sqrt(len(found)) for column in found.T)
         return error, true
 

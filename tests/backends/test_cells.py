@@ -1,5 +1,6 @@
 """Every entry of every table computes what the catalogue defines."""
 
+import contextlib
 from dataclasses import replace
 from functools import partial
 
@@ -8,10 +9,12 @@ from cells import floats, one_call, single_op_programs
 
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import backend_names, find_backend
+from fuzzgrad.campaign.sandbox import Died
 from fuzzgrad.campaign.table_check import judge_forward
 from fuzzgrad.corpus import store
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.triage import is_known
+from fuzzgrad.judge.outcome import failure
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.files import shipped
 
@@ -34,7 +37,7 @@ def cells():
 
 
 @pytest.mark.parametrize(("name", "op"), list(cells()))
-def test_the_forward_matches_the_reference(name, op):
+def test_the_forward_matches_the_reference(name, op, sandbox):
     backend = find_backend(name)
     pytest.importorskip(backend.package)
     # Compiling frameworks take a third of a second for each program.
@@ -45,8 +48,12 @@ def test_the_forward_matches_the_reference(name, op):
     programs = next(filter(None, (single_op_programs(backend, op, d, 12, max_size=12) for d in backend.dtypes)), [])
 
     for program in programs:
-        outcome = judge_forward(name, program)
-        if outcome.failed:
+        # What may corrupt memory runs elsewhere, and may give anything.
+        if is_known(backend, program, replace(failure("crash", ""), mode="eager"), KNOWN):
+            outcome = failure("crash", "")
+            with contextlib.suppress(Died):
+                outcome = sandbox.call(name, judge_forward, name, program)
+        elif (outcome := judge_forward(name, program)).failed:
             assert is_known(backend, program, outcome, KNOWN), f"{outcome.reason}\n{program}"
         matched += outcome.verdict == "pass"
         if matched == wanted:

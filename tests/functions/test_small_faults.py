@@ -52,6 +52,19 @@ def test_a_backward_pass_in_half_precision_is_imprecise_and_a_steady_error_of_th
     assert kind(run, sine(1.003), normal(12)) == "wrong-gradient"
 
 
+def test_rounding_is_told_from_a_steady_error_whichever_direction_showed_it():
+    """The gradient is a multiple of one vector, so some random directions lie almost across its error."""
+    x, weights = torch.tensor([[0.5, -0.8, -1.5], [0.3, 0.9, -1.1]], dtype=torch.float64)
+    rough = custom(torch.sin, lambda g, y: (g * y.cos()).half().double())
+
+    def kinds(op):
+        return {kind(check, lambda x: op(x @ weights), x, seed=seed) for seed in range(60)}
+
+    with pytest.warns(UserWarning, match="imprecise"):
+        assert kinds(rough) == {"imprecise"}
+    assert kinds(sine(1.0003)) == {"wrong-gradient"}
+
+
 def test_a_float32_constant_is_imprecise_without_a_warning():
     report = check(torch.nn.functional.hardsigmoid, normal(5, dtype=torch.float64))
 
