@@ -38,7 +38,7 @@ def installed(name):
 @pytest.mark.parametrize("name", [case(name, name, id=name) for name in backend_names()])
 def test_fuzz_finds_no_bug_in_an_op_without_an_open_entry(name, sandbox, pytestconfig):
     backend, profile = installed(name), load_profile(pytestconfig.getoption("fuzz_profile"))
-    known = tuple(f.signature for f in CORPUS.entries.values() if f.status == "open" and f.signature.backend == name)
+    known = tuple(f.signature for f in CORPUS.entries.values() if f.status != "fixed" and f.signature.backend == name)
     # An op that kills its process is left to its own entry below; `fuzzgrad run` searches it too.
     ops = tuple(op for op in backend.spellings if not any(s.op == op and s.kind in FATAL for s in known))
     broken = {s.op for s in known if s.kind != IMPRECISE}
@@ -82,6 +82,9 @@ def test_fuzz_corpus_entry_has_a_right_gradient(path: Path, sandbox):
 
     entry = replay_one(path, finding, sandbox)
 
+    if finding.status == "accepted":
+        assert entry.standing == "accepted" and "no longer" not in entry.detail
+        return
     # A bug that touches stray memory may go unnoticed in any one run.
     if entry.standing == "still open" or (finding.status == "open" and "results vary" in finding.note):
         pytest.xfail(headline(finding))
