@@ -47,6 +47,7 @@ class ForwardMode(Subject):
 
     def __init__(self, inner: FrameworkSubject, index: int, basis: np.ndarray | None) -> None:
         self.inner, self.index, self.basis, self.conjugates = inner, index, basis, inner.conjugates
+        self.is_derivative = inner.is_derivative
 
     def _original(self, case: Case) -> Case:
         if self.basis is None:

@@ -52,9 +52,14 @@ def _range_of(example: np.ndarray) -> InputDomain:
 
 
 class CaseGenerator:
-    """The decks are dealt from `rng`. Each case has a generator of its own, so that none depends on an earlier one."""
+    """The decks are dealt from `rng`. Each case has a generator of its own, so that none depends on an earlier one.
 
-    def __init__(self, space: SearchSpace, exclude: Collection[str], rng: np.random.Generator) -> None:
+    Each of the `outputs` gets its turns at being the only one that is differentiated.
+    """
+
+    def __init__(
+        self, space: SearchSpace, exclude: Collection[str], outputs: Sequence[str], rng: np.random.Generator
+    ) -> None:
         self.space, self.exclude, self.rng = space, exclude, rng
         call, hooks = space.call, space.call.hooks
         self.arguments = call.arguments
@@ -77,7 +82,7 @@ class CaseGenerator:
             + [("context", context) for context in hooks.contexts if context != "interleaved" or alike]
         )
         self._cotangent_styles = self._deck(["plain"] * 6 + ["ones", "zeros", "large", "small"])
-        self._outputs = self._deck([None, None, *space.example.cotangents])
+        self._outputs = self._deck([None, None, *outputs])
         self._count = 0
 
     def _deck(self, cards: Sequence[T]) -> Iterator[T]:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.checker import MODES, REVERSE, Judged
 from fuzzgrad.judge.classify import floor_of
@@ -28,6 +30,11 @@ _SHOWN = 6
 _ABOVE_FLOOR = 4
 # If the injected error gets through, the resolution grows by this factor. So many passes get a chance to confirm one.
 _COARSER, _MOST_TRIED = 3, 3
+
+
+def _can_move(trial: Trial, outcome: Outcome) -> bool:
+    """A mask of nothing but -inf passes, and has no element on which an error could be put."""
+    return bool(np.isfinite(trial.point.inputs[trial.point.names.index(outcome.input or "")]).any())
 
 
 def _round_up(value: float) -> float:
@@ -96,7 +103,7 @@ class Results:
             self._tried[name] += 1
             if not outcome.passed:
                 self._reasons.setdefault(name, Counter())[outcome.reason] += 1
-            elif trial and len(passes := self._passes.setdefault(name, [])) < _KEPT:
+            elif trial and _can_move(trial, outcome) and len(passes := self._passes.setdefault(name, [])) < _KEPT:
                 passes.append((outcome, trial))
             if outcome.kind == IMPRECISE and trial:
                 self._add_imprecise(outcome, trial)

@@ -245,7 +245,8 @@ class FunctionSearch:
     def _search(self, space: SearchSpace, budget: Budget) -> Found | None:
         # The clock starts here, or the imports and compilations of a first call could use up the whole search.
         deadline, notes = time.monotonic() + budget.seconds, self.results.notes
-        generator, refusals, judged = CaseGenerator(space, budget.exclude, self.rng), Counter[str](), 1
+        outputs = [name for name in space.example.cotangents if name not in self.checker.constant_outputs]
+        generator, refusals, judged = CaseGenerator(space, budget.exclude, outputs, self.rng), Counter[str](), 1
         while judged < budget.cases and refusals.total() < _REFUSALS * budget.cases:
             if judged + refusals.total() > 1 and time.monotonic() > deadline:
                 wanted = f" of {budget.cases}" * (budget.cases < math.inf)

@@ -42,7 +42,7 @@ class FunctionSubject(FrameworkSubject):
             hooks.compiles,
             hooks.reverse_modes,
         )
-        self._nested = False
+        self.is_derivative, self._nested = arguments is None, False
         self._seed = 0
         self._names: list[str] = []
         self._detached: list[str] = []

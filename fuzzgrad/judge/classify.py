@@ -15,8 +15,9 @@ from fuzzgrad.judge import solver
 from fuzzgrad.judge.contracts import real_gradients
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome, doubted, failure
 from fuzzgrad.judge.point import Point, Reference, op_error
+from fuzzgrad.observe.case import TAME, Case
 from fuzzgrad.oracle import Agreed, Mismatch, Witness
-from fuzzgrad.program.dtypes import EPS
+from fuzzgrad.program.dtypes import EPS, is_inexact
 
 if TYPE_CHECKING:
     from fuzzgrad.judge.trial import Trial
@@ -129,6 +130,8 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
     if _is_magnified_rounding(trial, k, found, sizes):
         return doubted("magnified rounding", f"rounding alone moves the gradient of {name} as far as it is off", name)
     cause = _small_cause(trial, k, found, sizes)
+    if cause is None and _is_lost_by_first_derivative(trial, k, found, sizes.error):
+        cause = "its error is within the rounding of the first derivative"
     # An error of this share would be imprecise at other inputs too.
     lasting = trial.floor if sizes.error <= trial.floor * sizes.true else 0.0
     may_solve = found.point.graph is None and (cause is None or lasting) and sizes.error <= solver.MOST * sizes.usual
@@ -222,6 +225,28 @@ def _small_cause(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> str
     if error <= floor_of(trial, eps) * sizes.usual and not follows:
         return "its error is under the floor, beside the gradient's usual size"
     return None
+
+
+def _is_lost_by_first_derivative(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
+    """Where a softmax rounds to 1, its gradient has lost a term, whose slope the second derivative still has.
+
+    Such a term is a rounding of products of large inputs. A wrong rule is mostly wrong at small inputs too.
+    """
+    if not trial.subject.is_derivative:
+        return False
+    largest = _largest(trial.case)
+    terms = norm(found.point.weights) * norm(found.direction) * largest * largest
+    if largest <= TAME or error > _CANCELLED_ROUNDINGS * op_error(found.point.eps(k)) * terms:
+        return False
+    try:
+        tame = trial.case.tamed(trial.rng)
+        return _largest(tame) <= TAME and not trial.at(tame).outcome(found.point.names[k]).failed
+    except Exception:  # The function takes no such values.
+        return False
+
+
+def _largest(case: Case) -> float:
+    return max(float(np.abs(finite_part(x)).max(initial=0.0)) for x in case.arrays if is_inexact(x.dtype))
 
 
 def _varies(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> bool:

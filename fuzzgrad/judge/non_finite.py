@@ -12,7 +12,7 @@ from fuzzgrad.judge.contracts import ASIDE
 from fuzzgrad.judge.outcome import Outcome, doubted, failure
 from fuzzgrad.judge.point import Point
 from fuzzgrad.oracle import Doubted, Witness
-from fuzzgrad.program.dtypes import largest, widen
+from fuzzgrad.program.dtypes import largest
 
 if TYPE_CHECKING:
     from fuzzgrad.judge.trial import Trial
@@ -63,14 +63,9 @@ def _persists(trial: Trial, k: int, singular: Sequence[int], *, tame: bool) -> b
     """Whether the NaN is still there once the `singular` inputs have moved aside and, if `tame`, no value is large."""
     case = trial.case
     moved = replace(case, live=tuple(case.live[j] for j in singular)).nearby(ASIDE, trial.rng)
-    changes = {i: moved.arrays[i] for i in moved.live}
-    for i, x in enumerate(moved.arrays) if tame else ():
-        if x.dtype.kind not in "iub":
-            x = widen(x)
-            small = np.where(np.abs(x) <= 2, x, np.sign(x.real) * trial.rng.uniform(0.5, 1, x.shape))
-            changes[i] = case.domains[i].conform(small, case.arrays[i].dtype)
+    moved = replace(moved, live=case.live)
     try:
-        other = trial.at(case.with_arrays(changes))
+        other = trial.at(moved.tamed(trial.rng) if tame else moved)
         return not np.isfinite(other.claims[k]).all() and not other.own.may_overflow(other.own.names[k])
     except Exception:  # The function takes no such values.
         return False

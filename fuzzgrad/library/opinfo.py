@@ -25,7 +25,8 @@ def _database() -> dict[str, Any]:
         from torch.testing._internal.common_modules import module_db
     except ImportError as error:
         raise UsageError(f"torch's databases cannot be imported ({error}); run: pip install expecttest") from None
-    ops = {".".join(filter(None, ["torch", op.name, op.variant_test_name])): op for op in op_db}
+    variants = [(op, f"[{op.variant_test_name}]" if op.variant_test_name else "") for op in op_db]
+    ops = {f"torch.{op.name.removeprefix('torch.')}{variant}": op for op, variant in variants}
     return ops | {f"torch.{info.name}": info for info in module_db}
 
 
@@ -89,7 +90,10 @@ def _as_tested(info: Any, sample: Any) -> Any:
     """torch's tests wrap some ops, to keep an input symmetric or to drop what is not unique of an output."""
     op, process = info.get_op(), sample.output_process_fn_grad
     # The defaults of both are lambdas that do nothing, made where the classes are defined.
-    if info.gradcheck_wrapper.__module__ == process.__module__ == type(sample).__module__:
+    if all(
+        (each.__module__, getattr(each, "__name__", "")) == (type(sample).__module__, "<lambda>")
+        for each in (info.gradcheck_wrapper, process)
+    ):
         return op
     return lambda *args, **kwargs: process(info.gradcheck_wrapper(op, *args, **kwargs))
 

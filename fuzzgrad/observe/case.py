@@ -11,6 +11,9 @@ from fuzzgrad.arrays.domains import ANYWHERE, InputDomain
 from fuzzgrad.arrays.values import rms
 from fuzzgrad.program.dtypes import is_inexact, widen
 
+# Up to this size, a value neither overflows nor saturates anything.
+TAME = 2.0
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
@@ -76,6 +79,16 @@ class Case:
             step = np.where(np.isfinite(x), reach, 0) * share * rng.uniform(-1, 1, x.shape)
             moved = np.asarray(widen(x) + (step if domain.project is None else domain.project(step))).astype(x.dtype)
             changes[i] = np.where(domain.holds(moved), moved, x) if domain.bounded else moved
+        return self.with_arrays(changes)
+
+    def tamed(self, rng: np.random.Generator) -> Case:
+        """With a value near 1, of the same sign, in the place of each one beyond `TAME`, as far as its domain allows."""
+        changes = {}
+        for i, x in enumerate(self.arrays):
+            if is_inexact(x.dtype):
+                wide = widen(x)
+                small = np.where(np.abs(wide) <= TAME, wide, np.sign(wide.real) * rng.uniform(0.5, 1, x.shape))
+                changes[i] = self.domains[i].conform(small, x.dtype)
         return self.with_arrays(changes)
 
     def perturbed(self, share: float, rng: np.random.Generator, factor: float = 1.0) -> Case:

@@ -65,6 +65,8 @@ class Subject:
     basis: np.ndarray | None = None
     # What rounding may add to each element of a gradient, however small the gradient is.
     absolute_error = 0.0
+    # Whether its values are a computed derivative. In a tail, those keep no more digits than their largest terms do.
+    is_derivative = False
 
     def values(self, case: Case) -> dict[str, np.ndarray]:
         """All float outputs, by name."""
@@ -163,6 +165,7 @@ class SecondOrder(Subject):
 
     # The second derivative of x / x at 0.04 is zero, as a sum of terms of 1,000 that each round by 1e-13.
     absolute_error = 1e-11
+    is_derivative = True
 
     def __init__(self, inner: FrameworkSubject, mode: str, cotangents: dict[str, np.ndarray]) -> None:
         self.inner, self.mode, self.cotangents, self.regular = inner, mode, cotangents, inner.regular
