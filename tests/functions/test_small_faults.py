@@ -161,3 +161,35 @@ def test_noise_that_drives_the_steps_beyond_a_bend_raises_no_alarm(sign, expecte
         return False
 
     assert sum(fails(seed, offset) for seed in range(20) for offset in [1e5, *[4e6] * (sign > 0)]) in expected
+
+
+def test_an_output_that_torch_holds_constant_is_not_differentiated_alone():
+    def with_mean(op):
+        return lambda x: (op(x), x.mean().detach())
+
+    assert list(fuzz(with_mean(sine(1)), normal(3), cases=20, seed=0).unchecked) == ["out[1]"]
+    with pytest.raises(GradientMismatch) as caught:
+        fuzz(with_mean(custom(torch.sin, lambda g, x: g * x.cos() * x.sign())), normal(3).abs(), seed=0)
+    assert list(caught.value.report.cotangents) == ["out[0]"]
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e6])
+def test_a_term_that_the_first_derivative_rounds_away_is_no_fault_of_the_second(scale):
+    def softmax(x):
+        return x.softmax(0)
+
+    half_curved = custom(torch.log, lambda g, x: g * (1 / x + 1 / x.detach()) / 2)
+    x = torch.linspace(1, 2, 5, dtype=torch.float64)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        kinds = {kind(check, softmax, x * gap, order=2, seed=seed) for gap in (90, 150, 200) for seed in range(4)}
+    assert "wrong-gradient" not in kinds
+    assert kind(check, half_curved, x * scale, order=2) == "wrong-gradient"
+
+
+def test_an_input_with_no_finite_element_leaves_the_others_checked():
+    mask = torch.full((3,), -torch.inf)
+
+    assert kind(check, lambda x, m: sine(1)(x) + m.exp(), normal(3), args=(mask,)) == "pass"
+    assert kind(check, lambda x, m: sine(2)(x) + m.exp(), normal(3), args=(mask,)) == "wrong-gradient"

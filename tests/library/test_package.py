@@ -205,24 +205,12 @@ def test_a_run_that_cannot_start_says_why(arguments, message, fuzzgrad_cli):
 @framework
 def test_torch_is_searched_from_its_own_samples(fuzzgrad_cli, tmp_path):
     pytest.importorskip("expecttest")
-    result = fuzzgrad_cli(
-        "run",
-        "--package",
-        "torch",
-        "--ops",
-        "torch.sin,nn.Linear,linalg.cholesky,argmax",
-        "--examples",
-        36,
-        "--seed",
-        0,
-        "--workers",
-        1,
-        "--json",
-        "out.json",
-    )
+    # The last reads one triangle, and passes only inside the wrapper that keeps its input symmetric.
+    names = ("torch.sin", "torch.nn.Linear", "torch.linalg.cholesky", "torch.linalg.pinv[hermitian]")
+    options = ("--ops", ",".join([*names, "argmax"]), "--examples", 48, "--seed", 0, "--workers", 1)
+
+    result = fuzzgrad_cli("run", "--package", "torch", *options, "--json", "out.json")
 
     found = summary(tmp_path)["functions"]
-    assert [found[f"torch.{name}"]["verdict"] for name in ("sin", "nn.Linear", "linalg.cholesky")] == ["pass"] * 3, (
-        result.stdout
-    )
+    assert {found[name]["verdict"] for name in names} == {"pass"}, result.stdout
     assert found["torch.argmax"]["reason"] == "torch declares no gradient"
