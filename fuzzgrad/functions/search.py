@@ -50,12 +50,16 @@ class Budget:
 
 
 class FunctionSearch:
-    """Use it while the call is `running`. `cause` is the function's own exception, where one makes it fail."""
+    """Use it while the call is `running`. `cause` is the function's own exception, where one makes it fail.
+
+    `cleared` are the saved cases that have passed.
+    """
 
     def __init__(self, call: UserCall, modes: Sequence[str], floor: float, progress: Progress) -> None:
         self.call, self.progress, self.rng = call, progress, np.random.default_rng(call.seed)
         self.checker, self.results = FunctionChecker(call, modes, floor), Results(call, floor)
         self.cause: BaseException | None = None
+        self.cleared: list[Path] = []
         self._finite, self._start = True, time.monotonic()
         # The failure of the example, if its forward pass ends the isolated process.
         self._fatal: Fatal | None = None
@@ -213,9 +217,11 @@ class FunctionSearch:
         self, space: SearchSpace, saved: Mapping[Path, SavedCase], budget: Budget
     ) -> tuple[Path, Found] | None:
         for path, each in saved.items():
+            undecided = self.results.undecided
             try:
                 if found := self._try_saved(space, each, budget.exclude):
                     return path, found
+                self.cleared += [path] * (self.results.undecided == undecided)
             except Refused as refusal:
                 self.results.stray(path, str(refusal))
         return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.campaign.ledger import standing
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.schedule import Assignment
 from fuzzgrad.campaign.tasks import TaskResult
@@ -18,7 +19,7 @@ from fuzzgrad.corpus.finding import ACCEPTED
 from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.errors import UsageError
 from fuzzgrad.functions.search import Budget
-from fuzzgrad.judge.outcome import FATAL
+from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.library.examples import Recorded
 from fuzzgrad.library.search import SearchFunction, SearchResult
 from fuzzgrad.program.files import write_text
@@ -41,6 +42,7 @@ class _Function:
     source: Recorded
     tally: FunctionTally
     cases: dict[Path, SavedCase] = field(default_factory=dict)
+    cleared: set[str] = field(default_factory=set)
     turns: int = 0
     spent: float = 0.0
     busy: bool = False
@@ -49,6 +51,12 @@ class _Function:
     def is_over(self) -> bool:
         fatal = self.tally.verdict == "fail" and any(s.finding.signature.kind in FATAL for s in self.cases.values())
         return fatal or (not self.tally.decided and self.turns >= (len(self.source.examples) or _MOST_UNDECIDED))
+
+    @property
+    def mended(self) -> list[Path]:
+        """A case may fit several examples and fail with only one, so all must have had a turn."""
+        done = self.tally.verdict == "pass" and self.turns >= len(self.source.examples) > 0
+        return [path for path in self.cases if done and path.name in self.cleared]
 
 
 class PackageSchedule:
@@ -134,6 +142,7 @@ class PackageSchedule:
         summary.sample_memory(self.elapsed, self.seconds, result.memory)
         if isinstance(result, SearchResult):
             function.tally.add(result.verdict, result.reason, result.cases, result.resolution)
+            function.cleared.update(result.cleared)
             if result.dtype:
                 lane = assignment.lane._replace(dtype=result.dtype)
                 summary.lanes.setdefault(lane, Tally()).add(_tally(function.source.name, result, seconds))
@@ -167,6 +176,8 @@ class PackageSchedule:
     def close(self, cause: str = "") -> Summary:
         self.summary.problems += [f"the run ended early: {cause}"] * bool(cause)
         for function in self._functions.values():
+            for entry in map(self._entries.__getitem__, function.mended):
+                entry.standing = standing(entry.finding, Outcome("pass"))[0]
             if not (function.turns or function.tally.reason):
                 function.tally.reason = "the run ended before its turn"
         self.summary.seconds = self.elapsed

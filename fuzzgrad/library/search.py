@@ -26,7 +26,10 @@ from fuzzgrad.program.imports import use_working_folder
 
 @dataclass
 class SearchResult(TaskResult):
-    """`verdict` is that of `fuzz`, or "unsupported". `saved` is the name and the text of a failure's file."""
+    """`verdict` is that of `fuzz`, or "unsupported". `saved` is the name and the text of a failure's file.
+
+    `cleared` names the saved cases that have passed.
+    """
 
     verdict: str = "unsupported"
     reason: str = ""
@@ -35,6 +38,7 @@ class SearchResult(TaskResult):
     undecided: int = 0
     resolution: float | None = None
     saved: tuple[str, str] | None = None
+    cleared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class SearchFunction:
         try:
             request, modes = opinfo.example(self.name, self.turn) if self.example is None else self._recorded()
             call = UserCall(request, self.seed)
-            report = api.fuzz_call(call, list(self.modes) or modes, FLOOR, self.budget, corpus)[1]
+            search, report = api.fuzz_call(call, list(self.modes) or modes, FLOOR, self.budget, corpus)
         except Exception as error:
             return SearchResult(reason=str(error) if isinstance(error, UsageError) else brief(error))
         rows = [text for title, text in report._rows if title == "undecided"]
@@ -97,6 +101,7 @@ class SearchFunction:
             undecided=report.undecided,
             resolution=report.resolution,
             saved=(report.saved.name, report.saved.read_text(encoding="utf-8")) if report.saved else None,
+            cleared=tuple(path.name for path in search.cleared),
         )
 
     def _recorded(self) -> tuple[Request, list[str]]:

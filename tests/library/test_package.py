@@ -140,6 +140,21 @@ def test_a_run_finds_the_wrong_rule_and_says_of_each_function_whether_it_was_sea
 
 
 @framework
+def test_a_run_notices_that_a_rule_is_mended_and_that_it_breaks_again(recorded, fuzzgrad_cli, monkeypatch):
+    def standing():
+        result = fuzzgrad_cli(*RUN, "--examples", 40, "--ops", "row_norm")
+        found = summary(recorded)
+        return result.returncode, *(each["status"] for each in found["findings"] + found["now_fixed"])
+
+    assert standing() == (1, "new")
+    with monkeypatch.context() as mended:
+        mended.setenv("MENDED", "")
+        assert standing() == (0, "now fixed")
+    fuzzgrad_cli("corpus", "fix", *recorded.glob("corpus/functions/*.json"))
+    assert standing() == (1, "regressed")
+
+
+@framework
 def test_a_crash_is_a_finding_and_the_run_goes_on(recorded, fuzzgrad_cli, monkeypatch):
     monkeypatch.setenv("CRASH", "")
 
