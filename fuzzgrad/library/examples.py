@@ -88,13 +88,13 @@ def read(path: Path, package: str) -> Recorded:
 class Writer:
     """Turns the values of one call into data, or raises `Unsupported`. `arrays` are those that it has met.
 
-    `constructed` gives the arguments that a Module was made with.
+    `constructed` gives the arguments that a Module was made with. `invented` says that an array had no values to read.
     """
 
     def __init__(self, package: str, hooks: Hooks, constructed: Callable[[Any], tuple[Any, Any] | None]) -> None:
         self.package, self.hooks, self.constructed = package, hooks, constructed
         self.arrays: list[np.ndarray] = []
-        self._size = 0
+        self.invented, self._size = False, 0
 
     def __call__(self, value: Any) -> Data:
         torch = sys.modules.get("torch")
@@ -107,6 +107,8 @@ class Writer:
         if type(value) in (list, tuple) or (torch and isinstance(value, torch.Size)):
             self._count(len(value))
             return {"list" if type(value) is list else "tuple": list(map(self, value))}
+        if _is_named_tuple(type(value)):
+            return {"fields": [self._name(type(value)), *map(self, value)]}
         if type(value) is dict and all(type(key) is str for key in value):
             return {"dict": {key: self(item) for key, item in value.items()}}
         if isinstance(value, np.generic):
@@ -134,8 +136,8 @@ class Writer:
         self._count(math.prod(value.shape))
         try:
             x = self.hooks.to_numpy(value)
-        except Exception as error:
-            raise Unsupported("it is called on arrays that are being traced, or hold no values") from error
+        except Exception:
+            x, self.invented = _stand_in(value, len(self.arrays)), True
         if self.hooks.is_sparse(value) or not (x.dtype.kind in "iub" or is_inexact(x.dtype)):
             raise Unsupported("only dense arrays of numbers can be stored")
         self.arrays.append(x)
@@ -148,6 +150,21 @@ class Writer:
             raise Unsupported(f"a {type(module).__name__} cannot be stored, since its constructor was not watched")
         state = {name: self._array(x) for name, x in self.hooks.state(module)}
         return {"module": [self._name(type(module)), *map(self, given), state, module.training]}
+
+
+def _is_named_tuple(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_make")
+
+
+def _stand_in(traced: Any, seed: int) -> np.ndarray:
+    """Under `jit` or `vmap`, only shape and dtype are known. Most functions take a fraction, index 0 and a full mask."""
+    try:
+        dtype = np.dtype(str(traced.dtype).removeprefix("torch."))
+    except TypeError:
+        raise Unsupported("only dense arrays of numbers can be stored") from None
+    if not is_inexact(dtype):
+        return np.full(traced.shape, dtype.kind == "b", dtype)
+    return np.random.default_rng(seed).uniform(0.1, 0.9, traced.shape).astype(dtype)
 
 
 def as_json(data: Data) -> Data:
@@ -178,6 +195,8 @@ def build(data: Data, package: str, hooks: Hooks) -> Any:
     if kind == "module":
         args, kwargs, state = each([*value[1:3], {"dict": value[3]}])
         return _module(names.find(value[0], package), args, kwargs, state, bool(value[4]))
+    if kind == "fields" and _is_named_tuple(made := names.find(value[0], package)):
+        return made._make(each(value[1:]))
     if kind == "member":
         return names.find(value[0], package)[value[1]]
     if kind == "dtype" and isinstance(dtype := vars(sys.modules["torch"]).get(value), sys.modules["torch"].dtype):

@@ -144,7 +144,7 @@ class CallRecorder:
                 self._hooks[backend] = load_hooks(load_backend(backend))
             write = Writer(self.package, self._hooks[backend], lambda each: self._constructed.get(id(each)))
             call = {"module": module if module is None else write(module), "args": write(args), "kwargs": write(kwargs)}
-            return Recorded(name, backend, [call | _merits(call, write.arrays)], floats=True)
+            return Recorded(name, backend, [call | _merits(call, write)], floats=True)
         except Exception as error:
             return Recorded(name, why=str(error) if isinstance(error, Unsupported) else brief(error), floats=True)
 
@@ -164,16 +164,16 @@ def _floats_in(tree: Any) -> list[Any]:
     return [x for x in arrays if "float" in str(x.dtype) or "complex" in str(x.dtype)]
 
 
-def _merits(call: Data, arrays: list[np.ndarray]) -> dict[str, Any]:
+def _merits(call: Data, write: Writer) -> dict[str, Any]:
     """Calls of one `kind` differ only in sizes and values. The lower its `rank`, the better an example is.
 
     Repeated values are often ties, and say little of what else the function takes.
     """
-    floats = [x for x in arrays if is_inexact(x.dtype)]
+    floats = [x for x in write.arrays if is_inexact(x.dtype)]
     size = sum(x.size for x in floats)
     distinct = sum(np.unique(x).size for x in floats) / max(1, size)
     usable = size > 0 and all(np.isfinite(x).all() for x in floats)
     coarsest = max((epsilon(x.dtype) for x in floats), default=1.0)
-    rank = [not usable, coarsest > 1e-6, distinct < 0.5, abs(np.log(max(1, size) / _BEST_SIZE))]
+    rank = [not usable, write.invented, coarsest > 1e-6, distinct < 0.5, abs(np.log(max(1, size) / _BEST_SIZE))]
     outline = optree.tree_map(lambda x: (str(x.dtype), x.ndim) if isinstance(x, np.ndarray) else x, call)
     return {"kind": hashlib.sha256(repr(outline).encode()).hexdigest()[:12], "rank": list(map(float, rank))}

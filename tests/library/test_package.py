@@ -89,6 +89,28 @@ def test_check_grads_is_followed_although_jax_is_imported_inside_the_test(tmp_pa
 
 
 @framework
+def test_a_function_that_the_suite_calls_only_under_jit_is_searched(tmp_path, fuzzgrad_cli):
+    pytest.importorskip("jax")
+    (tmp_path / "toy.py").write_text(
+        "import typing, jax\n"
+        "class Pair(typing.NamedTuple):\n"
+        "    x: object\n"
+        "    label: object\n"
+        "def right(pair): return jax.numpy.log(pair.x)[pair.label]\n"
+        "def wrong(pair): return right(pair) * jax.lax.stop_gradient(pair.x[0])\n"
+    )
+    (tmp_path / "test_toy.py").write_text(
+        "import jax, numpy, toy\ndef test_it(): assert jax.jit(toy.wrong)(toy.Pair(numpy.ones(3), 2)) == 0\n"
+    )
+
+    assert run_pytest(tmp_path, "--fuzz-record", "toy").returncode == 0
+    fuzzgrad_cli(*RUN, "--examples", 13)
+
+    verdicts = {name: each["verdict"] for name, each in summary(tmp_path)["functions"].items()}
+    assert verdicts == {"toy.right": "pass", "toy.wrong": "fail"}
+
+
+@framework
 def test_recording_changes_no_result_and_lists_what_it_cannot_store(recording):
     folder, result = recording
 
