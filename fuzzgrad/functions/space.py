@@ -203,7 +203,7 @@ class SearchSpace:
         for name, old in self.base.items():
             if name[0] != "*" and (new := sizes[name][0]) < old[0]:
                 if top < old[0]:
-                    x = np.where(x >= 0, x % new, np.maximum(x, -new) if bottom >= -old[0] else x).astype(x.dtype)
+                    x = np.where(x >= 0, x % new, np.maximum(x, -new) if -old[0] <= bottom < 0 else x).astype(x.dtype)
                 elif top == old[0]:
                     x = np.minimum(x, x.dtype.type(new))  # lengths
         ordered = example.ndim == 1 and len(example) > 2 and np.all(example[:-1] <= example[1:])

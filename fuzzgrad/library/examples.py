@@ -124,8 +124,9 @@ class Writer:
     def _name(self, value: Any) -> str:
         if name := names.name_of(value, self.package):
             return name
-        what = "a function" if callable(value) and hasattr(value, "__qualname__") else f"a {type(value).__name__}"
-        raise Unsupported(f"{what} that is not one of the package's names cannot be stored")
+        if callable(value) and hasattr(value, "__qualname__"):
+            raise Unsupported("a function that is not one of the package's names cannot be stored")
+        raise Unsupported(f"an object of the class {type(value).__name__} cannot be stored")
 
     def _count(self, size: int) -> None:
         self._size += size

@@ -155,6 +155,9 @@ def finite_slope(seq: StepSequence, usual: float = 0.0) -> Slope:
     if irregular.kink(found):
         return Slope(obstacle=Obstacle.KINK)
     among, flat = found.proven, found.proven & found.flat
+    # sqrt(1 - (1 + x)) is finite on both sides of zero only for as long as rounding swallows the step.
+    if flat.any() and seq.met_non_finite and seq.top * np.abs(seq.direction).max() < FAR * form.eps:
+        return Slope(obstacle=Obstacle.NOT_FINITE)
     if flat.any():
         # Is the function really flat here, as floor is, or is its smallest move a rounding that could hide a kink?
         smallest = next((move for pair in seq.pairs[::-1] if (move := max(map(abs, pair.moves)))), math.inf)

@@ -108,3 +108,12 @@ def test_progress_shows_only_on_a_terminal_and_is_cleared(terminal, monkeypatch)
     monkeypatch.setattr(progress, "_QUIET", 0)
     fuzz(np.sum, X, jac=np.ones_like, cases=3)
     assert ("checking the example" in stream.getvalue()) == terminal == stream.getvalue().endswith(" \r")
+
+
+@pytest.mark.framework
+def test_unsigned_indices_are_cut_to_a_shorter_axis():
+    anp = pytest.importorskip("autograd.numpy")
+
+    report = fuzz(lambda x, k: anp.sin(x)[k], X, np.array([2, 0], np.uint32), backend="autograd", cases=20, seed=0)
+
+    assert report.cases == 20

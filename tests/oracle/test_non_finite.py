@@ -59,3 +59,12 @@ def test_a_nan_is_found_in_few_calls():
     x = np.linspace(0.5, 2, 1000)
 
     assert compare_gradients(lambda x: np.sin(x).sum(), [x], [x * np.nan], locate=False).calls <= 200
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_edge_of_a_domain_is_no_smooth_point_although_rounding_swallows_the_steps_across_it(dtype):
+    def mixture(x):
+        return 1 + np.exp(np.log(1 - (1 - x)))
+
+    assert verdicts(mixture, [0], dtype) == {"inconclusive"}
+    assert verdicts(mixture, [1e-3], dtype) == {"fail"}
