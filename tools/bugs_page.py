@@ -18,17 +18,18 @@ INTRODUCTION = """\
 `python tools/bugs_page.py` writes this page from `corpus/`. `fuzzgrad replay --known` says which entries affect your
 versions, and `fuzzgrad repro FILE` prints a script for one.
 
-A row is one cause, which one fix would remove; it links to an entry for each op and condition that shows it. Each entry
-was raised by the judge, and has a standalone script. That compares a gradient with `scipy.differentiate` at one fixed step,
-or with mpmath where the row says so, and a forward value with NumPy's. The right value was then confirmed by the *second
-method*: a closed form, mpmath, another framework, or reverse mode for a bug of forward mode.
+A row is one cause, which one fix would remove; it links to an entry for each op and condition that shows it. Each
+entry was raised by the judge, and has a standalone script. That compares a gradient with `scipy.differentiate` at one
+fixed step, or with mpmath where the row says so, and a forward value with NumPy's. The right value was then confirmed
+by the *second method*: a closed form, mpmath, another framework, or reverse mode for a bug of forward mode.
 `python tools/second_method.py FILE` runs an entry on another framework. Where results vary, a script may pass by luck.
 
 Causes are model-labelled from the frameworks' source; where the faulty line was not found, the row gives the symptom.
-Except on TensorFlow, MLX and Paddle, most were looked for in a stored, incomplete copy of the framework's tracker. So a row
-with no link may still be known upstream.
+Except on TensorFlow, MLX and Paddle, most were looked for in a stored, incomplete copy of the framework's tracker. So
+a row with no link may still be known upstream.
 
-A cause is counted once, in the first of these classes that one of its entries has. Only the first three are gradient bugs.
+A cause is counted once, in the first of these classes that one of its entries has. Only the first three are gradient
+bugs.
 
 | Class | Meaning |
 |---|---|

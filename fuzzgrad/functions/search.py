@@ -19,7 +19,7 @@ from fuzzgrad.functions.checker import REVERSE, SECOND, Fatal, Found, FunctionCh
 from fuzzgrad.functions.classes import OF_VALUES, classes_of
 from fuzzgrad.functions.failure import FailureHandler
 from fuzzgrad.functions.generate import CaseGenerator
-from fuzzgrad.functions.progress import Progress
+from fuzzgrad.functions.progress import Progress, TooSlow
 from fuzzgrad.functions.results import Results
 from fuzzgrad.functions.saved import SavedCases
 from fuzzgrad.functions.space import SearchSpace, infer_symmetry
@@ -41,12 +41,16 @@ _HANGS = 12
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of a search, either of which may be infinite. `stretches` marks a time that the caller did not set."""
+    """The limits of a search, any of which may be infinite. `stretches` marks a time that the caller did not set.
+
+    A drawn case that takes more than `case_seconds` is dropped. If the example does, `TooSlow` is raised.
+    """
 
     cases: float
     seconds: float
     stretches: bool = False
     exclude: Collection[str] = ()
+    case_seconds: float = math.inf
 
 
 class FunctionSearch:
@@ -92,12 +96,13 @@ class FunctionSearch:
         if budget.stretches and self.call.hooks.compiles:
             budget = replace(budget, seconds=_COMPILING * budget.seconds)
         saved = kept.load() if kept else {}
-        if (example := self._example(kept.accepted() if kept else ())) is None:
-            return self.results.conclude()
-        space = SearchSpace(self.call, example, finite=self._finite, second_order=SECOND in self.checker.modes)
-        self.checker.is_extreme = lambda case: bool(classes_of(space, case, OF_VALUES))
-        # The example is judged before anything else, as it sets the scale; but a saved failure is reported first.
-        found = self._try_example(space.example)
+        with self.progress.within(budget.case_seconds):
+            if (example := self._example(kept.accepted() if kept else ())) is None:
+                return self.results.conclude()
+            space = SearchSpace(self.call, example, finite=self._finite, second_order=SECOND in self.checker.modes)
+            self.checker.is_extreme = lambda case: bool(classes_of(space, case, OF_VALUES))
+            # The example is judged first, as it sets the scale; but a saved failure is reported before it.
+            found = self._try_example(space.example)
         if not self.checker.modes:
             return self.results.conclude()
         for path in kept.for_other_arguments() if kept else ():
@@ -260,9 +265,12 @@ class FunctionSearch:
                 break
             self.progress.doing = f"case {judged + 1}" + f" of {budget.cases}" * (budget.cases < math.inf)
             try:
-                if found := self._try_drawn(space, generator):
-                    return found
+                with self.progress.within(budget.case_seconds):
+                    if found := self._try_drawn(space, generator):
+                        return found
                 judged += 1
+            except TooSlow:
+                refusals["it would take too long"] += 1
             except Refused as refusal:
                 refusals[str(refusal)] += 1
         if not space.base and any(argument.example.ndim for argument in self.call.arguments):

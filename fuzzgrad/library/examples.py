@@ -158,7 +158,7 @@ def _is_named_tuple(kind: Any) -> bool:
 
 
 def _stand_in(traced: Any, seed: int) -> np.ndarray:
-    """Under `jit` or `vmap`, only shape and dtype are known. Most functions take a fraction, index 0 and a full mask."""
+    """Under `jit`, only shape and dtype are known. Most functions take a fraction, index 0 and a full mask."""
     try:
         dtype = np.dtype(str(traced.dtype).removeprefix("torch."))
     except TypeError:

@@ -29,6 +29,9 @@ from fuzzgrad.report.summary import Entry, FunctionTally, Lane, Summary, Tally
 _FIRST_CASES = 12
 # A search may take this share of the time that each function would get if all were alike, within these seconds.
 _SHARE, _SECONDS = 0.25, (0.5, 20.0)
+# One case may take this many times a search's seconds, or else an iterative solver could use up the run. That doubles
+# each time that a function's example has needed more.
+_CASE_SHARE = 4
 # A search that is running at the end gets so many more seconds.
 _GRACE = 15.0
 # A function is given up after so many searches without a verdict, or if each of its examples has had one.
@@ -44,18 +47,20 @@ class _Function:
     cases: dict[Path, SavedCase] = field(default_factory=dict)
     cleared: set[str] = field(default_factory=set)
     turns: int = 0
+    late: int = 0
     spent: float = 0.0
     busy: bool = False
 
     @property
     def is_over(self) -> bool:
         fatal = self.tally.verdict == "fail" and any(s.finding.signature.kind in FATAL for s in self.cases.values())
-        return fatal or (not self.tally.decided and self.turns >= (len(self.source.examples) or _MOST_UNDECIDED))
+        tried = self.turns - self.late >= (len(self.source.examples) or _MOST_UNDECIDED)
+        return fatal or (tried and not self.tally.decided)
 
     @property
     def mended(self) -> list[Path]:
         """A case may fit several examples and fail with only one, so all must have had a turn."""
-        done = self.tally.verdict == "pass" and self.turns >= len(self.source.examples) > 0
+        done = self.tally.verdict == "pass" and not self.late and self.turns >= len(self.source.examples) > 0
         return [path for path in self.cases if done and path.name in self.cleared]
 
 
@@ -113,6 +118,7 @@ class PackageSchedule:
         function = min(free, key=lambda each: (each.turns > 0, each.spent))
         source, function.busy = function.source, True
         seconds = min(max(_SHARE * self.seconds * self.plan.workers / len(self._functions), _SECONDS[0]), _SECONDS[1])
+        seconds = seconds if self.plan.seconds else math.inf
         cases = min(_FIRST_CASES * (function.turns + 1), self.plan.profile.function_examples, left)
         task = SearchFunction(
             self.package,
@@ -121,7 +127,7 @@ class PackageSchedule:
             source.examples[function.turns % len(source.examples)] if source.examples else None,
             self._random.getrandbits(32),
             self.modes,
-            Budget(cases, seconds if self.plan.seconds else math.inf),
+            Budget(cases, seconds, case_seconds=_CASE_SHARE * seconds * 2**function.late),
             self._random.getrandbits(32),
             {path.name: function_format.dumps(saved) for path, saved in function.cases.items()},
         )
@@ -142,6 +148,7 @@ class PackageSchedule:
         summary.sample_memory(self.elapsed, self.seconds, result.memory)
         if isinstance(result, SearchResult):
             function.tally.add(result.verdict, result.reason, result.cases, result.resolution)
+            function.late += result.late
             function.cleared.update(result.cleared)
             if result.dtype:
                 lane = assignment.lane._replace(dtype=result.dtype)

@@ -18,6 +18,7 @@ from fuzzgrad.functions import api, session
 from fuzzgrad.functions.arguments import Request
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.checker import REVERSE
+from fuzzgrad.functions.progress import TooSlow
 from fuzzgrad.functions.search import Budget
 from fuzzgrad.judge.trial import FLOOR
 from fuzzgrad.library import examples, names, opinfo
@@ -28,7 +29,7 @@ from fuzzgrad.program.imports import use_working_folder
 class SearchResult(TaskResult):
     """`verdict` is that of `fuzz`, or "unsupported". `saved` is the name and the text of a failure's file.
 
-    `cleared` names the saved cases that have passed.
+    `cleared` names the saved cases that have passed. It is `late` if the example was not judged in time.
     """
 
     verdict: str = "unsupported"
@@ -39,6 +40,7 @@ class SearchResult(TaskResult):
     resolution: float | None = None
     saved: tuple[str, str] | None = None
     cleared: tuple[str, ...] = ()
+    late: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class SearchFunction:
             request, modes = opinfo.example(self.name, self.turn) if self.example is None else self._recorded()
             call = UserCall(request, self.seed)
             search, report = api.fuzz_call(call, list(self.modes) or modes, FLOOR, self.budget, corpus)
+        except TooSlow:
+            return SearchResult(reason=f"one case takes more than {self.budget.case_seconds:.0f} s", late=True)
         except Exception as error:
             return SearchResult(reason=str(error) if isinstance(error, UsageError) else brief(error))
         rows = [text for title, text in report._rows if title == "undecided"]

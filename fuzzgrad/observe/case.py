@@ -82,7 +82,7 @@ class Case:
         return self.with_arrays(changes)
 
     def tamed(self, rng: np.random.Generator) -> Case:
-        """With a value near 1, of the same sign, in the place of each one beyond `TAME`, as far as its domain allows."""
+        """With a value near 1 or -1 in the place of each one beyond `TAME`, as far as its domain allows."""
         changes = {}
         for i, x in enumerate(self.arrays):
             if is_inexact(x.dtype):

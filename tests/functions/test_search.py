@@ -1,13 +1,19 @@
 """Where the search reaches, and what a failure costs."""
 
 import io
+import math
 import sys
+import time
 
 import numpy as np
 import pytest
 
 from fuzzgrad import FuzzgradError, GradientMismatch, check, fuzz
-from fuzzgrad.functions import progress
+from fuzzgrad.functions import api, progress
+from fuzzgrad.functions.arguments import Request
+from fuzzgrad.functions.call import UserCall
+from fuzzgrad.functions.checker import REVERSE
+from fuzzgrad.functions.search import Budget
 
 X = np.array([0.4, -0.9, 1.3])
 # A rule is wrong where one of these holds of its two square matrices, its mask and its input without a gradient.
@@ -117,3 +123,18 @@ def test_unsigned_indices_are_cut_to_a_shorter_axis():
     report = fuzz(lambda x, k: anp.sin(x)[k], X, np.array([2, 0], np.uint32), backend="autograd", cases=20, seed=0)
 
     assert report.cases == 20
+
+
+def test_a_case_beyond_its_time_is_dropped_and_such_an_example_ends_the_search():
+    def search(is_slow):
+        def f(x):
+            time.sleep(0.3 * is_slow(x))
+            return np.sin(x).sum()
+
+        call = UserCall(Request(f, (X,), jac=np.cos), seed=0)
+        return api.fuzz_call(call, [REVERSE], 1e-6, Budget(4, math.inf, case_seconds=1), None)[1]
+
+    report = search(lambda x: len(x) == 1)
+    assert report.cases == 4 and any("it would take too long" in note for note in report.notes)
+    with pytest.raises(progress.TooSlow):
+        search(lambda x: True)
