@@ -70,7 +70,7 @@ class Sandbox:
     """A process serves one back end, so that a framework can spoil no other's results.
 
     `incident` tells of the latest death that was made good by a new process. A caller marks the process as `tainted`
-    if its memory may be corrupt.
+    if its memory may be corrupt. A new process first loads the modules in `imports`, whose size is no growth.
     """
 
     def __init__(self, timeout: float, stop: threading.Event | None = None) -> None:
@@ -79,6 +79,7 @@ class Sandbox:
         self.backend: str | None = None
         self.calls, self.tainted = 0, False
         self.incident = ""
+        self.imports: tuple[str, ...] = ()
         self._process: Any = None
         self._connection: Any = None
         self._baseline = 0.0
@@ -134,7 +135,7 @@ class Sandbox:
         for attempt in range(1, _MOST_STARTS + 1):
             self._spawn(_context(backend))
             try:
-                self._ask(worker.load, (backend,), _START_SECONDS)
+                self._ask(worker.load, (backend, self.imports), _START_SECONDS)
                 break
             except child.TaskError as error:
                 raise UsageError(f"back end {backend!r} cannot be loaded: {error}") from None

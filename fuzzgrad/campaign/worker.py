@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 from dataclasses import replace
 
 from fuzzgrad.backends.base import Target
@@ -16,16 +17,21 @@ from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.codec import encode_value
 from fuzzgrad.program.graph import Leaf, Program
+from fuzzgrad.program.imports import use_working_folder
 
 _MISMATCHES_KEPT = 50
 _latest: dict[str, ProgramChecker] = {}
 
 
-def load(name: str) -> None:
+def load(name: str, imports: tuple[str, ...]) -> None:
     """Import the framework now, so that it does not count against a program's time limit."""
     catalogue()
     assert load_backend(name).ops
     load_backend(name).tune()
+    for module in imports:
+        use_working_folder()
+        with contextlib.suppress(Exception):  # The task that needs it will say so.
+            importlib.import_module(module)
     settle()
 
 

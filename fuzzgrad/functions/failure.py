@@ -30,13 +30,14 @@ _THOROUGH = 6
 
 @dataclass
 class FailureHandler:
-    """`seconds` is the time for shrinking."""
+    """`seconds` is the time for shrinking. Unless it `explains`, it finds out only what a saved case keeps."""
 
     checker: FunctionChecker
     space: SearchSpace
     results: Results
     progress: Progress
     seconds: float
+    explains: bool = True
 
     def report(self, first: Found, title: str, kept: SavedCases | None = None, path: Path | None = None) -> CheckReport:
         """`title` labels the case, and says how much of it is shrunk. `path` is the file that it came from."""
@@ -48,7 +49,7 @@ class FailureHandler:
         if not finished and title == "smallest case":
             self.results.notes.append("time ran out while the case was being made smaller")
         self._save(kept, case, failure)
-        others = self._others(found, case, failure) if failure.kind in OF_ONE_INPUT else []
+        others = self._others(found, case, failure) if self.explains and failure.kind in OF_ONE_INPUT else []
         self.progress.doing = "looking for the cause"
         culprit, hints = None, list[str]()
         if failure.kind not in FATAL:
@@ -60,7 +61,7 @@ class FailureHandler:
             hints.append(
                 f"the case has {CLASSES[name].needs}; if the function is not meant for that, pass exclude={name!r}"
             )
-        change = passes_when(checker, space, case, failure, self.seconds / 2)
+        change = passes_when(checker, space, case, failure, self.seconds / 2) if self.explains else None
         return self.results.failed(Failure(case, failure, title, others, change, culprit, hints, path))
 
     def _save(self, kept: SavedCases | None, case: Case, failure: Outcome, culprit: str | None = None) -> Path | None:

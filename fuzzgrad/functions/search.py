@@ -44,6 +44,7 @@ class Budget:
     """The limits of a search, any of which may be infinite. `stretches` marks a time that the caller did not set.
 
     A drawn case that takes more than `case_seconds` is dropped. If the example does, `TooSlow` is raised.
+    `explains` is that of `FailureHandler`.
     """
 
     cases: float
@@ -51,6 +52,7 @@ class Budget:
     stretches: bool = False
     exclude: Collection[str] = ()
     case_seconds: float = math.inf
+    explains: bool = True
 
 
 class FunctionSearch:
@@ -108,19 +110,19 @@ class FunctionSearch:
         for path in kept.for_other_arguments() if kept else ():
             self.results.stray(path, "it was saved for other arguments")
         if again := self._first_saved(space, saved, budget):
-            return self._handler(space, again[1]).report(again[1], "saved case", path=again[0])
+            return self._handler(space, again[1], budget.explains).report(again[1], "saved case", path=again[0])
         if not found and kept and self.call.timeout:
             found = (self._first_saved(space, kept.deaths(), budget) or (None, None))[1]
         if not found and space.fatal and space.fatal.case:
             found = space.fatal.at(replace(space.fatal.case, sizes=space.base | dict(space.fatal.case.sizes)))
         if found := found or self._search(space, budget):
-            return self._handler(space, found).report(found, "smallest case", kept)
+            return self._handler(space, found, budget.explains).report(found, "smallest case", kept)
         return self.results.conclude()
 
-    def _handler(self, space: SearchSpace, found: Found) -> FailureHandler:
+    def _handler(self, space: SearchSpace, found: Found, explains: bool = True) -> FailureHandler:
         hangs = _HANGS * (self.call.timeout or 0) * (found.failure.kind == "timeout")
         seconds = min(max(time.monotonic() - self._start, _SHRINK_SECONDS[0], hangs), _SHRINK_SECONDS[1])
-        return FailureHandler(self.checker, space, self.results, self.progress, seconds)
+        return FailureHandler(self.checker, space, self.results, self.progress, seconds, explains)
 
     def _example(self, accepted: Sequence[SavedCase] = ()) -> Case | None:
         """None if there is nothing in it that can be checked."""

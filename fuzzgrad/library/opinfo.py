@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import itertools
 import random
 from collections.abc import Iterator
@@ -16,18 +17,18 @@ from fuzzgrad.library.peers import FORWARD_OVER_REVERSE
 
 # So many of a function's samples are made, and one is passed over if it has more elements than this.
 _SAMPLES, _LARGEST = 60, 2000
+MODULES = ("torch.testing._internal.common_methods_invocations", "torch.testing._internal.common_modules")
 
 
 @cache
 def _database() -> dict[str, Any]:
     try:
-        from torch.testing._internal.common_methods_invocations import op_db
-        from torch.testing._internal.common_modules import module_db
+        of_ops, of_modules = map(importlib.import_module, MODULES)
     except ImportError as error:
         raise UsageError(f"torch's databases cannot be imported ({error}); run: pip install expecttest") from None
-    variants = [(op, f"[{op.variant_test_name}]" if op.variant_test_name else "") for op in op_db]
+    variants = [(op, f"[{op.variant_test_name}]" if op.variant_test_name else "") for op in of_ops.op_db]
     ops = {f"torch.{op.name.removeprefix('torch.')}{variant}": op for op, variant in variants}
-    return ops | {f"torch.{info.name}": info for info in module_db}
+    return ops | {f"torch.{info.name}": info for info in of_modules.module_db}
 
 
 def listing() -> dict[str, str]:

@@ -127,7 +127,7 @@ class PackageSchedule:
             source.examples[function.turns % len(source.examples)] if source.examples else None,
             self._random.getrandbits(32),
             self.modes,
-            Budget(cases, seconds, case_seconds=_CASE_SHARE * seconds * 2**function.late),
+            Budget(cases, seconds, case_seconds=_CASE_SHARE * seconds * 2**function.late, explains=False),
             self._random.getrandbits(32),
             {path.name: function_format.dumps(saved) for path, saved in function.cases.items()},
         )

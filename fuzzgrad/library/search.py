@@ -22,7 +22,6 @@ from fuzzgrad.functions.progress import TooSlow
 from fuzzgrad.functions.search import Budget
 from fuzzgrad.judge.trial import FLOOR
 from fuzzgrad.library import examples, names, opinfo
-from fuzzgrad.program.imports import use_working_folder
 
 
 @dataclass
@@ -62,6 +61,7 @@ class SearchFunction:
     files: dict[str, str] = field(default_factory=dict)
 
     def perform(self, sandbox: Sandbox) -> SearchResult:
+        sandbox.imports = opinfo.MODULES if self.example is None else (self.package,)
         with tempfile.TemporaryDirectory(prefix="fuzzgrad-") as corpus:
             (folder := Path(corpus, store.FUNCTIONS)).mkdir()
             for name, text in self.files.items():
@@ -84,7 +84,6 @@ class SearchFunction:
         return SearchResult(died=True, reason=f"before any case, {death.reason}")
 
     def _search(self, corpus: Path) -> SearchResult:
-        use_working_folder()
         session.current = session.Session(on_call=child.beat)
         warnings.simplefilter("ignore")
         try:

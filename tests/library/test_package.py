@@ -188,6 +188,16 @@ def test_a_crash_is_a_finding_and_the_run_goes_on(recorded, fuzzgrad_cli, monkey
 
 
 @framework
+def test_a_package_that_takes_much_memory_is_imported_once(recorded, fuzzgrad_cli):
+    with (recorded / "toy/__init__.py").open("a") as source:
+        source.write("TABLE = b'x' * 700_000_000\nprint(file=open('imports', 'a'))\n")
+
+    fuzzgrad_cli(*RUN, "--examples", 30, "--ops", "swish,scaled,double_")
+
+    assert (recorded / "imports").read_text() == "\n"
+
+
+@framework
 def test_a_package_is_searched_on_a_dask_cluster(recorded, fuzzgrad_cli, monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.chdir(recorded)
