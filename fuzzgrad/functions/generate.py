@@ -20,7 +20,8 @@ from fuzzgrad.arrays.styles import EDGES, MOST_ELEMENTS, STYLES, draw
 from fuzzgrad.arrays.values import finite_part, refit, rms
 from fuzzgrad.functions.classes import classes_of
 from fuzzgrad.functions.extremes import extremes, mask, refuse_if_stiff
-from fuzzgrad.functions.space import SearchSpace, natural_domain
+from fuzzgrad.functions.space import SearchSpace
+from fuzzgrad.functions.structure import natural_domain
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import is_inexact, widen

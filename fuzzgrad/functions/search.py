@@ -22,7 +22,8 @@ from fuzzgrad.functions.generate import CaseGenerator
 from fuzzgrad.functions.progress import Progress, TooSlow
 from fuzzgrad.functions.results import Results
 from fuzzgrad.functions.saved import SavedCases
-from fuzzgrad.functions.space import SearchSpace, infer_symmetry
+from fuzzgrad.functions.space import SearchSpace
+from fuzzgrad.functions.structure import infer_domains
 from fuzzgrad.judge.report import CheckReport
 from fuzzgrad.observe.case import Case, random_cotangents
 from fuzzgrad.observe.subject import Refused
@@ -144,7 +145,7 @@ class FunctionSearch:
             self._finite = all(np.isfinite(y).all() for y in outputs.values())
             cotangents = random_cotangents(outputs, self.rng)
             self._hold_sparse(replace(call.example(seed), cotangents=cotangents))
-            infer_symmetry(call, call.example(seed), outputs)
+            infer_domains(call, replace(call.example(seed), cotangents=cotangents), outputs)
         except Unsupported as error:
             call.unchecked["out"] = str(error)
             return None

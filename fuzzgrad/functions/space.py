@@ -8,12 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzgrad.arrays.domains import InputDomain, parse_domain
-from fuzzgrad.arrays.values import norm, refit, rms
+from fuzzgrad.arrays.values import refit
 from fuzzgrad.functions.arguments import Argument
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.checker import Fatal
-from fuzzgrad.judge.contracts import ASIDE
 from fuzzgrad.observe.case import Case, random_cotangents
 from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import is_inexact, widen
@@ -21,56 +19,6 @@ from fuzzgrad.strategies.specs import Axis, Sizes, shape_of
 
 # An argument and one of its axes.
 Place = tuple[int, int]
-
-
-def natural_domain(x: np.ndarray) -> InputDomain | None:
-    """The narrowest named domain that `x` happens to lie in."""
-    names = ("positive_definite", "symmetric", "simplex", "positive") if x.ndim and x.shape[-1] > 1 else ("positive",)
-    return next((d for d in map(parse_domain, names) if x.size and d.fits(x.shape) and d.contains(x)), None)
-
-
-def infer_symmetry(call: UserCall, case: Case, outputs: dict[str, np.ndarray]) -> None:
-    """Keep a symmetric example symmetric if the function reads only one triangle, or refuses any other matrix.
-
-    The gradient of such a function, Cholesky's for one, is defined along symmetric directions alone. Any other
-    function is probed in every direction, or a missing transpose would hide.
-    """
-    rng = np.random.default_rng(case.seed)
-    for i in call.live:
-        argument, x = call.arguments[i], case.arrays[i]
-        if (
-            argument.spec
-            or argument.sparse
-            or argument.domain.bounded
-            or argument.domain.project
-            or x.ndim < 2
-            or x.shape[-1] != x.shape[-2]
-        ):
-            continue
-        if (domain := natural_domain(x)) is None or domain.name not in ("symmetric", "positive_definite"):
-            continue
-        noise = ASIDE * (rms(x) or 1.0) * rng.uniform(0.5, 1, x.shape)
-        changes = []
-        for half in (np.triu(noise, 1), np.tril(noise, -1)):
-            try:
-                moved = call.subject.evaluate(case.with_arrays({i: (widen(x) + half).astype(x.dtype)}))
-                changes.append(any(moved[name].tobytes() != y.tobytes() for name, y in outputs.items()))
-            except (Refused, KeyError):
-                changes.append(False)
-        if changes.count(True) == 1 or (not any(changes) and _depends_on(call, case, i, noise, outputs)):
-            argument.domain = domain
-            call.notes.append(f"{argument.name} was kept {domain}, as the function takes it to be symmetric")
-
-
-def _depends_on(call: UserCall, case: Case, i: int, noise: np.ndarray, outputs: dict[str, np.ndarray]) -> bool:
-    """Whether a symmetric change off the diagonal is accepted, and changes the result."""
-    x, upper = case.arrays[i], np.triu(noise, 1)
-    try:
-        symmetric = (widen(x) + upper + upper.swapaxes(-1, -2)).astype(x.dtype)
-        moved = call.subject.evaluate(case.with_arrays({i: symmetric}))
-        return any(norm(widen(moved[name]) - widen(y)) for name, y in outputs.items())
-    except (Refused, KeyError, ValueError):
-        return False
 
 
 def _is_mask(x: np.ndarray) -> bool:

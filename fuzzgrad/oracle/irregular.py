@@ -31,6 +31,8 @@ _FRACTION = 0.8  # An exponent that differs from 1 by more than this is that of 
 _KINK_CANDIDATES = 6  # The windows of the two smallest steps that show a kink. Larger ones see kinks that are far off.
 _ABOVE_SMALL_STEPS = 2  # Noise alone seldom scatters by this many times the most that several smaller windows show.
 _SAME_POWER = 0.15  # Exponents within this distance of each other belong to one power law.
+_TOO_NEAR = (1e-8, 1e-5)  # A kink that keeps its size over these steps is at the point, for all that smaller ones tell.
+_SAME_KINK = 1.1  # Estimates within this factor are of one kink. Noise or curvature would change it with each step.
 
 
 def other_scales(seq: StepSequence, found: Estimates, row: int) -> np.ndarray:
@@ -219,6 +221,10 @@ def is_singular(seq: StepSequence, found: Estimates, row: int) -> bool:
 def kink(found: Estimates) -> float:
     """Half the gap between the left and right slopes, if some window proves one and no smaller one rules it out."""
     seen = found.proven & (found.kink > found.kink_error)
+    # In max(x - 1e4, y - 1e4), the smallest steps are rounded away and show no kink.
+    near = (found.order == 1) & (found.step > _TOO_NEAR[0]) & (found.step < _TOO_NEAR[1])
+    if near.sum() > 2 and seen[near].all() and found.kink[near].max() < _SAME_KINK * found.kink[near].min():
+        return float(found.kink[near].min())
     for row in np.flatnonzero(seen)[np.argsort(found.step[seen])][:_KINK_CANDIDATES]:
         smaller = found.proven & (found.step <= found.step[row])
         # Noise can fake a kink at one step, but not the same kink at the next.

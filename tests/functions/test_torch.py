@@ -187,6 +187,22 @@ def test_complex_gradients_are_conjugated(dtype):
     rejected(check, custom(torch.sin, lambda g, z: g * z.cos()), z)
 
 
+def test_a_symmetrised_gradient_or_a_checked_sum_tells_the_domain_and_hides_no_wrong_rule():
+    b, weights = torch.tensor([[2.0, 0.5], [0.5, 1.0]]).double(), torch.tensor([0.2, 0.3, 0.5]).double()
+
+    def spectrum(x):
+        return torch.linalg.eigvalsh(b @ x @ b)
+
+    def cost(p):
+        assert abs(p.sum() - 1) < 1e-6
+        return p.square().sum() + (p.sum() - p.sum().detach())
+
+    for right, x in ((spectrum, b.flip(0, 1)), (cost, weights / weights.sum())):
+        assert "was kept" in fuzz(right, x, cases=10, seed=0).notes[0]
+        with pytest.raises(GradientMismatch):
+            check(lambda x, right=right: right((x + x.detach()) / 2), x)
+
+
 def test_symmetry_is_kept_only_where_the_function_assumes_it():
     a = torch.tensor([[2.0, 0.5], [0.5, 1.0]]).double()
     assert "positive definite" in fuzz(torch.linalg.cholesky, a, cases=12).notes[0]

@@ -195,3 +195,16 @@ def test_the_screen_passes_a_curved_function_in_few_calls_and_not_three_times_it
     for seed, report in enumerate(reports):
         error = rng.choice([-1, 1], 2) * 3 * report.resolution * report.scales[0] / 2**0.5
         assert judge(right + error, seed).verdict == "fail"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tie_stays_a_tie_behind_a_large_offset(seed):
+    def closed(x):
+        return (x[:4] - 1e4).max() + 1e4 - x[1] + 2 * ((x[4:] + 1e4).min() - 1e4 - x[5])
+
+    def verdict(x, gradient):
+        return str(examine(lambda xs: closed(xs[0]), [np.array(x)], [np.array(gradient)], seed=seed).verdict)
+
+    one_side = [1.0, -1, 0, 0, 2, -2, 0, 0]
+    assert verdict([1.0] * 8, one_side) == "inconclusive"
+    assert verdict([1.0, 2, 3, 4] * 2, one_side) == "fail"
