@@ -6,7 +6,9 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import math
 import sys
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -27,6 +29,8 @@ from fuzzgrad.program.dtypes import epsilon, is_inexact
 _CALLS_IN_A_TEST, _CALLS = 3, 120
 # An example of about this many elements shows a bug in any axis, and is quick to search.
 _BEST_SIZE = 24
+# A search makes thousands of calls, so each factor of 4 beyond these seconds counts against an example.
+_QUICK = 0.002
 
 
 def _is_traced() -> bool:
@@ -127,9 +131,11 @@ class CallRecorder:
         __tracebackhide__ = True
         self._in_test[name] += 1
         seen = self._described(name, module, args, kwargs)
+        start = time.process_time()
         result = function(*args, **kwargs)
+        seconds = time.process_time() - start
         with contextlib.suppress(Exception):  # Whatever happens, the test gets its result.
-            self._keep(seen, result)
+            self._keep(seen, result, seconds)
         return result
 
     def _described(self, name: str, module: Any, args: Any, kwargs: Any) -> Recorded:
@@ -148,10 +154,13 @@ class CallRecorder:
         except Exception as error:
             return Recorded(name, why=str(error) if isinstance(error, Unsupported) else brief(error), floats=True)
 
-    def _keep(self, seen: Recorded, result: Any) -> None:
+    def _keep(self, seen: Recorded, result: Any, seconds: float) -> None:
         returned = recognise.backends_of(_floats_in(result))
         if seen.floats and not (returned and seen.backend in (None, *returned)):
             seen = Recorded(seen.name, why="it returns no float array of a framework")
+        for example in seen.examples:
+            if not self._hooks[str(seen.backend)].compiles:
+                example["rank"][-2] = float(math.ceil(math.log(max(seconds, _QUICK) / _QUICK, 4)))
         self._calls[seen.name] += seen.floats
         self.found.setdefault(seen.name, Recorded(seen.name)).merge(seen)
 
@@ -167,13 +176,14 @@ def _floats_in(tree: Any) -> list[Any]:
 def _merits(call: Data, write: Writer) -> dict[str, Any]:
     """Calls of one `kind` differ only in sizes and values. The lower its `rank`, the better an example is.
 
-    Repeated values are often ties, and say little of what else the function takes.
+    Repeated values are often ties, and say little of what else the function takes. The last but one place is for the
+    call's time, which is not known yet.
     """
     floats = [x for x in write.arrays if is_inexact(x.dtype)]
     size = sum(x.size for x in floats)
     distinct = sum(np.unique(x).size for x in floats) / max(1, size)
     usable = size > 0 and all(np.isfinite(x).all() for x in floats)
     coarsest = max((epsilon(x.dtype) for x in floats), default=1.0)
-    rank = [not usable, write.invented, coarsest > 1e-6, distinct < 0.5, abs(np.log(max(1, size) / _BEST_SIZE))]
+    rank = [not usable, write.invented, coarsest > 1e-6, distinct < 0.5, 0, abs(np.log(max(1, size) / _BEST_SIZE))]
     outline = optree.tree_map(lambda x: (str(x.dtype), x.ndim) if isinstance(x, np.ndarray) else x, call)
     return {"kind": hashlib.sha256(repr(outline).encode()).hexdigest()[:12], "rank": list(map(float, rank))}

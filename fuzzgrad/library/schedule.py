@@ -38,6 +38,8 @@ _GRACE = 15.0
 _MOST_UNDECIDED = 6
 # One that has failed will mostly fail in the same way again, so its time counts this many times.
 _AFTER_FAILURE = 20
+# One without a verdict may take this many times as long as the others.
+_URGENT = 20
 
 
 @dataclass
@@ -46,6 +48,7 @@ class _Function:
     tally: FunctionTally
     cases: dict[Path, SavedCase] = field(default_factory=dict)
     cleared: set[str] = field(default_factory=set)
+    # Searches that were carried out, and those whose example was not judged in time.
     turns: int = 0
     late: int = 0
     spent: float = 0.0
@@ -54,13 +57,13 @@ class _Function:
     @property
     def is_over(self) -> bool:
         fatal = self.tally.verdict == "fail" and any(s.finding.signature.kind in FATAL for s in self.cases.values())
-        tried = self.turns - self.late >= (len(self.source.examples) or _MOST_UNDECIDED)
+        tried = self.turns >= (len(self.source.examples) or _MOST_UNDECIDED)
         return fatal or (tried and not self.tally.decided)
 
     @property
     def mended(self) -> list[Path]:
         """A case may fit several examples and fail with only one, so all must have had a turn."""
-        done = self.tally.verdict == "pass" and not self.late and self.turns >= len(self.source.examples) > 0
+        done = self.tally.verdict == "pass" and self.turns >= len(self.source.examples) > 0
         return [path for path in self.cases if done and path.name in self.cleared]
 
 
@@ -115,7 +118,9 @@ class PackageSchedule:
         left = (self.plan.examples or math.inf) - self.summary.total.programs
         if not free or left <= 0 or self.elapsed >= self.seconds:
             return None
-        function = min(free, key=lambda each: (each.turns > 0, each.spent))
+        function = min(
+            free, key=lambda each: (each.turns + each.late > 0, each.spent / (1 if each.tally.decided else _URGENT))
+        )
         source, function.busy = function.source, True
         seconds = min(max(_SHARE * self.seconds * self.plan.workers / len(self._functions), _SECONDS[0]), _SECONDS[1])
         seconds = seconds if self.plan.seconds else math.inf
@@ -142,13 +147,14 @@ class PackageSchedule:
 
     def done(self, assignment: Assignment, result: TaskResult) -> None:
         function, summary, seconds = self._of(assignment), self.summary, time.monotonic() - assignment.started
-        function.busy, function.turns = False, function.turns + (not result.stopped)
+        late = isinstance(result, SearchResult) and result.late
+        function.busy, function.late = False, function.late + late
+        function.turns += not (result.stopped or late)
         summary.errors += [error for error in result.found.errors if error not in summary.errors]
         summary.incidents += filter(None, [result.incident])
         summary.sample_memory(self.elapsed, self.seconds, result.memory)
         if isinstance(result, SearchResult):
             function.tally.add(result.verdict, result.reason, result.cases, result.resolution)
-            function.late += result.late
             function.cleared.update(result.cleared)
             if result.dtype:
                 lane = assignment.lane._replace(dtype=result.dtype)
