@@ -19,20 +19,27 @@ if TYPE_CHECKING:
 
 # A slope within this factor of the dtype's largest number may have overflowed on the way.
 HEADROOM = 16
+# Equal cotangents are moved apart by up to this share of themselves.
+_UNEQUAL = 0.5
 
 
 def judge(trial: Trial, broken: Sequence[int], others: Sequence[Outcome]) -> list[Outcome]:
     """An outcome for each of the `broken` inputs. `others` are those of the inputs whose gradients are finite."""
     if trial.known_smooth:
         return [failure("non-finite", "", trial.point.names[k]) for k in broken]
-    answers = {k: _examine(trial, trial.point, k) for k in broken}
-    for k in [k for k, answer in answers.items() if isinstance(answer, Doubted) and answer.name == "noisy"]:
-        # Where the function's own dtype shows too little, float64 can stand in if it gives the NaN too.
-        if (wide := trial.in_float64) and not np.isfinite(wide.gradients[k]).all():
-            answers[k] = _examine(trial, wide, k)
+    answers = {k: _answer(trial, k) for k in broken}
     singular = [trial.point.names.index(each.input) for each in others if each.input and not each.passed]
     singular += [k for k, answer in answers.items() if isinstance(answer, Doubted)]
     return [_outcome(trial, k, answer, singular) for k, answer in answers.items()]
+
+
+def _answer(trial: Trial, k: int) -> Witness | Doubted:
+    """Where the function's own dtype shows too little, float64 can stand in if it gives the NaN too."""
+    answer = _examine(trial, trial.point, k)
+    noisy = isinstance(answer, Doubted) and answer.name == "noisy"
+    if noisy and (wide := trial.in_float64) and not np.isfinite(wide.gradients[k]).all():
+        return _examine(trial, wide, k)
+    return answer
 
 
 def _examine(trial: Trial, point: Point, k: int) -> Witness | Doubted:
@@ -56,7 +63,18 @@ def _outcome(trial: Trial, k: int, answer: Witness | Doubted, singular: Sequence
         return doubted(
             "singular point", f"the gradient of {name} is not finite at a singular point of another input", name
         )
+    if not regular and isinstance(doubt := _with_unequal_cotangents(trial, k), Doubted):
+        return doubted(doubt.name, doubt.reason, name)
     return trial.mismatch(failure("non-finite", answer.reason(located=False), name), lambda: (answer.mismatches, None))
+
+
+def _with_unequal_cotangents(trial: Trial, k: int) -> Witness | Doubted | None:
+    """Equal cotangents cancel the jumps of the outputs v and -v, and their sum then looks smooth."""
+    weights = np.abs(trial.point.weights[trial.point.weights != 0])
+    if trial.reference or np.unique(weights).size == weights.size:
+        return None
+    other = trial.at(replace(trial.case.perturbed(_UNEQUAL, trial.rng), arrays=trial.case.arrays))
+    return None if np.isfinite(other.claims[k]).all() else _answer(other, k)
 
 
 def _persists(trial: Trial, k: int, singular: Sequence[int], *, tame: bool) -> bool:

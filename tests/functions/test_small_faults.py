@@ -1,11 +1,15 @@
 """Faults that a norm, a doubt or a rough gradient could hide, each beside its twin with the right rule."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from fuzzgrad import GradientMismatch, Inconclusive, check, fuzz
+from fuzzgrad.functions.arguments import Request
+from fuzzgrad.functions.call import UserCall
+from fuzzgrad.functions.checker import REVERSE, FunctionChecker
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("error::UserWarning")]
@@ -193,3 +197,16 @@ def test_an_input_with_no_finite_element_leaves_the_others_checked():
 
     assert kind(check, lambda x, m: sine(1)(x) + m.exp(), normal(3), args=(mask,)) == "pass"
     assert kind(check, lambda x, m: sine(2)(x) + m.exp(), normal(3), args=(mask,)) == "wrong-gradient"
+
+
+def test_equal_cotangents_do_not_make_a_kink_smooth():
+    def failure(op):
+        call = UserCall(Request(lambda x: torch.stack([op(x), -op(x)]), (torch.zeros(3).double(),)), seed=0)
+        with call.running():
+            call.discover()
+            call.choose_live()
+            case = replace(call.example(), cotangents={"out": np.ones((2, 3))})
+            return FunctionChecker(call, [REVERSE], 1e-6)(case).failure
+
+    assert failure(lambda x: x.square().sqrt()) is None
+    assert failure(custom(torch.sin, lambda g, x: g * x.cos() * x / x)).kind == "non-finite"
