@@ -94,8 +94,6 @@ class FunctionChecker:
         self.call, self.modes, self.floor = call, tuple(modes), floor
         # Whether a case has extreme values, which a search knows.
         self.is_extreme: Callable[[Case], bool] = lambda case: False
-        # The outputs that the framework holds constant beside others that it does not, as a norm's saved mean is.
-        self.constant_outputs: set[str] = set()
         self._extreme = False
         self._known_error: dict[str, float] = {}
         self._usual: dict[tuple[str, ...], dict[str, float]] = {}
@@ -106,8 +104,6 @@ class FunctionChecker:
         `hasty` is explained in `Trial.hasty`.
         """
         judged, wanted = Judged(), (mode,) if mode else self.modes
-        if case.cotangents and case.cotangents.keys() <= self.constant_outputs:
-            raise Refused("these outputs do not require a gradient")
         self.call.on_case(case)
         self._extreme = self.is_extreme(case)
         try:
@@ -211,7 +207,6 @@ class FunctionChecker:
                 usual.setdefault(each.input, rms(trial.claims[trial.point.names.index(each.input)]) / weight)
         if mode == REVERSE:
             left_out = case.cotangents.keys() - trial.case.cotangents.keys()
-            self.constant_outputs |= left_out
             judged.unchecked |= dict.fromkeys(sorted(left_out), "this output does not require a gradient")
 
 

@@ -259,7 +259,7 @@ class FunctionSearch:
     def _search(self, space: SearchSpace, budget: Budget) -> Found | None:
         # The clock starts here, or the imports and compilations of a first call could use up the whole search.
         deadline, notes = time.monotonic() + budget.seconds, self.results.notes
-        outputs = [name for name in space.example.cotangents if name not in self.checker.constant_outputs]
+        outputs = [name for name in space.example.cotangents if name not in self.results.unchecked]
         generator, refusals, judged = CaseGenerator(space, budget.exclude, outputs, self.rng), Counter[str](), 1
         while judged < budget.cases and refusals.total() < _REFUSALS * budget.cases:
             if judged + refusals.total() > 1 and time.monotonic() > deadline:

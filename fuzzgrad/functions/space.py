@@ -154,7 +154,7 @@ class SearchSpace:
                     x = np.where(x >= 0, x % new, np.maximum(x, -new) if -old[0] <= bottom < 0 else x).astype(x.dtype)
                 elif top == old[0]:
                     x = np.minimum(x, x.dtype.type(new))  # lengths
-        ordered = example.ndim == 1 and len(example) > 2 and np.all(example[:-1] <= example[1:])
+        ordered = example.ndim == 1 and len(example) > 1 and np.all(example[:-1] <= example[1:])
         return np.sort(x) if ordered else np.asarray(x)
 
     def complete(self, case: Case, rng: np.random.Generator, from_end: bool = False) -> tuple[Case, bool]:

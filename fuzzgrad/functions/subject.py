@@ -77,7 +77,8 @@ class FunctionSubject(FrameworkSubject):
             given = [tensor for _, tensor in sorted(zip(order, tensors, strict=True), key=lambda pair: pair[0])]
             own, extra = given[:count], given[count:]
             outputs = self.call(own, () if mode == "jvp" else [*live, *marked], aliases)
-            names[:], detached[:] = outputs, [name for name in used if self.hooks.is_detached(outputs[name])]
+            constant = [name for name in outputs if used and self.hooks.is_detached(outputs[name])]
+            names[:], detached[:] = outputs, constant if len(constant) < len(outputs) else []
             # Otherwise copies, as the first call may have updated running statistics.
             others = [own[i] if i in shared else x for i, x in enumerate(extra)]
             if context == "interleaved":

@@ -66,8 +66,8 @@ class Trial:
     def observation(self) -> Observation:
         seen = self.subject.observe(self.case)
         # Outputs that the framework holds constant are left out, unless there are no others.
-        if seen.detached and len(seen.detached) < len(self.case.cotangents):
-            used = {name: w for name, w in self.case.cotangents.items() if name not in seen.detached}
+        used = {name: w for name, w in self.case.cotangents.items() if name not in seen.detached}
+        if 0 < len(used) < len(self.case.cotangents):
             outputs = [y for name, y in zip(self.case.cotangents, seen.outputs, strict=True) if name in used]
             self.case, seen = replace(self.case, cotangents=used), replace(seen, outputs=outputs)
         return seen
@@ -147,6 +147,8 @@ class Trial:
             raise
         except Exception as error:
             return self._raised(error)
+        if self.case.cotangents and self.case.cotangents.keys() <= set(self.observation.detached):
+            return doubted("constant outputs", "these outputs do not require a gradient")
         forward = contracts.compare_outputs(self.reference, outputs) if self.reference else Outcome("pass")
         if forward.failed:
             return forward

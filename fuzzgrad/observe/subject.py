@@ -39,7 +39,7 @@ class Observation:
     """The outputs that have a cotangent, and the gradient of each live array, where None is no gradient.
 
     `again` holds the gradients of a second backward pass, if there was one. `detached` names the outputs that the
-    framework holds constant.
+    framework holds constant, unless it holds all so.
     """
 
     outputs: Sequence[np.ndarray]

@@ -177,6 +177,16 @@ def test_a_run_notices_that_a_rule_is_mended_and_that_it_breaks_again(recorded, 
 
 
 @framework
+def test_the_frozen_examples_of_format_1_are_searched(suite, fuzzgrad_cli):
+    shutil.copytree(SUITE.parent.parent / "data/examples1", suite / "corpus/examples/toy")
+
+    assert fuzzgrad_cli(*RUN, "--examples", 24).returncode == 0
+
+    verdicts = {name: each["verdict"] for name, each in summary(suite)["functions"].items()}
+    assert verdicts == {"toy.layers.Gate": "pass", "toy.ops.scaled": "pass", "toy.ops.apply": "not searched"}
+
+
+@framework
 def test_a_crash_is_a_finding_and_the_run_goes_on(recorded, fuzzgrad_cli, monkeypatch):
     monkeypatch.setenv("CRASH", "")
 
