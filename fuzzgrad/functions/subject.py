@@ -99,7 +99,8 @@ class FunctionSubject(FrameworkSubject):
 
         def noted(*groups: Any) -> Any:
             result = run(*groups)
-            self._names, self._detached = names, detached
+            # An observation may end with a plain forward pass, to learn which pass overwrote running statistics.
+            self._names, self._detached = names, detached if used else self._detached
             return result
 
         return noted
