@@ -94,6 +94,8 @@ class FunctionChecker:
         self.call, self.modes, self.floor = call, tuple(modes), floor
         # Whether a case has extreme values, which a search knows.
         self.is_extreme: Callable[[Case], bool] = lambda case: False
+        # The outputs that reverse mode has shown to be held constant, as a norm's saved mean is.
+        self._constant: set[str] = set()
         self._extreme = False
         self._known_error: dict[str, float] = {}
         self._usual: dict[tuple[str, ...], dict[str, float]] = {}
@@ -123,6 +125,10 @@ class FunctionChecker:
         self.modes = tuple(mode for mode in self.modes if not {mode, *_rests_on(mode)} & set(unchecked))
 
     def _try_mode(self, judged: Judged, mode: str, case: Case, only: str | None, hasty: bool) -> None:
+        if mode != REVERSE and case.cotangents.keys() & self._constant:
+            case = replace(case, cotangents={k: w for k, w in case.cotangents.items() if k not in self._constant})
+            if not case.cotangents:
+                return
         try:
             for subject, reference, variant in self._variants(mode, case, only):
                 if not judged.failure:
@@ -207,6 +213,7 @@ class FunctionChecker:
                 usual.setdefault(each.input, rms(trial.claims[trial.point.names.index(each.input)]) / weight)
         if mode == REVERSE:
             left_out = case.cotangents.keys() - trial.case.cotangents.keys()
+            self._constant |= left_out
             judged.unchecked |= dict.fromkeys(sorted(left_out), "this output does not require a gradient")
 
 

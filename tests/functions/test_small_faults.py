@@ -176,6 +176,7 @@ def test_an_output_that_torch_holds_constant_is_not_differentiated_alone():
         return with_mean(torch.sin)(x)
 
     assert list(fuzz(with_mean(sine(1)), normal(3), cases=20, seed=0).unchecked) == ["out[1]"]
+    assert list(check(with_mean(torch.sin), normal(3), modes=["reverse", "forward"], order=2).unchecked) == ["out[1]"]
     assert "out[1]" in check(counting, normal(3).requires_grad_(), args=(torch.zeros(1),)).unchecked
     with pytest.raises(GradientMismatch) as caught:
         fuzz(with_mean(custom(torch.sin, lambda g, x: g * x.cos() * x.sign())), normal(3).abs(), seed=0)
