@@ -6,7 +6,9 @@ is JSON, or a dict of one key that tells its kind. A Module is its class, its co
 
 from __future__ import annotations
 
+import dataclasses
 import enum
+import inspect
 import json
 import math
 import sys
@@ -119,6 +121,8 @@ class Writer:
             return {"dtype": str(value).removeprefix("torch.")} if isinstance(value, torch.dtype) else "cpu"
         if names.is_module_class(type(value)):
             return self._module(value)
+        if names.name_of(type(value), self.package) and (fields := _init_fields(type(value))) is not None:
+            return {"object": [self._name(type(value)), self({name: getattr(value, name) for name in fields})]}
         return {"named": self._name(value)}
 
     def _name(self, value: Any) -> str:
@@ -155,6 +159,18 @@ class Writer:
 
 def _is_named_tuple(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_make")
+
+
+def _init_fields(kind: Any) -> list[str] | None:
+    """The attributes from which an object can be made again: a dataclass's fields, or none if its class takes none."""
+    if not isinstance(kind, type):
+        return None
+    try:
+        taken = list(inspect.signature(kind).parameters)
+    except ValueError:  # It is written in C.
+        return None
+    fields = [each.name for each in dataclasses.fields(kind) if each.init] if dataclasses.is_dataclass(kind) else []
+    return taken if set(taken) == set(fields) else None
 
 
 def _stand_in(traced: Any, seed: int) -> np.ndarray:
@@ -198,6 +214,8 @@ def build(data: Data, package: str, hooks: Hooks) -> Any:
         return _module(names.find(value[0], package), args, kwargs, state, bool(value[4]))
     if kind == "fields" and _is_named_tuple(made := names.find(value[0], package)):
         return made._make(each(value[1:]))
+    if kind == "object" and _init_fields(made := names.find(value[0], package)) is not None:
+        return made(**build(value[1], package, hooks))
     if kind == "member":
         return names.find(value[0], package)[value[1]]
     if kind == "dtype" and isinstance(dtype := vars(sys.modules["torch"]).get(value), sys.modules["torch"].dtype):

@@ -92,12 +92,17 @@ def test_check_grads_is_followed_although_jax_is_imported_inside_the_test(tmp_pa
 def test_a_function_that_the_suite_calls_only_under_jit_is_searched(tmp_path, fuzzgrad_cli):
     pytest.importorskip("jax")
     (tmp_path / "toy.py").write_text(
-        "import typing, jax\n"
+        "import dataclasses, typing, jax\n"
+        "class Math:\n"
+        "    log = staticmethod(jax.numpy.log)\n"
+        "@dataclasses.dataclass\n"
+        "class Options:\n"
+        "    math: Math\n"
         "class Pair(typing.NamedTuple):\n"
         "    x: object\n"
         "    label: object\n"
-        "def right(pair): return jax.numpy.log(pair.x)[pair.label]\n"
-        "def wrong(pair): return right(pair) * jax.lax.stop_gradient(pair.x[0])\n"
+        "def right(pair, options): return options.math.log(pair.x)[pair.label]\n"
+        "def wrong(pair): return right(pair, Options(Math())) * jax.lax.stop_gradient(pair.x[0])\n"
     )
     (tmp_path / "test_toy.py").write_text(
         "import jax, numpy, toy\ndef test_it(): assert jax.jit(toy.wrong)(toy.Pair(numpy.ones(3), 2)) == 0\n"
