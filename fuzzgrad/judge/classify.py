@@ -281,7 +281,9 @@ def _is_magnified_rounding(trial: Trial, k: int, found: Discrepancy, sizes: _Siz
     if not trial.extreme and sizes.true > sizes.claimed:
         return False
     wide = _claim_in_float64(trial, k, found)
-    is_zero = wide is not None and norm(wide * direction) <= _VANISHED * sizes.claimed
+    is_zero = (
+        _FOLLOWS * sizes.true < sizes.claimed if wide is None else norm(wide * direction) <= _VANISHED * sizes.claimed
+    )
     if not (trial.extreme or is_zero) or (wide is not None and not _cures(wide, claim, found)):
         return False
     if wide is None and _varies(trial, k, found, sizes):

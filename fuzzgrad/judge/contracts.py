@@ -45,8 +45,8 @@ def of_no_elements(names: Sequence[str], claims: Sequence[np.ndarray]) -> Outcom
     return Outcome("pass", resolution=0.0)
 
 
-def may_raise(own: Point, rng: np.random.Generator) -> bool:
-    """Whether the backward pass has a right to raise: there is no derivative here, and it runs at a point nearby."""
+def may_raise(own: Point, error: Exception, rng: np.random.Generator) -> bool:
+    """Whether the backward pass has a right to its `error`: there is no derivative here, and nearby it is gone."""
     try:
         own.subject.evaluate(nearby := own.case.nearby(ASIDE, rng))
     except Exception:  # Such a point is no example of anything.
@@ -54,8 +54,9 @@ def may_raise(own: Point, rng: np.random.Generator) -> bool:
     else:
         try:
             own.subject.observe(nearby)
-        except Exception:
-            return False
+        except Exception as other:
+            if type(other) is type(error):
+                return False
     # The oracle rejects a NaN exactly where the function is smooth.
     claims, each = [np.full(x.shape, np.nan) for x in own.inputs], range(len(own.inputs))
     return not all(isinstance(answer, Witness) for _, answer in own.examine(claims, [0.0 for _ in each], each, rng))

@@ -192,7 +192,7 @@ class Trial:
             forward = contracts.compare_outputs(self.reference, [outputs[name] for name in self.case.cotangents])
             if forward.failed and any(y.shape != self.reference.outputs[name].shape for name, y in outputs.items()):
                 return forward
-        if not (self.reference and self.reference.regular) and contracts.may_raise(self.own, self.rng):
+        if not (self.reference and self.reference.regular) and contracts.may_raise(self.own, error, self.rng):
             return doubted("singular point", f"differentiating raises {brief(error)}, and there may be no derivative")
         self.cause = error
         return failure("backward-error", brief(error))

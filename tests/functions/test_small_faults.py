@@ -216,3 +216,24 @@ def test_equal_cotangents_do_not_make_a_kink_smooth():
 
     assert failure(lambda x: x.square().sqrt()) is None
     assert failure(custom(torch.sin, lambda g, x: g * x.cos() * x / x)).kind == "non-finite"
+
+
+def test_a_second_derivative_that_is_only_rounding_is_no_failure():
+    """The solution is the identity for every matrix."""
+    a = torch.tensor([[0.4, 0.1, -0.7], [-0.1, 0.2, -1.2], [0.6, -0.1, -0.2]], dtype=torch.float64)
+
+    def kinds(f):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return {kind(check, f, a, order=2, seed=seed) for seed in range(4)}
+
+    assert "wrong-gradient" not in kinds(lambda a: torch.linalg.lstsq(a, a, driver="gelsd")[0])
+    assert kinds(lambda a: custom(torch.sin, lambda g, x: g * x.detach().cos())(a) - a.sin()) == {"wrong-gradient"}
+
+
+def test_an_error_of_its_own_at_a_kink_is_not_blamed_for_another_nearby():
+    def backward(g, x):
+        raise KeyError if x.all() else ZeroDivisionError
+
+    assert kind(check, custom(torch.abs, backward), torch.zeros(2)) == "inconclusive"
+    assert kind(check, custom(torch.abs, backward), torch.ones(2)) == "backward-error"
