@@ -155,7 +155,9 @@ def varies_too_fast(seq: StepSequence, found: Estimates, row: int) -> bool:
     step, moved = seq.next_step * seq.ratio**_LAST, [max(map(abs, pair.moves)) for pair in seq.pairs[-_LAST:]]
     input_rounding = var.precision.eps * max(var.largest, var.magnitude) * var.objective.unit
     explained = max(float(found.floor[np.argmin(found.step)]), input_rounding, visible * step)
-    return CLEARLY * explained < max(moved) and min(moved) < _MOST_JUMPS * gap * step
+    # Solving a singular system leaves no digit, and a claim that is vast beside the function is as good as any.
+    no_digit = var.objective.size / _MOST_JUMPS < max(moved) < gap * math.sqrt(var.precision.eps)
+    return CLEARLY * explained < max(moved) and (no_digit or min(moved) < _MOST_JUMPS * gap * step)
 
 
 def levels_off(seq: StepSequence, found: Estimates, row: int) -> bool:

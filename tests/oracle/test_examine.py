@@ -208,3 +208,14 @@ def test_a_tie_stays_a_tie_behind_a_large_offset(seed):
     one_side = [1.0, -1, 0, 0, 2, -2, 0, 0]
     assert verdict([1.0] * 8, one_side) == "inconclusive"
     assert verdict([1.0, 2, 3, 4] * 2, one_side) == "fail"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_vast_gradient_is_not_refuted_by_a_function_that_has_no_digit(seed):
+    def verdict(scatter):
+        def f(xs):
+            return 1 + scatter * np.sin(1e17 * xs[0]).sum() / 3
+
+        return str(examine(f, [X], [np.array([1e10, -2e10, 3e10])], seed=seed).verdict)
+
+    assert (verdict(0.1), verdict(0.0)) == ("inconclusive", "fail")
