@@ -20,10 +20,23 @@ def on_numpy(step: Any) -> Any:
 
 
 def value_and_vjp(f: Any, xs: Any, retain: bool = False, differentiable: bool = False) -> Any:
+    def traced(argnum: Any) -> Any:
+        return autograd.make_vjp(lambda *xs: traced_tuple(f(*xs)), argnum)(*xs)
+
+    def pullback(ws: Any) -> Any:
+        try:
+            return vjp(traced_tuple(ws)) if argnum else [vjp(traced_tuple(ws))]
+        except ValueError:
+            # A gradient of the wrong shape cannot be gathered in a tuple, but plain `grad` returns it without a word.
+            alone = [traced(k)[0](traced_tuple(ws)) for k in range(len(xs))]
+            if list(map(anp.shape, alone)) == list(map(anp.shape, xs)):
+                raise
+            return alone
+
     # Gathered in a tuple, a gradient of the wrong shape may be broadcast out of sight, so a lone one is not.
     argnum = 0 if retain and len(xs) == 1 else tuple(range(len(xs)))
-    vjp, ys = autograd.make_vjp(lambda *xs: traced_tuple(f(*xs)), argnum)(*xs)
-    return ys, lambda ws: vjp(traced_tuple(ws)) if argnum else [vjp(traced_tuple(ws))]
+    vjp, ys = traced(argnum)
+    return ys, pullback
 
 
 def rules_used(f: Any, variables: Any, constants: Any) -> set[str]:
