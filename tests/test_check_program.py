@@ -1,5 +1,6 @@
 """`check_program`: what it returns, what a corpus explains, and the Hypothesis tests of `pytest -k fuzz`."""
 
+import os
 from dataclasses import replace
 
 import pytest
@@ -100,4 +101,11 @@ def test_a_damaged_entry_is_named(tmp_path):
     (tmp_path / "broken.json").write_text("{")
 
     with pytest.raises(ValueError, match=r"broken\.json"):
+        check_program(BOTH, corpus=tmp_path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="links need a privilege")
+def test_an_entry_that_is_a_broken_link_is_named(tmp_path):
+    (tmp_path / "gone.json").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(FuzzgradError, match=r"gone\.json: cannot be read"):
         check_program(BOTH, corpus=tmp_path)

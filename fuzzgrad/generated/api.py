@@ -44,7 +44,7 @@ def check_program(
         raise UsageError(f"backend and mode must be names, got {backend!r} and {mode!r}")
     checker = ProgramChecker(Target(backend := resolve(backend), mode))
     checker.backend.require_mode(mode)
-    known = _open_entries(corpus)
+    known = _known_signatures(corpus)
     outcome = checker(program)
     # Each op is tried alone where that could show a failure behind a doubt, or a new bug beside a known one.
     explained = outcome.failed and is_known(checker.backend, program, outcome, known, composition=True)
@@ -64,7 +64,7 @@ def check_program(
     return report
 
 
-def _open_entries(corpus: object) -> tuple[Signature, ...]:
+def _known_signatures(corpus: object) -> tuple[Signature, ...]:
     if corpus is None:
         return ()
     if not isinstance(corpus, str | os.PathLike) or Path(corpus).is_file():
@@ -72,15 +72,23 @@ def _open_entries(corpus: object) -> tuple[Signature, ...]:
     paths, skipped = store.files(Path(corpus).absolute()) if Path(corpus).exists() else ([], {})
     for problem in skipped.values():
         warnings.warn(problem, stacklevel=3)
-    # A Hypothesis test calls this for each example, so a file is read again only when it has changed.
-    files = [(path, os.stat(path)) for path in paths]
-    return tuple(s for path, stat in files for s in _open_signature(path, stat.st_mtime_ns, stat.st_size, stat.st_ino))
+    entries = (_read(path, _stamp(path)) for path in paths)
+    return tuple(signature for signature, status in entries if status != "fixed")
+
+
+def _stamp(path: Path) -> tuple[int, int, int]:
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
+    return stat.st_mtime_ns, stat.st_size, stat.st_ino
 
 
 @lru_cache(maxsize=10_000)
-def _open_signature(path: Path, *version: int) -> list[Signature]:
+def _read(path: Path, stamp: tuple[int, int, int]) -> tuple[Signature, str]:
+    """A Hypothesis test asks for each example, so a file is read again only when its `stamp` has changed."""
     finding = store.read(path)
-    return [finding.signature] * (finding.status != "fixed")
+    return finding.signature, finding.status
 
 
 def _report(program: Program, backend: str, outcome: Outcome, explained: bool) -> CheckReport:
