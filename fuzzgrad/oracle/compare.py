@@ -34,6 +34,10 @@ def compare_gradients(
     """
     if not callable(f):
         raise UsageError(f"f must be callable, got {type(f).__name__}")
+    try:
+        rng = np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}") from None
     given, claims = _by_name(inputs, grads)
     names = [name for name in given if claims.get(name) is not None]
     if not names:
@@ -50,7 +54,7 @@ def compare_gradients(
 
     points = [_real(given[name], label(name)) for name in names]
     slopes = [_real(claims[name], f"the gradient of {label(name)}") for name in names]
-    return examine(call, points, slopes, names=names, seed=seed, locate=locate)
+    return examine(call, points, slopes, names=names, seed=rng, locate=locate)
 
 
 def _by_name(inputs: Any, grads: Any) -> tuple[dict[Name, Any], dict[Name, Any]]:

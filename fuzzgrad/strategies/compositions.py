@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from numbers import Real
 
 import numpy as np
 from hypothesis import reject
@@ -45,8 +46,13 @@ def programs(
     >>> [node.op for node in program.nodes.values()]
     ['tanh']
     """
-    if isinstance(ops, str) or (ops is not None and not ops):
+    if ops is not None and (isinstance(ops, str) or not isinstance(ops, Iterable) or not ops):
         raise UsageError(f"ops must be a list of at least one name, got {ops!r}")
+    if not isinstance(backend, str | None):
+        raise UsageError(f"backend must be a name, got {backend!r}")
+    for option, value in {"min_ops": min_ops, "max_ops": max_ops, "max_size": max_size}.items():
+        if not isinstance(value, Real):
+            raise UsageError(f"{option} must be a number, got {value!r}")
     if dtype is not None and dtype not in INEXACT:
         raise unknown_name("dtype", dtype, INEXACT)
     if not 1 <= min_ops <= max_ops or max_size < 1:

@@ -140,6 +140,12 @@ def test_bad_input_is_refused_by_name(f, inputs, grads, words):
         compare_gradients(f, inputs, grads)
 
 
+@pytest.mark.parametrize("seed", [-1, 1.5, "a"])
+def test_a_bad_seed_is_refused_by_name(seed):
+    with pytest.raises(UsageError, match="seed must be a whole number"):
+        compare_gradients(wave, [X], [TRUE], seed=seed)
+
+
 def test_one_wrong_element_in_a_million_is_found_cheaply():
     x = np.random.default_rng(0).normal(size=10**6)
     grad = 2 * x
