@@ -11,12 +11,13 @@ from cells import plant, verdict
 from hypothesis import Phase, find, given, seed, settings
 from hypothesis.database import InMemoryExampleDatabase
 
+from fuzzgrad import tensor
 from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.corpus.finding import program_traits
 from fuzzgrad.errors import UsageError
 from fuzzgrad.program.codec import encode_program
-from fuzzgrad.strategies import programs
+from fuzzgrad.strategies import programs, tensors
 
 
 def examples(strategy, count=100):
@@ -153,3 +154,9 @@ assert "torch" not in sys.modules
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(UsageError, match=message):
         programs(**options)
+
+
+def test_an_integer_domain_must_fit_its_dtype():
+    assert all(x.min() >= 0 for x in examples(tensors(tensor("5", dtype="int32", domain=(0, 2**31 - 1))), 10))
+    with pytest.raises(UsageError, match="int32 holds only"):
+        tensor("5", dtype="int32", domain=(0, 2**31))

@@ -89,6 +89,8 @@ def _require_fitting_dtype(spec: Spec) -> None:
         low, high = domain.low, domain.high
         if np.ndim(high - low) or not np.isfinite(high - low) or math.ceil(low) > math.floor(high):
             raise UsageError("an integer tensor needs domain=(low, high), two numbers around an integer, or below='n'")
+        if math.ceil(low) < (limits := np.iinfo(spec.dtype)).min or math.floor(high) > limits.max:
+            raise UsageError(f"{spec.dtype} holds only {limits.min} to {limits.max}; got domain=({low:g}, {high:g})")
 
 
 def _require_fitting_shape(spec: Spec, shape: object) -> None:
