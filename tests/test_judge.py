@@ -18,7 +18,9 @@ from fuzzgrad.corpus.finding import program_traits
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.generated.shrink import shrink, shrinker_for
+from fuzzgrad.generated.tangents import AlongTangents
 from fuzzgrad.judge import trial
+from fuzzgrad.observe.subject import SecondOrder
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import FLOATS
 from fuzzgrad.program.graph import Leaf, Node, Program
@@ -102,6 +104,15 @@ def test_noise_does_not_pass_for_the_rounding_of_a_staircase():
     verdicts = [checker.self_test(o, 30).verdict for seed in range(40) if (o := checker(case, seed)).passed]
 
     assert "pass" not in verdicts and "fail" in verdicts
+
+
+def test_a_second_derivative_along_tangents_is_still_judged_as_a_derivative():
+    checker, point = ProgramChecker(Target("numpy")), ProgramReference(unary("sin"), rng := np.random.default_rng(0))
+    assert checker.at(point, to_floor=False).passed
+    first = checker.trial.subject
+    second = SecondOrder(first, "second_order", point.case.cotangents)
+    wrapped = [AlongTangents(inner, point.case, [point.proven[0]], "float64", rng) for inner in (first, second)]
+    assert [subject.is_derivative for subject in wrapped] == [False, True]
 
 
 def refuse(shares, operands):

@@ -35,6 +35,7 @@ class AlongTangents(Subject):
         rng: np.random.Generator,
     ) -> None:
         self.inner, self.case, self.absolute_error = inner, case, inner.absolute_error
+        self.is_derivative = inner.is_derivative
         self.gradients = [each.gradient for each in proven]
         # Each input moves less as its resolution is coarser, so one tolerance serves them all.
         finest = min(each.caught for each in proven)
