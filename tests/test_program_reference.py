@@ -22,7 +22,7 @@ def test_an_elementwise_op_takes_many_points_in_one_call(op):
         point = ProgramReference(program, rng)
         for k, x in enumerate(point.inputs):
             stack = x + 1e-5 * rng.random((3, *x.shape))
-            alone = [point([*point.inputs[:k], stack[n, ...], *point.inputs[k + 1 :]]) for n in range(3)]
+            alone = [point.with_input(k, stack[n, ...]) for n in range(3)]
             np.testing.assert_allclose(point.at_each({k: stack}), alone, rtol=1e-12, atol=1e-12)
 
 

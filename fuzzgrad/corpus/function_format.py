@@ -23,6 +23,7 @@ from fuzzgrad.judge.outcome import FATAL, KINDS
 from fuzzgrad.judge.trial import FLOOR
 from fuzzgrad.observe.case import Case
 from fuzzgrad.oracle import Mismatch
+from fuzzgrad.program.codec import encode_number
 from fuzzgrad.program.dtypes import is_inexact, widen
 from fuzzgrad.program.imports import NAME
 
@@ -100,11 +101,8 @@ def encode(x: np.ndarray, binary: bool = False) -> dict[str, Any]:
     head = {"dtype": x.dtype.name, "shape": list(x.shape)}
     if binary:
         return head | {"base64": base64.b64encode(x.tobytes()).decode()}
-    return head | {"values": list(map(_number, (as_real(widen(x)) if is_inexact(x.dtype) else x).ravel().tolist()))}
-
-
-def _number(value: float) -> float | str:
-    return value if math.isfinite(value) else str(value)
+    values = (as_real(widen(x)) if is_inexact(x.dtype) else x).ravel().tolist()
+    return head | {"values": list(map(encode_number, values))}
 
 
 def decode(data: dict[str, Any]) -> np.ndarray:
@@ -139,7 +137,7 @@ def dumps(saved: SavedCase, binary: bool = False) -> str:
         "domains": {name: _write_domain(domain) for name, domain in domains.items()},
         **{key: getattr(saved, key) for key in ("input", "floor", "culprit", "timeout")},
         **{key: getattr(finding, key) for key in ("version", *_NOTES)},
-        "mismatches": [[m.input, m.index, *map(_number, astuple(m)[2:])] for m in finding.mismatches],
+        "mismatches": [[m.input, m.index, *map(encode_number, astuple(m)[2:])] for m in finding.mismatches],
         "call": saved.call and [saved.call.callables, *map(_write_template, saved.call[1:])],
     }
     return _text(entry)

@@ -83,7 +83,7 @@ def _differences(point: Point, k: int) -> np.ndarray:
     def moved(step: float, position: int) -> float:
         x = point.inputs[k].copy()
         x.flat[int(position)] += step
-        return float(point.weights @ (point([*point.inputs[:k], x, *point.inputs[k + 1 :]]) - point.value))
+        return float(point.weights @ (point.with_input(k, x) - point.value))
 
     if not (x := point.inputs[k]).size:
         return np.zeros(x.shape)

@@ -62,7 +62,7 @@ def _along(point: Point, k: int, j: int) -> Any:
     def f(inputs: Sequence[np.ndarray]) -> np.ndarray:
         x = point.inputs[k].copy()
         x.flat[j] = inputs[0][0]
-        return point([*point.inputs[:k], x, *point.inputs[k + 1 :]])
+        return point.with_input(k, x)
 
     return f
 

@@ -12,10 +12,9 @@ from fuzzgrad.arrays.values import as_real, finite_part, flatten, rms
 from fuzzgrad.judge.contracts import real_gradients
 from fuzzgrad.judge.point import Gradients, Point, Reference, underflow
 from fuzzgrad.observe.subject import Refused, Subject
-from fuzzgrad.oracle import Agreed, Doubted, Witness
+from fuzzgrad.oracle import Answer
 from fuzzgrad.program.dtypes import is_inexact
 
-Answer = Agreed | Doubted | Witness
 # Pairs of perturbed calls. The larger number is for a mismatch: rounding may carry an element over a kink, which
 # only some of the perturbations reveal.
 _FEW_PAIRS, _MANY_PAIRS = 3, 24

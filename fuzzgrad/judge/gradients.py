@@ -14,7 +14,7 @@ from fuzzgrad.judge import elements, non_finite
 from fuzzgrad.judge.classify import Discrepancy, classify, floor_of
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome, doubted, passed
 from fuzzgrad.judge.point import Point, Proven, Reference
-from fuzzgrad.oracle import Agreed, Doubted, Witness, goal
+from fuzzgrad.oracle import Agreed, Answer, Doubted, Witness, goal
 
 if TYPE_CHECKING:
     from fuzzgrad.judge.trial import Trial
@@ -115,7 +115,7 @@ def _by_differences(trial: Trial, point: Point, wanted: Sequence[int]) -> Iterat
         yield _conclude(trial, point, k, answer)
 
 
-def _conclude(trial: Trial, point: Point, k: int, answer: Agreed | Doubted | Witness | None) -> Outcome:
+def _conclude(trial: Trial, point: Point, k: int, answer: Answer | None) -> Outcome:
     name, claim = point.names[k], trial.claims[k]
     if answer is None:
         return doubted("rounding", f"rounding alone can take {name} out of range, or out of an op's domain", name)

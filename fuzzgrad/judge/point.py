@@ -13,7 +13,7 @@ from fuzzgrad.arrays.values import as_real, flatten, from_real, rms
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Subject
-from fuzzgrad.oracle import Agreed, Doubted, Examination, Witness
+from fuzzgrad.oracle import Answer, Examination, Witness
 from fuzzgrad.program.dtypes import EPS, epsilon, is_inexact, largest, widen
 
 Gradients = Sequence[np.ndarray]
@@ -84,6 +84,10 @@ class Point:
         moved = {i: from_real(new, self.case.arrays[i].dtype) for i, new, old in triples if new is not old}
         outputs = self.subject.values(self.case.with_arrays(moved))
         return flatten([outputs[name] for name in self.case.cotangents])[self.kept]
+
+    def with_input(self, k: int, x: np.ndarray) -> np.ndarray:
+        """The outputs with `x` in the place of one input."""
+        return self([*self.inputs[:k], x, *self.inputs[k + 1 :]])
 
     def projection(self, k: int) -> Callable[[np.ndarray], np.ndarray] | None:
         """The map onto the directions in which an input may move, if it may not move in all."""
@@ -165,9 +169,7 @@ class Point:
         with contextlib.suppress(Exception):  # The function takes no such values.
             for step in steps:
                 ends = [np.asarray(x + sign * step * direction).astype(x.dtype) for sign in (1, -1)]
-                ahead, behind = (
-                    self([*self.inputs[:k], end, *self.inputs[k + 1 :]]).astype(np.longdouble) for end in ends
-                )
+                ahead, behind = (self.with_input(k, end).astype(np.longdouble) for end in ends)
                 slope = self.weights @ (ahead - behind) / (2 * step)
                 residual = slope - np.sum(claim * (ends[0].astype(np.longdouble) - ends[1])) / (2 * step)
                 # A function that rounds inside stands still at such steps, which clears no claim.
@@ -192,9 +194,7 @@ class Reference(Point):
     # The reference's own gradients, if it can be differentiated.
     gradients: Gradients | None = None
 
-    def own_gradient_answer(
-        self, k: int, share: float, rng: np.random.Generator, smooth: bool
-    ) -> Agreed | Doubted | Witness:
+    def own_gradient_answer(self, k: int, share: float, rng: np.random.Generator, smooth: bool) -> Answer:
         """The oracle's answer on one of `gradients`, whose elements may be off by this `share` of their usual size."""
         raise NotImplementedError
 

@@ -3,7 +3,7 @@
 from fuzzgrad.oracle.compare import compare_gradients
 from fuzzgrad.oracle.decide import Agreed
 from fuzzgrad.oracle.directions import SENSITIVITY, random_entries
-from fuzzgrad.oracle.examination import Doubted, Examination, examine
+from fuzzgrad.oracle.examination import Answer, Doubted, Examination, examine
 from fuzzgrad.oracle.precision import goal, limits, norm
 from fuzzgrad.oracle.report import Mismatch, Name, Report, Verdict, label
 from fuzzgrad.oracle.screen import DIRECTIONS
@@ -13,6 +13,7 @@ __all__ = [
     "DIRECTIONS",
     "SENSITIVITY",
     "Agreed",
+    "Answer",
     "Doubted",
     "Examination",
     "Mismatch",

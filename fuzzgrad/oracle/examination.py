@@ -30,6 +30,9 @@ class Doubted:
     reason: str
 
 
+Answer = Agreed | Doubted | Witness
+
+
 class Examination:
     """`grads` on trial as the gradient of `f`, or of `weights @ f`, at `inputs`. Iterate to get the answers.
 
@@ -78,7 +81,7 @@ class Examination:
                 self.variables.append(Variable(self.objective, i, name, np.asarray(grad), *extras, projection))
         self.judged = [var for var in self.variables if only is None or var.position in only]
 
-    def __iter__(self) -> Iterator[tuple[int, Agreed | Doubted | Witness]]:
+    def __iter__(self) -> Iterator[tuple[int, Answer]]:
         """The position of each input and its answer, worked out only when it is asked for."""
         if not math.isfinite(self.objective.size):
             doubt = Doubted("not finite", "the function is NaN or infinite here")
@@ -87,7 +90,7 @@ class Examination:
             (var.position, self._answer(var, found)) for var, found in decide(self.judged, self.variables, self.rng)
         )
 
-    def _answer(self, var: Variable, found: Conclusion) -> Agreed | Doubted | Witness:
+    def _answer(self, var: Variable, found: Conclusion) -> Answer:
         objective = self.objective
         if not (isinstance(found, Agreed) or objective.smooth):
             objective.repeat(2)

@@ -10,6 +10,9 @@ import numpy as np
 
 from fuzzgrad.program.dtypes import NAMES, widen
 
+# The dtypes that NumPy infers from Python's numbers, which need not be written.
+_INFERRED = ("float64", "complex128", "int64", "bool")
+
 
 class Code:
     """Source text that fuzzgrad itself made. No file can produce one."""
@@ -53,8 +56,7 @@ def array_literal(array: np.ndarray, layout: str = "c") -> str:
     dtype = "ml_dtypes.bfloat16" if name == "bfloat16" else repr(name)
     if array.size == 0:
         return f"np.zeros({array.shape}, {dtype})"
-    evident = name in ("float64", "complex128", "int64", "bool")
-    text = f"np.array({literal(widen(array).tolist())}{'' if evident else f', {dtype}'})"
+    text = f"np.array({literal(widen(array).tolist())}{'' if name in _INFERRED else f', {dtype}'})"
     if layout == "c" or array.ndim == 0:
         return text
     return f"{text}.copy(order='F')" if layout == "fortran" else f"np.repeat({text}, 2, axis=-1)[..., ::2]"
@@ -62,9 +64,7 @@ def array_literal(array: np.ndarray, layout: str = "c") -> str:
 
 def describe(array: np.ndarray, layout: str, most: int | None) -> str:
     """An array for people to read, with whatever is unusual about it in a comment."""
-    remarks = [
-        word for word in (NAMES[array.dtype], layout) if word not in ("float64", "complex128", "int64", "bool", "c")
-    ]
+    remarks = [word for word in (NAMES[array.dtype], layout) if word not in (*_INFERRED, "c")]
     shown = most is None or array.size <= most
     text = literal(widen(array).tolist()) if shown else f"<array of shape {array.shape}>"
     return f"{text}  # {', '.join(remarks)}" if remarks else text

@@ -14,7 +14,7 @@ from fuzzgrad.arrays.domains import MATRICES, InputDomain, parse_domain
 from fuzzgrad.arrays.layouts import lay_out
 from fuzzgrad.arrays.styles import EDGES, LAYOUTS, MOST_ELEMENTS, STYLES, Shape, draw
 from fuzzgrad.errors import UsageError, unknown_name
-from fuzzgrad.program.dtypes import is_inexact
+from fuzzgrad.program.dtypes import DTYPES, is_inexact
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 Axis = int | str
 Sizes = Mapping[str, Shape]
 
-_DTYPES = ("float64", "float32", "float16", "bfloat16", "complex128", "complex64", "int64", "int32", "bool")
 
 
 def shape_of(axes: Sequence[Axis], sizes: Sizes) -> Shape:
@@ -120,9 +119,9 @@ def _axes(shape: str | Sequence[int]) -> tuple[Axis, ...]:
 def _dtype(dtype: Any) -> np.dtype:
     # Every framework's dtypes carry NumPy's names.
     name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2].rstrip("_")
-    if name not in _DTYPES:
-        raise unknown_name("dtype", name, _DTYPES)
-    return np.dtype(name)
+    if name not in DTYPES:
+        raise unknown_name("dtype", name, DTYPES)
+    return DTYPES[name]
 
 
 def dimensions(specs: Sequence[Spec]) -> list[str]:
