@@ -1,4 +1,4 @@
-"""The two ways to spoil a gradient on purpose, to show that a checker would have noticed."""
+"""The two ways to corrupt a gradient on purpose, to show that a checker would have noticed."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def signature(kind, *traits):
         (signature("wrong-gradient"), signature("wrong-gradient", "axis"), True),
     ],
 )
-def test_a_bug_with_conditions_covers_less_grave_kinds_but_no_crash(known, other, covered):
+def test_a_bug_with_conditions_covers_less_severe_kinds_but_no_crash(known, other, covered):
     assert known.covers(other) is covered
 
 

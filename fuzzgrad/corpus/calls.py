@@ -18,7 +18,7 @@ from fuzzgrad.program.codec import MAX_ELEMENTS, one_of
 from fuzzgrad.program.dtypes import INEXACT, is_complex, is_float
 from fuzzgrad.program.graph import Body, Node, Program
 
-# Of one call and of a whole program. The largest call seen at the largest `max_size` needs 1,600,000.
+# The elements that one call, and a whole program, may work on. At the largest `max_size`, a call takes up to 1,600,000.
 MAX_WORK, MAX_TOTAL_WORK = 4_000_000, 20_000_000
 _NUMBER = re.compile(r"(bool|int|float)( \| None)?")
 

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from fuzzgrad.backends.base import Target
-from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome, gravity
+from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome, severity
 from fuzzgrad.observe.case import Case
 from fuzzgrad.ops.reference import evaluate
 from fuzzgrad.ops.traits import essential, traits
@@ -49,22 +49,22 @@ class Signature:
 
     @property
     def by_message(self) -> bool:
-        """Where only a composition raises, the blame is a guess, and the message tells the bug whatever the op."""
+        """Whether the exception's message identifies the bug. Where only a composition raises, the op is a guess."""
         return any(trait.startswith(_RAISES) for trait in self.traits)
 
     def covers(self, other: Signature) -> bool:
         """Whether `other` meets every condition of this bug, and so is taken for the same.
 
-        One slip may raise for some shapes and be silent for others, so a bug that has conditions also covers the
-        kinds that are less grave than its own. An op is imprecise only once, and not if its gradient is wrong too.
+        One mistake may raise for some shapes and be silent for others, so a bug that has conditions also covers the
+        kinds that are less severe than its own. An op is imprecise only once, and not if its gradient is wrong too.
         """
         if other.kind == IMPRECISE:
             return (self.backend, self.op) == (other.backend, other.op) and self.kind in (IMPRECISE, "wrong-gradient")
         same_op = self.op == other.op or self.by_message
         if not (same_op and (self.backend, self.mode) == (other.backend, other.mode)):
             return False
-        graver = bool(self.traits) and other.kind not in FATAL and gravity(self.kind) > gravity(other.kind)
-        return (graver or self.kind == other.kind) and self.traits <= other.traits
+        more_severe = bool(self.traits) and other.kind not in FATAL and severity(self.kind) > severity(other.kind)
+        return (more_severe or self.kind == other.kind) and self.traits <= other.traits
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ class Finding(Generic[C]):
     confirmed: str = ""
     rules: tuple[str, ...] = ()
     also_fails: tuple[str, ...] = ()
-    # That of the file that it was read from, in which it is written back.
+    # The version of the file that it was read from. It is written back in the same version.
     format_version: int | None = None
 
     @property
@@ -115,7 +115,7 @@ class Finding(Generic[C]):
 
 
 def settled(signature: Signature, first: Signature) -> Signature:
-    """The signature of a shrunk case. A trait that the `first` case lacked, the bug does not need."""
+    """The signature of a shrunk case, less the traits that the `first` case lacked: the bug does not need them."""
     if signature.kind == IMPRECISE:
         return replace(signature, traits=frozenset())
     if signature.by_message:
@@ -126,7 +126,7 @@ def settled(signature: Signature, first: Signature) -> Signature:
 
 
 def dtype_traits(dtype: str) -> set[str]:
-    """Of a dtype that is not the back end's best. A bug of float32 thus covers the 16-bit floats too."""
+    """The traits of a dtype below the back end's best. They nest, so a bug of float32 covers the 16-bit floats too."""
     return {"low precision", "16-bit floats", dtype} if dtype in HALVES else {"low precision"}
 
 

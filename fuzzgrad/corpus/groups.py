@@ -11,9 +11,9 @@ from fuzzgrad.corpus.finding import Finding
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome
 from fuzzgrad.observe.case import Case
 
-# Unrelated rules fail under these, each at its own formula's weak spot, so they alone do not make two findings one.
+# Many unrelated rules fail under these traits, so sharing only these does not put two findings in one group.
 _COMMONPLACE = re.compile(r"exact zero|(large|negative) value|rank \d+\+|low precision|16-bit floats|b?float16|in comp")
-# A gradient within this share of the true one is slightly off, which is another slip than a missing term.
+# A gradient within this share of the true one is slightly off, which has another cause than a missing term.
 _SLIGHT = 0.05
 # Two factors are the same if they differ by less than this share of their distance from 1.
 _SAME_FACTOR = 0.01
@@ -49,7 +49,7 @@ class Symptom:
         return cls(outcome.kind, outcome.mode, "", error, factor, factor is not None and len(ratios) > 1)
 
     def is_like(self, other: Symptom, traits: frozenset[str]) -> bool:
-        """Under broadcasting, one slip gives another factor for each pair of shapes."""
+        """Under broadcasting, one mistake gives another factor for each pair of shapes."""
         if self.proven and other.proven and "shapes differ" not in traits and not self.has_factor_of(other):
             return False
         return (self.kind, self.mode, self.message, self.error) == (other.kind, other.mode, other.message, other.error)
@@ -89,8 +89,8 @@ def _linked(a: Finding, b: Finding, ours: Symptom, theirs: Symptom) -> bool:
         return False
     if a.also_fails and b.also_fails and {s.op, *a.also_fails} & {t.op, *b.also_fails}:
         return True
-    telling = ours.message or ours.has_factor_of(theirs) or not all(map(_COMMONPLACE.match, s.traits))
-    return s.traits == t.traits and bool(telling)
+    specific = ours.message or ours.has_factor_of(theirs) or not all(map(_COMMONPLACE.match, s.traits))
+    return s.traits == t.traits and bool(specific)
 
 
 def _passes_through(outer: Finding, inner: Finding) -> bool:

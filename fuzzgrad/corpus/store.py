@@ -122,8 +122,8 @@ def path_for(folder: Path, finding: Finding, taken: Collection[Path] = ()) -> Pa
 def amend(path: Path, changes: dict[str, str]) -> Finding:
     """Give some keys of an entry new values, and return it. A file is never replaced by one that cannot be read."""
     read_any(path)
-    kind, limit = (function_format, _MAX_CASE_BYTES) if holds_function_case(path) else (format, MAX_BYTES)
-    if len(text := kind.amended(read_text(path, limit), changes)) > limit:
+    module, limit = (function_format, _MAX_CASE_BYTES) if holds_function_case(path) else (format, MAX_BYTES)
+    if len(text := module.amended(read_text(path, limit), changes)) > limit:
         raise UsageError(f"{path}: would be larger than the limit of {limit:,} bytes")
     try:
         write_text(path, text)

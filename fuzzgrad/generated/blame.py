@@ -36,6 +36,7 @@ def with_outputs(program: Program, outputs: Sequence[int]) -> Program:
     cotangents = []
     for i in outputs:
         shape, old = values[i].shape, kept.get(i)
+        # Irregular values that are exact in every dtype, and take no random draw.
         k = np.arange(1, values[i].size + 1).reshape(shape)
         fitting = 1 + np.round(8 * np.sin(k * k)) / 16
         fitting = fitting + 1j * (np.round(8 * np.cos(k * k)) / 16 - 1) if is_complex(values[i]) else fitting
@@ -93,7 +94,7 @@ def needed_nodes(
 ) -> set[int]:
     """The nodes of a failing composition without which it passes. The others are replaced by `ops` one by one.
 
-    A stand-in that fails alone has a bug of its own, and clears nobody.
+    A stand-in that fails alone has a bug of its own, so it shows nothing about the op that it replaces.
     """
     needed = set()
     for i in program.nodes:

@@ -13,8 +13,8 @@ from fuzzgrad.program.dtypes import HALVES
 from fuzzgrad.program.graph import Program
 from fuzzgrad.strategies.builder import Space, build
 
-_DRAWS = 40
-_MOST_WORDS = 6
+# So many calls of an op are drawn to learn the strings that an attribute takes, and so many of those are tried.
+_DRAWS, _MOST_WORDS = 40, 6
 
 
 def needless(program: Program, backend: Backend, fails: Callable[[Program], bool]) -> set[str]:

@@ -17,6 +17,7 @@ from fuzzgrad.program.dtypes import DTYPES, INEXACT, is_complex, is_float, narro
 from fuzzgrad.program.graph import LAYOUTS, Leaf, Node, Program, Step
 
 Edits = Iterator[Callable[[], Program]]
+# So many calls of an op are drawn to learn which of its operands can vary.
 _DRAWS = 40
 
 
@@ -114,8 +115,8 @@ def settings(program: Program, dtypes: Sequence[str]) -> Edits:
     """A more precise dtype, real inputs, plain layouts, the first spelling, and one variable for each slot."""
     for dtype in dtypes[:2]:
         yield partial(in_dtype, program, dtype)
-    if in_plane := [i for i, leaf in program.leaves.items() if is_complex(leaf.value)]:
-        yield partial(_with_kind, program, in_plane, False)
+    if complex_inputs := [i for i, leaf in program.leaves.items() if is_complex(leaf.value)]:
+        yield partial(_with_kind, program, complex_inputs, False)
         yield partial(_with_kind, program, [i for i, leaf in program.leaves.items() if is_float(leaf.value)], True)
     arrays = {i: leaf for i, leaf in program.leaves.items() if not leaf.is_scalar}
     plain = replace(program, cotangents=tuple(replace(w, layout="c") for w in program.cotangents))
@@ -193,7 +194,7 @@ def shapes(program: Program) -> Edits:
     for side in sorted({n for x in arrays.values() for n in x.shape}, reverse=True):
         for cut in _cuts(side):
             yield partial(_shortened, program, side, cut)
-    # A trait fewer is worth more elements.
+    # Traits count before elements, so growing an axis of length 1 can make a program simpler.
     for group in groups:
         yield partial(_revalued, program, {i: _lengthened(x) for i, x in group.items()})
 

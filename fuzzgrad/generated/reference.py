@@ -29,7 +29,7 @@ from fuzzgrad.strategies.builder import BuiltProgram
 _FEW, _MANY = 2, 12
 # In low precision, the second figure also has runs that round: to the nearest number, and up or down at random.
 _SNAPS = (0.0, 0.5, 0.5, 0.5)
-# If such a run's tangent is off by this share of the outputs, it has left the line, and its slope may be far steeper.
+# If such a run's tangent is off by this share of the outputs, the function bends there, and may be far steeper.
 _BENT = 0.05
 # Outputs may be off by this many of their spreads, and a gradient by this many before a mismatch is confirmed.
 _OUTPUT_MARGIN, _GRADIENT_MARGIN = 8, 2.5
@@ -78,7 +78,8 @@ class ProgramReference(Reference):
         self.proven_second: dict[int, Proven] = {}
         self._after: dict[tuple[int, ...], list[tuple[int, Node]]] = {}
         self._runs: list[NoisyRun] = []
-        self._samples = 0
+        # Whether the outputs were too far off to pass without a measurement of rounding.
+        self._needs_noise = False
 
     def after(self, *steps: int) -> list[tuple[int, Node]]:
         """The nodes that depend on these steps."""
@@ -165,9 +166,9 @@ class ProgramReference(Reference):
     def output_tolerances(self) -> Iterator[Any]:
         if self.precision == "float64":
             yield _EXACT * (1 + np.abs(self.value).max(initial=0))
-        for self._samples in (_FEW, _MANY):
-            runs = self._noisy_runs(self._samples)
-            spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / self._samples)
+        for count in (_FEW, _MANY):
+            self._needs_noise, runs = True, self._noisy_runs(count)
+            spread = np.sqrt(sum(((run.outputs - self.value) / run.gain) ** 2 for run in runs) / count)
             spread += flatten([np.full(spread[place].size, rms(spread[place])) for place in self.places.values()])
             tolerance = _OUTPUT_MARGIN * (spread + EPS[self.precision])
             # Where rounding alone can overflow, or leave an op's domain, any value may come out.
@@ -182,7 +183,7 @@ class ProgramReference(Reference):
         return allowed
 
     def gradient_error(self, k: int, claim: np.ndarray) -> Any:
-        if not self._samples:
+        if not self._needs_noise:
             return self.slack and self.slack * np.abs(claim)
         return self._spread(k, _FEW) + (self.slack + self.eps(k) / 2) * np.abs(claim)
 

@@ -64,7 +64,7 @@ def _size(backend: Backend, program: Program) -> tuple[int, int, int, int]:
 def _redrawn(shrinker: Shrinker[Program], backend: Backend, attempt: int) -> edits.Edits:
     """Small new calls of the op, which respect whatever ties its shapes and attributes together.
 
-    None has a trait that the failing call lacks, so the search does not slip to another bug of the op.
+    None has a trait that the failing call lacks, so the search does not move on to another bug of the op.
     """
     if not is_one_op(best := shrinker.best):
         return

@@ -31,6 +31,7 @@ _CANCELLED_ROUNDINGS = 4
 _NEARBY, _STEADY = 16, 4
 # A claim within this factor of the slope has its size.
 _FOLLOWS = 4
+# The number of wrong elements that are listed.
 _MOST_LISTED = 20
 # Rounding error in float64 is far under this share of that in float32.
 _VANISHED = 1e-6
@@ -42,6 +43,7 @@ _RANGE = 2.5
 # The first move to a point nearby, in roundings. It grows until the gradient changes by this many times the error, or
 # it would round the same way; but by no more than this share of itself, or the error of a wrong rule would change too.
 _FIRST_MOVE, _MOVE_ERRORS, _MOVE_SHARE = 8, 4, 0.1
+# One random sample of an error may differ from its usual size by up to this factor.
 _UNLUCKY = 30
 # An error nearby has the other sign if it is beyond these shares of the usual error and of its own error bar, and has
 # swung by the third share. It is steady if it has moved by less than the fourth.

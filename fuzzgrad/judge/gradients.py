@@ -27,6 +27,7 @@ _MANY_INPUTS = 4
 _DEVIATIONS = 6
 # A residual of this many error bars needs no second look with better ones.
 _PLAIN = 30
+# The name of the doubt that the function has another gradient in float64.
 _DIFFERS = "float64 differs"
 
 

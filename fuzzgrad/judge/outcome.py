@@ -30,7 +30,8 @@ OF_ONE_INPUT = ("wrong-gradient", "non-finite", "nondeterministic")
 _COARSEST = 0.5
 
 
-def gravity(kind: str) -> int:
+def severity(kind: str) -> int:
+    """Higher for a kind that comes earlier in `KINDS`."""
     return -list(KINDS).index(kind)
 
 
@@ -86,11 +87,11 @@ def passed(input: str, caught: float, scale: float) -> Outcome:
 
 
 def overall(inputs: Sequence[Outcome]) -> Outcome:
-    """The outcome of a case: its gravest failure, else an imprecise input, else a doubt, else the coarsest pass."""
+    """The outcome of a case: its most severe failure, else an imprecise input, else a doubt, else the coarsest pass."""
     if not inputs:
         return doubted("empty", "there is no element to check")
     if found := [each for each in inputs if each.kind]:
-        worst = max(found, key=lambda each: (gravity(each.kind), each.loss))
+        worst = max(found, key=lambda each: (severity(each.kind), each.loss))
     else:
         worst = max(inputs, key=lambda each: each.resolution)
     resolution = max(each.resolution for each in inputs if each.passed) if worst.passed else math.inf

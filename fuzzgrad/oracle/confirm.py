@@ -26,7 +26,7 @@ from fuzzgrad.oracle.steps import SPARE, StepSequence
 _BEYOND_CHANCE = 10  # A residual of so many error bars needs one repetition, and a smaller one needs two.
 _RETRIES = 3  # A fresh sequence may meet the edge of the domain or of the format, and then proves nothing.
 _TINY_TIE = 1e-3  # Slopes that add up to within this share of the residual leave no tie that could explain it.
-_INDEX_BITS = 8  # Splitting by each bit of the index parts every pair of elements. Beyond this, random halves do.
+_INDEX_BITS = 8  # A split by each bit of the index separates every pair of elements. Larger inputs split at random.
 
 
 @dataclass(frozen=True)

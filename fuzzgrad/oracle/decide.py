@@ -148,13 +148,13 @@ def _by_family(family: Family, others: Sequence[Variable], rng: np.random.Genera
 
 def _scale(var: Variable, slope: Slope) -> tuple[float, float]:
     """The norm that a resolution is a share of, and the largest share that still makes a pass."""
-    form, doubted = var.precision, 0.0 if var.uncertainty is None else norm(var.uncertainty)
-    above_noise = var.norm > doubted and var.norm * min(var.magnitude, 1.0) > form.negligible * slope.noise
+    precision, doubted = var.precision, 0.0 if var.uncertainty is None else norm(var.uncertainty)
+    above_noise = var.norm > doubted and var.norm * min(var.magnitude, 1.0) > precision.negligible * slope.noise
     # A gradient that the differences resolve keeps its own norm, however small it is beside the function.
     if above_noise or slope.error * screen.SAFETY < 0.5 * _COARSEST * var.norm * var.magnitude:
         return var.norm, _COARSEST
     vanishes = slope.flat or var.norm <= doubted or var.objective.size < NEAR_NOISE * slope.noise
-    coarsest = _COARSEST if doubted else min(_ZERO_GOALS * form.goal, _ZERO_COARSEST)
+    coarsest = _COARSEST if doubted else min(_ZERO_GOALS * precision.goal, _ZERO_COARSEST)
     return max(var.natural_scale(unit=vanishes), var.norm), coarsest
 
 

@@ -69,10 +69,8 @@ class Examination:
         for option, values in options.items():
             if values is not None and len(values) != len(inputs):
                 raise UsageError(f"{option} has {len(values)} entries for {len(inputs)} inputs")
-        self.objective, self.rng = (
-            Objective(f, inputs, weights, smooth, regular, graph, value),
-            np.random.default_rng(seed),
-        )
+        self.objective = Objective(f, inputs, weights, smooth, regular, graph, value)
+        self.rng = np.random.default_rng(seed)
         self.variables: list[Variable] = []
         for i, grad in enumerate(grads):
             if grad is not None and np.size(grad):
@@ -136,7 +134,7 @@ def examine(
 def _report(examination: Examination, names: Sequence[Name], locate: bool) -> Report:
     resolutions: dict[Name, float] = {}
     scales: dict[Name, float] = {}
-    doubts, faults, shapes = [], [], []
+    doubts, faults, patterns = [], [], []
     wrong: list[Mismatch] = []
     for position, answer in examination:
         name = names[position]
@@ -149,14 +147,14 @@ def _report(examination: Examination, names: Sequence[Name], locate: bool) -> Re
             if not locate:
                 break
             wrong += answer.mismatches
-            if shape := answer.pattern:
-                shapes.append(f"for {label(name)}, {shape}" if len(examination.variables) > 1 else shape)
+            if pattern := answer.pattern:
+                patterns.append(f"for {label(name)}, {pattern}" if len(examination.variables) > 1 else pattern)
 
     calls = examination.objective.calls
     if faults:
         wrong.sort(key=lambda m: -abs(m.analytic - m.numeric) if math.isfinite(m.analytic) else -math.inf)
-        reason, shape = "; ".join(faults), "; ".join(shapes) or None
-        return Report(Verdict.FAIL, math.inf, resolutions, scales, tuple(wrong), reason, shape, calls)
+        reason, pattern = "; ".join(faults), "; ".join(patterns) or None
+        return Report(Verdict.FAIL, math.inf, resolutions, scales, tuple(wrong), reason, pattern, calls)
     if doubts:
         reason = "; ".join(dict.fromkeys(doubts))
         return Report(Verdict.INCONCLUSIVE, math.inf, resolutions, scales, reason=reason, calls=calls)

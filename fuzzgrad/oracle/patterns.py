@@ -1,4 +1,4 @@
-"""Name the usual slips: a factor, a sign, a transposition, zeros."""
+"""Name the usual mistakes: a factor, a sign, a transposition, zeros."""
 
 from __future__ import annotations
 

@@ -83,13 +83,14 @@ def plan(var: Variable) -> Screen | None:
     sensitivity = CANCELLING_SENSITIVITY if var.project else SENSITIVITY
     negligible = var.norm * max(var.magnitude, 1.0) <= var.precision.negligible * EPS64 * size
     scale = var.natural_scale(unit=True) if negligible else var.norm
-    ours = _ROUNDINGS * noise / step + _TRUNCATION * var.norm
+    own_error = _ROUNDINGS * noise / step + _TRUNCATION * var.norm
     # The goal is a share of the function's own size, or a tiny function would pass with any tiny gradient.
     sharp = 2 * var.precision.goal * (var.natural_scale(unit=False) if negligible else scale)
-    theirs = var.rounding * var.norm + (0.0 if var.uncertainty is None else signed_sum(var.uncertainty))
-    if not ours <= max(sharp, theirs) or var.has_coarse_gradient:
+    allowance = var.rounding * var.norm + (0.0 if var.uncertainty is None else signed_sum(var.uncertainty))
+    if not own_error <= max(sharp, allowance) or var.has_coarse_gradient:
         return None
-    return Screen(step, ours + theirs, SAFETY * (ours + theirs) / sensitivity, scale)
+    tolerance = own_error + allowance
+    return Screen(step, tolerance, SAFETY * tolerance / sensitivity, scale)
 
 
 def cleared(screens: Mapping[Variable, Screen], rng: np.random.Generator) -> set[Variable]:

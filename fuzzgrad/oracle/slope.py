@@ -146,7 +146,7 @@ def finite_slope(seq: StepSequence, usual: float = 0.0) -> Slope:
 
     A slope of zero, as that of |x|^1.5 at 0, can only be sharp beside the `usual` slope of other elements.
     """
-    var, form = seq.var, seq.var.precision
+    var, precision = seq.var, seq.var.precision
     while seq.add_smaller() or seq.add_larger():
         pass
     found = seq.estimates()
@@ -156,7 +156,7 @@ def finite_slope(seq: StepSequence, usual: float = 0.0) -> Slope:
         return Slope(obstacle=Obstacle.KINK)
     among, flat = found.proven, found.proven & found.flat
     # sqrt(1 - (1 + x)) is finite on both sides of zero only for as long as rounding swallows the step.
-    if flat.any() and seq.met_non_finite and seq.top * np.abs(seq.direction).max() < FAR * form.eps:
+    if flat.any() and seq.met_non_finite and seq.top * np.abs(seq.direction).max() < FAR * precision.eps:
         return Slope(obstacle=Obstacle.NOT_FINITE)
     if flat.any():
         # Is the function really flat here, as floor is, or is its smallest move a rounding that could hide a kink?
@@ -173,13 +173,13 @@ def finite_slope(seq: StepSequence, usual: float = 0.0) -> Slope:
     true = abs(slope.residual + float(var.g @ seq.direction))
     if (true + slope.error) / seq.family.shortest > _IN_RANGE * var.largest_gradient():
         return Slope(obstacle=Obstacle.OVERFLOW)
-    size = true if form.is_16_bit else max(true, usual)  # In 16 bits, a kink could hide beside the usual slope.
-    if slope.error < max(_SHARP * size, form.eps * var.objective.unit * seq.family.shortest):
+    size = true if precision.is_16_bit else max(true, usual)  # In 16 bits, a kink could hide beside the usual slope.
+    if slope.error < max(_SHARP * size, precision.eps * var.objective.unit * seq.family.shortest):
         return slope
-    keenest = np.argmin(np.where(found.proven, found.kink_error, np.inf))
-    kinked = found.kink[keenest] > _HINT * found.kink_error[keenest] / form.margin
+    sharpest = np.argmin(np.where(found.proven, found.kink_error, np.inf))
+    kinked = found.kink[sharpest] > _HINT * found.kink_error[sharpest] / precision.margin
     # A slope of zero is never known to a share of itself. Then a polynomial must fit to within a few roundings.
-    rounding = max(found.floor[row], var.ordinary_rounding * min(1.0, slope.step / form.first_step))
+    rounding = max(found.floor[row], var.ordinary_rounding * min(1.0, slope.step / precision.first_step))
     settled = slope.error < true / 2 or found.misfit[row] <= NEAR_NOISE * rounding
     return slope if settled and not kinked else Slope(obstacle=Obstacle.NOISY)
 

@@ -74,8 +74,8 @@ class StepSequence:
     @classmethod
     def fresh(cls, family: Family, direction: np.ndarray, rng: np.random.Generator, top: float = 0.0) -> StepSequence:
         """A sequence from about `top`, whose steps, and so whose rounding errors, no other sequence shares."""
-        form = family.var.precision
-        return cls(family, direction, (top or form.first_step) * form.ratio ** rng.uniform(-0.5, 0.5))
+        precision = family.var.precision
+        return cls(family, direction, (top or precision.first_step) * precision.ratio ** rng.uniform(-0.5, 0.5))
 
     @property
     def next_step(self) -> float:
@@ -157,14 +157,14 @@ class StepSequence:
         """The slopes of all windows, or None while there are too few samples to test any."""
         if len(self.pairs) <= len(powers(1, self.family.one_sided)):
             return None
-        objective, form, room = self.var.objective, self.var.precision, self.room
+        objective, precision, room = self.var.objective, self.var.precision, self.room
         (first, order, spare), odd_fit, even_fit = windows(self.ratio, len(self.pairs), self.family.one_sided)
         odd, even, sizes = np.array([pair[:3] for pair in self.pairs]).T
 
         # An output that moves at a large step and not at a small one is being rounded at both.
         moving = np.maximum(sizes, norm(objective.weights * objective.value * self._touched))
         known = max(objective.variation, self.granularity / 2, self.var.tiny)
-        floor = np.maximum.accumulate(np.maximum(_ROUNDING * form.eps * moving, known)[::-1])[::-1][first]
+        floor = np.maximum.accumulate(np.maximum(_ROUNDING * precision.eps * moving, known)[::-1])[::-1][first]
         flat = np.logical_and.accumulate([not any(pair.moves) for pair in self.pairs[::-1]])[::-1][first]
         floor = np.maximum(floor, flat * (_HIDDEN_ROUNDINGS * self.var.ordinary_rounding))
 
@@ -175,12 +175,12 @@ class StepSequence:
             kink, kink_gain = np.abs(even_fit.weights @ even) / self.top, even_fit.gain / self.top
         noise = np.maximum(misfit, floor)
         # An output that never moved may still have swallowed a change of less than its last digit, as x + 1e22 does.
-        swallowed = _ROUNDING * form.eps * norm(objective.weights * objective.value * ~self._touched) / self.top
+        swallowed = _ROUNDING * precision.eps * norm(objective.weights * objective.value * ~self._touched) / self.top
         deviation = noise * odd_fit.gain / self.top + swallowed
-        error = form.margin * deviation + 2 * kink
+        error = precision.margin * deviation + 2 * kink
         # A 16-bit format has only about five steps in all. A window that could never prove an error gives no pass.
         needed = SPARE - 1 if len(self.pairs) + room < 2 * SPARE else SPARE
         error[np.isnan(error) | (spare + room < needed)] = np.inf
         step, proven = self.top / self.ratio**first, spare >= (SPARE if room else needed)
-        slope, kink_error = odd_fit.weights @ odd / self.top, form.margin * noise * kink_gain
+        slope, kink_error = odd_fit.weights @ odd / self.top, precision.margin * noise * kink_gain
         return Estimates(step, order, proven, slope, error, deviation, misfit, floor, kink, kink_error, flat)

@@ -13,7 +13,7 @@ import fuzzgrad
 from fuzzgrad.corpus.finding import ACCEPTED, Finding
 from fuzzgrad.corpus.function_format import SavedCase
 from fuzzgrad.corpus.groups import group_names
-from fuzzgrad.judge.outcome import IMPRECISE, gravity
+from fuzzgrad.judge.outcome import IMPRECISE, severity
 
 # How an entry stands after a run or a replay. Only the first two fail it.
 STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", ACCEPTED, "not run")
@@ -249,7 +249,7 @@ class Summary:
 
         def order(entry: Entry) -> tuple[bool, int, int, str]:
             rank = 0 if entry.standing in NEWS else STANDINGS.index(entry.standing)
-            return entry.imprecise, rank, -gravity(entry.finding.signature.kind), str(entry.path)
+            return entry.imprecise, rank, -severity(entry.finding.signature.kind), str(entry.path)
 
         return sorted((entry for entry in self.entries if entry.standing in standings), key=order)
 

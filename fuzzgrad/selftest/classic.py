@@ -1,4 +1,4 @@
-"""The classic self-test: nine functions with known gradients, which a checker must pass, and reject when spoilt."""
+"""The classic self-test: nine functions with known gradients, which a checker must pass, and reject when corrupted."""
 
 from __future__ import annotations
 
@@ -106,9 +106,9 @@ def trial(
     true = [FUNCTIONS[function][1](point) for function, point in zip(functions, points, strict=True)]
     rejected = []
     for kind in KINDS:
-        spoilt, which = list(true), int(rng.integers(len(true)))
-        spoilt[which] = corrupt(true[which], classic_noise(true[which]), kind, rng)
-        if verdict(spoilt) == "fail":
+        corrupted, which = list(true), int(rng.integers(len(true)))
+        corrupted[which] = corrupt(true[which], classic_noise(true[which]), kind, rng)
+        if verdict(corrupted) == "fail":
             rejected.append(kind)
     return ClassicResult(name, tuple(functions), keywords, verdict(true), tuple(rejected))
 
@@ -130,7 +130,7 @@ def classic(seed: int = 0, others: dict[str, Callable[..., object]] | None = Non
 def noise_curve(
     seed: int = 0, trials: int = 8, others: dict[str, Callable[..., object]] | None = None
 ) -> list[CurvePoint]:
-    """The share of spoilt gradients rejected, for each checker, dtype, kind and size of noise, largest first.
+    """The share of corrupted gradients rejected, for each checker, dtype, kind and size of noise, largest first.
 
     Each point takes the functions in turn for `trials` trials, leaving out the one whose gradient has no norm.
 
@@ -148,7 +148,7 @@ def noise_curve(
             for function, derivative in itertools.islice(itertools.cycle(sloped), trials):
                 x = rng.uniform(LOW, HIGH, SHAPE).astype(dtype)
                 true = derivative(x.astype(np.float64))
-                spoilt = corrupt(true, size * float(np.linalg.norm(true)), kind, rng).astype(dtype)
-                rejected += check(lambda x, function=function: np.sum(function(x)), [x], [spoilt]) == "fail"
+                corrupted = corrupt(true, size * float(np.linalg.norm(true)), kind, rng).astype(dtype)
+                rejected += check(lambda x, function=function: np.sum(function(x)), [x], [corrupted]) == "fail"
             curve.append(CurvePoint(name, dtype, kind, size, rejected, trials))
     return curve

@@ -48,7 +48,7 @@ CASES = (
     ("lost fan-out", "multiply"),
     ("lost fan-out", "stack"),
 )
-_BYSTANDERS = 5
+_OTHER_OPS = 5
 _PROGRAMS = 400
 
 
@@ -68,7 +68,7 @@ class Blamed:
 
 def corrupted(op: str, fault: Fault) -> Backend:
     """The built-in back end, with `fault` in the rule of `op`."""
-    honest = load_backend("numpy")
+    original = load_backend("numpy")
 
     def table(apply: Any) -> OpTable:
         def entry(*operands: Any, **attrs: Any) -> Any:
@@ -77,14 +77,14 @@ def corrupted(op: str, fault: Fault) -> Backend:
                 result.pullback = lambda g: fault(pullback(g), operands)
             return result
 
-        return {**honest.table(apply), op: entry}
+        return {**original.table(apply), op: entry}
 
-    return replace(honest, table=table)
+    return replace(original, table=table)
 
 
 def hunt(fault: str, op: str, seed: int) -> Blamed:
     """Fuzz compositions of `op` and a few sound ops until something is found."""
     backend = corrupted(op, FAULTS[fault])
-    ops = (op, *random.Random(f"{seed} {op}").sample(list(backend.spellings), _BYSTANDERS))
+    ops = (op, *random.Random(f"{seed} {op}").sample(list(backend.spellings), _OTHER_OPS))
     found = explore(Job(Target("numpy"), "float64", ops, Profile(), seed, _PROGRAMS, float("inf")), backend)
     return Blamed(fault, op, frozenset(finding.signature.op for finding in found.findings), found.tally.programs)

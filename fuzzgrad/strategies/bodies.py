@@ -16,12 +16,12 @@ from fuzzgrad.program.graph import Body, Leaf, Node, Program
 if TYPE_CHECKING:
     from fuzzgrad.strategies.builder import Builder
 
-# What a body is made of where the ops that were asked for leave it nothing.
+# The ops of a body when none of the requested ops can be used in one.
 _PLAIN = ("multiply", "add", "sin", "tanh", "subtract", "matmul")
 _LENGTHS = (1, 1, 2, 2, 3)
 # A body is small, since it must keep clear of kinks on every trip. It may close over so many earlier values.
 _LARGEST, _MOST_CLOSED = 24, 2
-# The chance that a loop's state is squashed, which keeps it in range.
+# The chance that a loop's state goes through tanh, which keeps it in range.
 _SQUASHED = 0.3
 # How far a threshold lies from a sum of the state, as a share of its terms.
 _CLEARANCES = (0.25, 0.5, 1.0)

@@ -122,18 +122,14 @@ class Builder:
         self.pool: list[tuple[int, Shape]] = []  # The values that a later op may take.
         self.sinks: list[int] = []  # The results that no op has taken: the outputs.
         self.folded: set[int] = set()  # The steps of the ops that were folded into inputs.
-        self.twice: list[int] = []  # Each alias and its operand, which are outputs whatever takes them.
+        self.aliased: list[int] = []  # Each alias and its operand, which are outputs whatever takes them.
 
     def fork(self, space: Space) -> Builder:
         """A builder that goes on from here, with no outputs yet, and leaves this one as it is."""
         other = copy.copy(self)
-        other.steps, other.values, other.dtypes, other.live = (
-            [*self.steps],
-            [*self.values],
-            [*self.dtypes],
-            [*self.live],
-        )
-        other.space, other.sinks, other.twice = space, [], []
+        other.steps, other.values = self.steps.copy(), self.values.copy()
+        other.dtypes, other.live = self.dtypes.copy(), self.live.copy()
+        other.space, other.sinks, other.aliased = space, [], []
         return other
 
     def add(self, op: Op, fold: bool = False) -> bool:
@@ -151,7 +147,7 @@ class Builder:
     def finish(self) -> Program | None:
         if not self.sinks:
             return None
-        outputs = list(dict.fromkeys([*self.sinks, *(i for i in self.twice if isinstance(self.steps[i], Node))]))
+        outputs = list(dict.fromkeys([*self.sinks, *(i for i in self.aliased if isinstance(self.steps[i], Node))]))
         if self.pool and self.choices.chance(_INNER_OUTPUT):
             inner = self.choices.sample(self.pool, 1)[0][0]
             outputs += [inner] if inner not in outputs and isinstance(self.steps[inner], Node) else []
@@ -177,7 +173,7 @@ class Builder:
                 if not fold and not catalogue()[step.op].flat:
                     self.sinks = [k for k in self.sinks if k not in step.args]
                 if not fold and step.op == "alias":
-                    self.twice += [*step.args, i]
+                    self.aliased += [*step.args, i]
             elif step.variable and step.value.size:
                 self.pool.append((i, step.value.shape))
         last = len(self.steps) - 1
@@ -217,17 +213,17 @@ class Builder:
         return "fortran" if x.ndim > 1 and self.choices.chance() else "strided"
 
     def _try(self, op: Op, d: Draw, attempt: int) -> bool:
-        # A program that may be complex starts so.
-        in_plane = (
+        # The first call of a complex program is complex, if its op can be.
+        complex_call = (
             self.space.dtype in COMPLEX
             and op.on_complex is not None
             and (not self.steps or self.choices.chance(_COMPLEX_CALL))
         )
-        record = op.on_complex if in_plane and op.on_complex else op
+        record = op.on_complex if complex_call and op.on_complex else op
         slots, attrs = record.draw(d)
         if any(slot.size == 0 for slot in slots):
             return False
-        kinds = operands.kinds(record, slots, self.values, self.choices) if in_plane else dict.fromkeys(slots, False)
+        kinds = operands.kinds(record, slots, self.values, self.choices) if complex_call else dict.fromkeys(slots, False)
         may_be_empty = op.takes_empty and not attempt and self.space.values is None
         if not (may_be_empty and self.choices.chance(_EMPTY, simplest=False)):
             return self._place(record, slots, attrs, kinds, attempt)
@@ -257,7 +253,7 @@ class Builder:
             return False
         if spelling := self.choices.sample(range(self.space.spellings.get(op.name, 1)), 1)[0]:
             node = Node(op.name, node.args, node.attrs, spelling)
-        if not any(self.live[a] for a in node.args) or not (op.expand or self._clear(node, fresh)):
+        if not any(self.live[a] for a in node.args) or not (op.expand or self._avoid_singularities(node, fresh)):
             return False
         result = self._node(node)
         value, dtype = self.values[result], self.dtypes[result]
@@ -316,8 +312,8 @@ class Builder:
         if x.size and other.size and x.dtype == other.dtype and fresh[taker].contains(new := tied(x, other, self.rng)):
             self._set(taker, new)
 
-    def _clear(self, node: Node, fresh: dict[int, Domain]) -> bool:
-        """Draw the new leaves again, only where they offend if that can be told, until no kink or pole is near."""
+    def _avoid_singularities(self, node: Node, fresh: dict[int, Domain]) -> bool:
+        """Redraw the new leaves until no kink or pole is near. Where the shapes match, only near elements change."""
         entry = catalogue()[node.op]
         entry = entry.for_operands([self.values[a] for a in node.args]) if self.space.dtype in COMPLEX else entry
         if entry.kinks is None and entry.poles is None:

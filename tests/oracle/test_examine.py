@@ -36,8 +36,8 @@ def test_uncertainty_excuses_errors_within_it_and_widens_the_resolution():
     assert check(rounded).verdict == "fail"
     assert 1e-4 < report.resolution < 1e-2
     for kind in KINDS:
-        spoilt = corrupt(rounded, 3 * report.resolution * report.scales[0], kind, np.random.default_rng(0))
-        assert check(spoilt, uncertainty=[1e-4]).verdict == "fail"
+        corrupted = corrupt(rounded, 3 * report.resolution * report.scales[0], kind, np.random.default_rng(0))
+        assert check(corrupted, uncertainty=[1e-4]).verdict == "fail"
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -94,8 +94,8 @@ def test_vouching_for_smoothness_makes_a_fail_cheaper_and_changes_no_verdict(sha
         return examine(lambda xs: np.sin(xs[0]), [x], [grad], weights=np.ones(300), locate=False, **options)
 
     right = check(grad := np.cos(x.astype(float)))
-    spoilt = corrupt(grad, share * right.resolution * right.scales[0], "element", rng)
-    full, quick = check(spoilt), check(spoilt, smooth=True)
+    corrupted = corrupt(grad, share * right.resolution * right.scales[0], "element", rng)
+    full, quick = check(corrupted), check(corrupted, smooth=True)
 
     assert full.verdict == quick.verdict == verdict
     assert quick.calls == full.calls if verdict == "pass" else quick.calls < full.calls / 2
@@ -166,8 +166,8 @@ def test_three_times_the_resolution_fails_at_any_uncertainty(size, share):
 
         assert right.verdict == "pass"
         for kind in KINDS:
-            spoilt = corrupt(grad, 3 * right.resolution * right.scales[0], kind, rng)
-            assert examine(sines, [x], [spoilt], **options).verdict == "fail"
+            corrupted = corrupt(grad, 3 * right.resolution * right.scales[0], kind, rng)
+            assert examine(sines, [x], [corrupted], **options).verdict == "fail"
 
 
 def test_a_witness_gives_its_direction_in_the_shape_of_the_input():

@@ -51,8 +51,8 @@ def test_a_right_gradient_passes_and_three_times_the_resolution_fails(name, dtyp
 
     assert report.verdict == "pass"
     for kind in KINDS:
-        spoilt = corrupt(grad, 3 * report.resolution * report.scales[0], kind, np.random.default_rng(0))
-        assert check(f, x, spoilt, seed=1).verdict == "fail"
+        corrupted = corrupt(grad, 3 * report.resolution * report.scales[0], kind, np.random.default_rng(0))
+        assert check(f, x, corrupted, seed=1).verdict == "fail"
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

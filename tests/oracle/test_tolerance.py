@@ -26,8 +26,8 @@ def test_near_a_pole_a_slightly_wrong_gradient_fails_where_the_right_one_passes(
         report = check(np.tan, x, grad, seed)
         right[report.verdict] += 1
         for kind in KINDS if report.verdict == "pass" else ():
-            spoilt = corrupt(grad, 3 * report.resolution * report.scales[0], kind, rng)
-            wrong[check(np.tan, x, spoilt, seed).verdict] += 1
+            corrupted = corrupt(grad, 3 * report.resolution * report.scales[0], kind, rng)
+            wrong[check(np.tan, x, corrupted, seed).verdict] += 1
 
     assert right["fail"] == 0 and right["pass"] >= 97
     assert wrong["pass"] == 0 and wrong["fail"] >= 0.97 * wrong.total()
@@ -37,10 +37,10 @@ def test_near_a_pole_a_slightly_wrong_gradient_fails_where_the_right_one_passes(
 def test_many_tiny_wrong_elements_are_not_taken_for_a_saturated_tail(seed):
     x = np.append(np.float32(0.5), np.ones(2000, np.float32))
     grad = np.append(0.01, np.zeros(2000))
-    spoilt = grad + 8e-7 * np.random.default_rng([seed, 1]).choice([-1, 1], x.size)
+    corrupted = grad + 8e-7 * np.random.default_rng([seed, 1]).choice([-1, 1], x.size)
 
     assert check(lambda x: x[0] / 100, x, grad, seed).resolution < 1e-3
-    assert check(lambda x: x[0] / 100, x, spoilt, seed).verdict != "pass"
+    assert check(lambda x: x[0] / 100, x, corrupted, seed).verdict != "pass"
 
 
 @pytest.mark.parametrize(("factor", "verdicts"), [(1, {"pass", "inconclusive"}), (1.01, {"fail"})])
