@@ -47,7 +47,7 @@ def test_a_pass_is_a_report_with_a_resolution_for_each_variable():
 def test_an_op_that_the_back_end_lacks_is_unsupported():
     report = check_program(one_call("det", floats(2, 2)))
 
-    assert report.verdict == "unsupported" and "det" not in report.resolutions
+    assert report.verdict == "unsupported" and not report.resolutions and report.undecided == 1
 
 
 def save(folder, op, **changes):

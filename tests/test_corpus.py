@@ -159,11 +159,8 @@ def test_marking_an_entry_keeps_keys_that_are_not_ours(command, tmp_path):
     assert main(["corpus", *command.split(), str(path)]) == 0
 
     now = json.loads(path.read_text())
-    assert {key for key in now if now[key] != mine.get(key)} <= {
-        "status",
-        "note",
-        "cause",
-    } and now.keys() >= mine.keys()
+    assert {key for key in now if now[key] != mine.get(key)} <= {"status", "note", "cause"}
+    assert now.keys() >= mine.keys()
 
 
 @pytest.mark.parametrize(

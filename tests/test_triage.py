@@ -1,4 +1,4 @@
-"""A morning's triage: groups, blame that is checked, and behaviour that is accepted."""
+"""Triage: groups, blame that is checked, and behaviour that is accepted."""
 
 import json
 from dataclasses import replace

@@ -26,6 +26,12 @@ def test_an_output_that_swallows_the_step_is_no_false_alarm():
     assert report.verdict != "fail"
 
 
+@pytest.mark.parametrize(("slope", "verdict"), [(1.0, "pass"), (2.0, "fail")])
+def test_a_large_output_does_not_excuse_an_error_in_a_small_one(slope, verdict):
+    report = examine(lambda xs: xs[0] + [1e8, 0, 0], [X], [np.array([1.0, slope, 1.0])], weights=np.ones(3))
+    assert report.verdict == verdict
+
+
 def test_uncertainty_excuses_errors_within_it_and_widens_the_resolution():
     def check(grad, **options):
         return examine(lambda xs: np.sin(xs[0]).sum(), [X], [grad], **options)

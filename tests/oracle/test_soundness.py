@@ -155,12 +155,21 @@ def test_fuzz_structure_at_any_scale_raises_no_false_alarm(name, dtype, depth, s
     assert check(f, x, slope(x.astype(float)), seed).verdict != "fail"
 
 
-def test_stairs_whose_jumps_cancel_between_two_elements_are_no_false_alarm():
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", TREACHEROUS)
+def test_structure_at_a_moderate_scale_is_decided(name, dtype):
+    (f, slope), x = TREACHEROUS[name](10.0), (SOME + 0.03).astype(dtype)
+    assert [check(f, x, slope(x.astype(float)) + error).verdict for error in (0, 0.5)] == ["pass", "fail"]
+
+
+def test_stairs_whose_jumps_cancel_between_two_elements_are_no_false_alarm_and_hide_no_factor():
     x = np.array([0.23455046, -1.3632292], np.float32)
 
-    assert "fail" not in {
-        check(lambda x: (np.sin(x) + 22251.76) - 22251.76, x, np.cos(x), s).verdict for s in range(60)
-    }
+    def verdicts(grad, seeds):
+        return {check(lambda x: (np.sin(x) + 22251.76) - 22251.76, x, grad, seed).verdict for seed in range(seeds)}
+
+    assert "fail" not in verdicts(np.cos(x), 60)
+    assert verdicts(2 * np.cos(x), 10) == {"fail"}
 
 
 def test_kinks_of_opposite_signs_are_no_fail_and_a_wrong_slope_without_them_is():

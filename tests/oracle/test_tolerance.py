@@ -43,15 +43,15 @@ def test_many_tiny_wrong_elements_are_not_taken_for_a_saturated_tail(seed):
     assert check(lambda x: x[0] / 100, x, corrupted, seed).verdict != "pass"
 
 
-@pytest.mark.parametrize(("factor", "verdicts"), [(1, {"pass", "inconclusive"}), (1.01, {"fail"})])
-def test_a_tail_that_the_function_rounds_away_excuses_only_itself(factor, verdicts):
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.01, "fail")])
+def test_a_tail_that_the_function_rounds_away_excuses_only_itself(factor, verdict):
+    def f(x):
+        return x[0] / 1000 + ((1 + 5e-8 * (x[1] - 30) / (1 + (x[1] - 30) ** 2)) - 1)
+
     x = np.array([0.5, 30.0], np.float32)
     grad = np.array([1e-3 * factor, 5e-8])
 
-    assert (
-        check(lambda x: x[0] / 1000 + ((1 + 5e-8 * (x[1] - 30) / (1 + (x[1] - 30) ** 2)) - 1), x, grad).verdict
-        in verdicts
-    )
+    assert check(f, x, grad).verdict == verdict
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
