@@ -214,16 +214,16 @@ class Builder:
 
     def _try(self, op: Op, d: Draw, attempt: int) -> bool:
         # The first call of a complex program is complex, if its op can be.
-        complex_call = (
+        as_complex = (
             self.space.dtype in COMPLEX
             and op.on_complex is not None
             and (not self.steps or self.choices.chance(_COMPLEX_CALL))
         )
-        record = op.on_complex if complex_call and op.on_complex else op
+        record = op.on_complex if as_complex and op.on_complex else op
         slots, attrs = record.draw(d)
         if any(slot.size == 0 for slot in slots):
             return False
-        kinds = operands.kinds(record, slots, self.values, self.choices) if complex_call else dict.fromkeys(slots, False)
+        kinds = operands.kinds(record, slots, self.values, self.choices) if as_complex else dict.fromkeys(slots, False)
         may_be_empty = op.takes_empty and not attempt and self.space.values is None
         if not (may_be_empty and self.choices.chance(_EMPTY, simplest=False)):
             return self._place(record, slots, attrs, kinds, attempt)
