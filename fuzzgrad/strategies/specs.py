@@ -24,7 +24,6 @@ Axis = int | str
 Sizes = Mapping[str, Shape]
 
 
-
 def shape_of(axes: Sequence[Axis], sizes: Sizes) -> Shape:
     return tuple(size for axis in axes for size in ((axis,) if isinstance(axis, int) else sizes[axis]))
 
