@@ -195,6 +195,7 @@ def _budget(profile: Any, cases: Any, time: Any, exclude: Any) -> Budget:
 
 
 def default_budget() -> Budget:
+    """That of a call of `fuzz` that sets no limits."""
     return _budget(None, None, None, ())
 
 

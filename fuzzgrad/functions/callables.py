@@ -16,20 +16,23 @@ from typing import Any
 _MOST_VISITED = 20_000
 
 
-def owner(fn: Any) -> Any:
-    """The object or class that `fn` is a method of, or else `fn`, without `functools.partial`."""
+def _without_partial(fn: Any) -> Any:
     while isinstance(fn, functools.partial):
         fn = fn.func
+    return fn
+
+
+def owner(fn: Any) -> Any:
+    """The object or class that `fn` is a method of, or else `fn`, without `functools.partial`."""
+    fn = _without_partial(fn)
     return fn.__self__ if inspect.ismethod(fn) else fn
 
 
 def identify(fn: Any) -> tuple[str, str]:
     """A short name for messages, and a long one that stays the same from run to run."""
-    holder = owner(fn)
+    fn, holder = _without_partial(fn), owner(fn)
     named = holder if hasattr(holder, "__name__") else type(holder)
     identity = str(getattr(named, "__qualname__", named.__name__))
-    while isinstance(fn, functools.partial):
-        fn = fn.func
     # Methods of one class, and lambdas of one scope, must not share their saved cases.
     if inspect.ismethod(fn) and fn.__name__ not in ("apply", "forward", "__call__"):
         identity += f".{fn.__name__}"

@@ -20,12 +20,13 @@ from fuzzgrad.observe.subject import Refused, Subject
 from fuzzgrad.program.dtypes import epsilon, widen
 
 REVERSE, FORWARD, SECOND = "reverse mode", "forward mode", "second order"
+FORWARD_OVER_REVERSE = "second order, forward over reverse"
 # Each mode as the mode that is on trial, and the mode whose result it differentiates, if any.
 MODES: dict[str, tuple[str, str | None]] = {
     REVERSE: (REVERSE, None),
     FORWARD: (FORWARD, None),
     SECOND: (REVERSE, REVERSE),
-    "second order, forward over reverse": (FORWARD, REVERSE),
+    FORWARD_OVER_REVERSE: (FORWARD, REVERSE),
     "second order, reverse over forward": (REVERSE, FORWARD),
     "second order, forward over forward": (FORWARD, FORWARD),
 }
@@ -173,7 +174,7 @@ class FunctionChecker:
         if outer == REVERSE:
             yield subject, reference, case
         else:
-            for i in (i for i in case.live if case.arrays[i].size and only in (None, case.names[i])):
+            for i in _wanted(case, only):
                 forward, variant = subject.forward_mode(case, i)
                 yield forward, reference and reference.forward_mode(case, i)[0], variant
 
@@ -203,7 +204,7 @@ class FunctionChecker:
         if outcome.failed:
             judged.failure, judged.cause, judged.trial = _worded(outcome), trial.cause, trial
             return
-        names = [case.names[i] for i in case.live if case.arrays[i].size and only in (None, case.names[i])]
+        names = [case.names[i] for i in _wanted(case, only)]
         if not (names or only):  # The backward pass has kept its contracts, and no element can be wrong.
             judged.inputs += [(Outcome("pass", mode=mode, input=case.names[i], resolution=0), None) for i in case.live]
         for each in outcome.inputs or [replace(outcome, input=name) for name in names]:
@@ -219,6 +220,11 @@ class FunctionChecker:
 
 class _NoReference(Exception):
     """The user's reference cannot be run or differentiated in float64."""
+
+
+def _wanted(case: Case, only: str | None) -> list[int]:
+    """The differentiated inputs that have elements, or the one of them that is named `only`."""
+    return [i for i in case.live if case.arrays[i].size and only in (None, case.names[i])]
 
 
 def _rests_on(mode: str) -> set[str]:

@@ -20,6 +20,7 @@ from fuzzgrad.functions.space import SearchSpace
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import widen
+from fuzzgrad.strategies.specs import Sizes
 
 Rng = np.random.Generator
 # From a case and the arguments that are to get special values.
@@ -110,7 +111,7 @@ def _overflowing(space: SearchSpace, sign: int, case: Case, targets: Sequence[in
     return _costliest(space, cases[: rng.choice([2, 3])], cheap, max(cheap, _AFFORDABLE))
 
 
-def _resized(space: SearchSpace, case: Case, sizes: dict[str, tuple[int, ...]], rng: Rng) -> Case:
+def _resized(space: SearchSpace, case: Case, sizes: Sizes, rng: Rng) -> Case:
     case = space.resize(case, sizes)
     # Values that repeat along an axis would be ties.
     return _with_values(space, lambda x, rng: x * rng.uniform(0.5, 1.5, x.shape), case, case.live, rng)

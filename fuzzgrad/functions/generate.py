@@ -65,7 +65,6 @@ class CaseGenerator:
         call, hooks = space.call, space.call.hooks
         self.arguments = call.arguments
         self.varied = [i for i, argument in enumerate(self.arguments) if argument.live or argument.spec]
-        self._floats = space.floats
         self._constants = [] if "constants" in exclude else space.constants
         self._masks = [] if "masks" in exclude else space.masks
         cards = [(make, self._all_targets()) for name, make in extremes(space) if name not in exclude]
@@ -93,8 +92,8 @@ class CaseGenerator:
     def _all_targets(self) -> Iterator[int | None]:
         """The argument that gets a style: first all of them (None), then one at a time."""
         yield None
-        parameters = [i for i in self._floats if self.arguments[i].held]
-        arguments = [i for i in self._floats if i not in parameters]
+        parameters = [i for i in self.space.floats if self.arguments[i].held]
+        arguments = [i for i in self.space.floats if i not in parameters]
         # However many parameters there are, the arguments keep their share of the turns.
         while True:
             cards = [*arguments, *map(int, self.rng.permutation(parameters)[:2])]
@@ -154,7 +153,7 @@ class CaseGenerator:
                 yield (case := case.with_arrays({i: plain.arrays[i] for i in group}))
         for step in ("structure", "range"):
             # The argument that the case is about keeps its values longest.
-            for group in ([i for i in self._floats if i != target], [] if target is None else [target]):
+            for group in ([i for i in self.space.floats if i != target], [] if target is None else [target]):
                 before = case
                 for i in group:
                     example, x = self.arguments[i].example, case.arrays[i]
@@ -166,7 +165,7 @@ class CaseGenerator:
                 if case is not before:
                     yield case
         near = list(case.arrays)
-        for i in self._floats:
+        for i in self.space.floats:
             example = widen(refit(self.arguments[i].example, near[i].shape))
             near[i] = self.space.place(i, example * rng.uniform(1 - _NEAREST, 1 + _NEAREST, example.shape))
         yield replace(case, arrays=tuple(near))
@@ -222,7 +221,7 @@ class CaseGenerator:
         if make:
             # A function need not take such a case, and then gets the ordinary one.
             with contextlib.suppress(Refused):
-                special = make(case, self._floats if target is None else [target], rng)
+                special = make(case, space.floats if target is None else [target], rng)
                 return self._cotangents(self._accepted(special, target, rng), *cotangents, rng)
         return self._cotangents(self._accepted(case, target, rng), *cotangents, rng)
 

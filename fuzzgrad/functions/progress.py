@@ -23,7 +23,7 @@ class Progress:
     def __init__(self, name: str) -> None:
         self.name, self.doing = name, "checking the example"
         self._start = time.monotonic()
-        self._next = self._start + _QUIET if sys.stderr is not None and sys.stderr.isatty() else float("inf")
+        self._next = self._start + _QUIET if sys.stderr is not None and sys.stderr.isatty() else math.inf
         self._width, self._deadline = 0, math.inf
 
     @contextlib.contextmanager

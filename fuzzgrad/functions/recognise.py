@@ -20,8 +20,7 @@ def choose(fn: Any, values: Iterable[Any], backend: str | None, jac: Any, hess: 
     backend = resolve(backend) if isinstance(backend, str) else backend
     if backend is not None and backend not in backend_names():
         raise unknown_name("backend", backend, backend_names())
-    packages = {package for value in values for package in _packages(value)}
-    found = _backends(packages, plugins=backend is None and jac is None)
+    found = backends_of(values, plugins=backend is None and jac is None)
     if jac is not None or backend == "numpy":
         if clash := sorted((found | {backend or "numpy"}) - {"numpy"}):
             raise UsageError(f"jac= is for NumPy functions, but {clash[0]} finds its own gradients")
@@ -35,8 +34,7 @@ def choose(fn: Any, values: Iterable[Any], backend: str | None, jac: Any, hess: 
         found = {backend} | {name for name in found if name != find_backend(backend).package}
     if len(found) > 1:
         raise UsageError(f"the call mixes {' and '.join(sorted(found))}; use the arrays of one framework")
-    around = {package for value in [fn, owner(fn), *captured(fn).values()] for package in _packages(value)}
-    if len(found := found or _backends(around, plugins=True)) != 1:
+    if len(found := found or backends_of([fn, owner(fn), *captured(fn).values()], plugins=True)) != 1:
         raise UsageError(
             "cannot tell where the gradient comes from: pass a framework's arrays, or jac= for a NumPy function, "
             "or a name such as backend='autograd'"
@@ -44,13 +42,9 @@ def choose(fn: Any, values: Iterable[Any], backend: str | None, jac: Any, hess: 
     return load_hooks(load_backend(found.pop()))
 
 
-def backends_of(values: Iterable[Any]) -> set[str]:
-    """The back ends whose arrays these are."""
-    return _backends({package for value in values for package in _packages(value)}, plugins=False)
-
-
-def _backends(packages: set[str], plugins: bool) -> set[str]:
-    """The back ends for these packages. Plug-ins are loaded only if none of ours is among them."""
+def backends_of(values: Iterable[Any], *, plugins: bool = False) -> set[str]:
+    """The back ends that these values come from. `plugins` are loaded only if no built-in back end is among them."""
+    packages = {package for value in values for package in _packages(value)}
     ours = {name for name in backend_names() if name in packages and name != "numpy" and not is_plugin(name)}
     if ours or not plugins:
         return ours

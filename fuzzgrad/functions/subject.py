@@ -24,6 +24,8 @@ from fuzzgrad.observe.subject import Breach, FrameworkSubject, Observation, Seco
 _WRONG_SHAPE = re.compile(
     r"invalid gradient at index|must produce an output with the same (shape|type)|a tangent has|has a different size"
 )
+# The name of each array that a context adds to a case.
+_COPY = "a copy of an argument"
 
 
 class FunctionSubject(FrameworkSubject):
@@ -37,11 +39,8 @@ class FunctionSubject(FrameworkSubject):
     ) -> None:
         super().__init__(hooks.backend)
         self.hooks, self._call, self.originals, self._arguments = hooks, call, originals, arguments
-        self.conjugates, self.compiles, self._reverse_modes = (
-            hooks.backend.conjugates,
-            hooks.compiles,
-            hooks.reverse_modes,
-        )
+        self.conjugates, self.compiles = hooks.backend.conjugates, hooks.compiles
+        self._reverse_modes = hooks.reverse_modes
         self.is_derivative, self._nested = arguments is None, False
         self._seed = 0
         self._names: list[str] = []
@@ -58,7 +57,7 @@ class FunctionSubject(FrameworkSubject):
             sources = dict(aliases)
             return self._call([tensors[sources.get(j, j)] for j in range(len(tensors))])
 
-        if self._arguments is None:
+        if self.is_derivative:
             return seeded(tensors)
         return self.hooks.call(seeded, tensors, [i for i in live if i < len(tensors)])
 
@@ -165,7 +164,7 @@ class FunctionSubject(FrameworkSubject):
         return best
 
     def refuses(self, error: Exception) -> bool:
-        derived = self._arguments is None and re.search(self.hooks.second_order_refusals, brief(error))
+        derived = self.is_derivative and re.search(self.hooks.second_order_refusals, brief(error))
         return bool(derived) or super().refuses(error)
 
     def in_float64(self) -> Subject | None:
@@ -231,9 +230,6 @@ def _lacking(seen: Observation) -> int:
 
 def _plain(case: Case) -> Case:
     return replace(case, cotangents={}, cotangent_layout="contiguous", context="alone")
-
-
-_COPY = "a copy of an argument"
 
 
 def _in_context(case: Case) -> Case:

@@ -12,8 +12,7 @@ from typing import Any
 
 from fuzzgrad.errors import UsageError
 from fuzzgrad.functions.arguments import Request
-from fuzzgrad.functions.checker import FORWARD, REVERSE, SECOND
-from fuzzgrad.library.peers import FORWARD_OVER_REVERSE
+from fuzzgrad.functions.checker import FORWARD, FORWARD_OVER_REVERSE, REVERSE, SECOND
 
 # So many of a function's samples are made, and one is passed over if it has more elements than this.
 _SAMPLES, _LARGEST = 60, 2000

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.functions.arguments import Request
-from fuzzgrad.functions.checker import FORWARD, MODES, REVERSE, SECOND
+from fuzzgrad.functions.checker import FORWARD, FORWARD_OVER_REVERSE, MODES, REVERSE, SECOND
 
-FORWARD_OVER_REVERSE = next(name for name, pair in MODES.items() if pair == (FORWARD, REVERSE))
 # A peer's arguments by name, with its defaults filled in.
 Arguments = Mapping[str, Any]
 
