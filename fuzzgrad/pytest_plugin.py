@@ -114,11 +114,11 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     if not calls:
         return
     terminalreporter.section("fuzzgrad")
-    # A mismatch inside a passing test was expected (`pytest.raises`), and is no news.
-    news = [(report, call) for report, call in calls if report.failed or call["verdict"] == "pass" or "peer" in call]
-    if config.getoption("verbose") <= 0 and len(news) > _LISTED:
-        news = [(report, call) for report, call in news if report.failed]
-    for report, call in news:
+    # A mismatch inside a passing test was expected (`pytest.raises`), so it is not listed.
+    listed = [(report, call) for report, call in calls if report.failed or call["verdict"] == "pass" or "peer" in call]
+    if config.getoption("verbose") <= 0 and len(listed) > _LISTED:
+        listed = [(report, call) for report, call in listed if report.failed]
+    for report, call in listed:
         terminalreporter.line(f"{report.nodeid}: {call['summary']}", red=call["verdict"] != "pass")
     if followed := [call for _, call in calls if "peer" in call]:
         line = f"{sum(bool(call['cases']) for call in followed)} of {len(followed)} calls of a checker were searched"

@@ -42,8 +42,8 @@ def check_numerical_grads(
     if delta == 0 or not math.isfinite(delta):
         raise UsageError(f"delta must be finite and not zero, got {delta!r}")
     inputs, grads = _named(input_values), _named(grad_values)
-    if strays := [name for name in grads if name not in inputs]:
-        raise UsageError(f"there is a gradient but no input for {', '.join(map(label, strays))}")
+    if unmatched := [name for name in grads if name not in inputs]:
+        raise UsageError(f"there is a gradient but no input for {', '.join(map(label, unmatched))}")
 
     def call(values: dict[Any, Any]) -> Any:
         return function(**values) if by_keyword else function(*values.values())

@@ -133,7 +133,7 @@ def fuzz_call(
     ]
     try:
         if not isolated and (fatal := kept.fatal()):
-            # What has killed a process is tried in another one first.
+            # A case that has killed a process before is first tried in a worker, so that this process survives it.
             with contextlib.suppress(CannotIsolate):
                 worker = IsolatedCall(call.request, call.seed, max(saved.timeout or _TIMEOUT for saved in fatal))
                 search, report = fuzz_call(worker, modes, floor, replace(budget, cases=1), corpus)
@@ -189,7 +189,7 @@ def _budget(profile: Any, cases: Any, time: Any, exclude: Any) -> Budget:
     if cases is not None and not (_is_whole(cases) and cases > 0):
         raise UsageError(f"cases must be a whole number from 1 up, got {cases!r}")
     if cases is None and seconds is None:
-        return Budget(limits.function_examples, limits.function_time, stretches=True, exclude=exclude)
+        return Budget(limits.function_examples, limits.function_time, is_default=True, exclude=exclude)
     # A limit that the caller sets replaces both of the profile's.
     return Budget(cases or math.inf, seconds or math.inf, exclude=exclude)
 
@@ -240,7 +240,7 @@ def _require_floor_and_seed(floor: Any, seed: Any) -> None:
 
 @contextlib.contextmanager
 def _own_frames_hidden() -> Iterator[None]:
-    """They say nothing about the user's mistake."""
+    """Drop fuzzgrad's frames from the traceback of its own errors, as they say nothing about the user's mistake."""
     __tracebackhide__ = True
     try:
         yield
@@ -251,13 +251,13 @@ def _own_frames_hidden() -> Iterator[None]:
 def _conclude(search: FunctionSearch, report: CheckReport, modes: list[str]) -> CheckReport:
     __tracebackhide__ = True
     call = search.call
-    log(report, search.results.strays)
+    log(report, search.results.obsolete)
     if report.verdict is Verdict.FAIL:
         raise GradientMismatch(str(report), report) from search.cause
     if report.verdict is Verdict.INCONCLUSIVE:
         raise Inconclusive(str(report), report)
     warn_if_imprecise(call.name, search.results.imprecise, search.checker.floor, stacklevel=3)
-    # A script may never look at the report, and these were asked for by name, or need a gradient.
+    # A script may never look at the report, so warn of each mode or input that was asked for and not checked.
     missed: dict[str, list[str]] = {}
     for name in (name for name in report.unchecked if name in modes or name in call.missed):
         missed.setdefault(report.unchecked[name], []).append(name)
@@ -267,11 +267,11 @@ def _conclude(search: FunctionSearch, report: CheckReport, modes: list[str]) -> 
     return report
 
 
-def log(report: CheckReport, strays: int = 0, **more: object) -> None:
+def log(report: CheckReport, obsolete: int = 0, **more: object) -> None:
     """Tell the test runner, if there is one."""
     if session.current.log is not None:
         summary = report.reason + (f" (not checked: {', '.join(report.unchecked)})" if report.unchecked else "")
-        summary += f" (saved cases that no longer apply: {strays})" * bool(strays)
+        summary += f" (saved cases that no longer apply: {obsolete})" * bool(obsolete)
         partial = report.verdict is Verdict.PASS and bool(report.unchecked)
         entry = {"verdict": str(report.verdict), "summary": summary, "partial": partial, "cases": report.cases}
         session.current.log.append(entry | more)

@@ -69,6 +69,10 @@ class Argument:
     def is_float(self) -> bool:
         return is_inexact(self.example.dtype)
 
+    @property
+    def has_elementwise_bounds(self) -> bool:
+        return bool(np.ndim(self.domain.low) or np.ndim(self.domain.high))
+
     def confine(self, domain: InputDomain) -> None:
         if not domain.fits(self.example.shape):
             raise UsageError(f"{self.name} has shape {self.example.shape}, so it cannot be {domain}")
@@ -102,5 +106,5 @@ def wanted_names(wrt: Any, positions: Sequence[str]) -> list[str] | None:
 def differentiated_by_default(arguments: Collection[Argument]) -> list[Argument]:
     floats = [argument for argument in arguments if argument.is_float]
     # Whoever marks one dense argument has said which ones have gradients.
-    choosy = any(argument.marked and not (argument.held or argument.sparse) for argument in floats)
-    return [argument for argument in floats if argument.marked or argument.spec or not (choosy or argument.held)]
+    only_marked = any(argument.marked and not (argument.held or argument.sparse) for argument in floats)
+    return [argument for argument in floats if argument.marked or argument.spec or not (only_marked or argument.held)]

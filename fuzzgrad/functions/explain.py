@@ -11,7 +11,7 @@ import numpy as np
 
 from fuzzgrad.arrays.values import norm, refit, rms
 from fuzzgrad.functions.checker import Fatal, FunctionChecker
-from fuzzgrad.functions.shrink import like, plainer
+from fuzzgrad.functions.shrink import judge_for, plainer
 from fuzzgrad.functions.space import SearchSpace
 from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.observe.case import Case, random_cotangents
@@ -32,7 +32,7 @@ def passes_when(
             break
         try:
             fits = other.cotangents and other.sizes == case.sizes
-            judged = like(checker, other if fits else space.complete(other, rng)[0], failure, hasty=True)
+            judged = judge_for(checker, other if fits else space.complete(other, rng)[0], failure, hasty=True)
         except (Refused, Fatal):
             continue
         if failure.kind in ("mutation", "wrong-shape", "backward-error", *FATAL):
@@ -53,7 +53,7 @@ def _changes(space: SearchSpace, case: Case, failure: Outcome, rng: np.random.Ge
         if not np.array_equal(x := refit(space.call.arguments[i].example, case.arrays[i].shape), case.arrays[i]):
             yield f"{case.names[i]} has the example's values", case.with_arrays({i: x})
     for change, i, values in _other_values(space, case, failure, rng):
-        if not np.array_equal(x := space.place(i, values), case.arrays[i]):
+        if not np.array_equal(x := space.conform(i, values), case.arrays[i]):
             yield f"{case.names[i]} {change}", case.with_arrays({i: x})
     for name, size in case.sizes.items():
         for other in dict.fromkeys([(*size[:-1], size[-1] + step) for step in (-1, 1) if size] + [space.base[name]]):

@@ -67,7 +67,7 @@ def mask(x: np.ndarray, rng: Rng) -> np.ndarray:
 def _with_values(
     space: SearchSpace, change: Callable[[np.ndarray, Rng], np.ndarray], case: Case, targets: Sequence[int], rng: Rng
 ) -> Case:
-    return case.with_arrays({i: space.place(i, change(widen(case.arrays[i]), rng)) for i in targets})
+    return case.with_arrays({i: space.conform(i, change(widen(case.arrays[i]), rng)) for i in targets})
 
 
 def _zeros(x: np.ndarray, rng: Rng) -> np.ndarray:

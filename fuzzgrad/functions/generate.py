@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 # Cases for each shape, where a new shape costs a compilation.
 _REUSE = 3
-# Values "near" the example get noise of this share of its size. A last retreat moves each element by the second share.
+# Values "near" the example get noise of this share of its size. The last fallback moves it by the second share.
 _NEAR, _NEAREST = 0.3, 0.05
 # The chance that each argument takes a case's layout, so that kernels also meet mixed layouts.
 _IN_LAYOUT = 0.7
@@ -73,8 +73,8 @@ class CaseGenerator:
         self._sizes = self._all_sizes()
         self._styles = self._deck([*STYLES, "near"])
         self._targets = {style: self._all_targets() for style in [*STYLES, "near"]}
-        # The call in between takes the elements in another order.
-        alike = not any(np.ndim(argument.domain.low) or np.ndim(argument.domain.high) for argument in self.arguments)
+        # An interleaved call takes the elements in reverse order, which would break bounds that differ by element.
+        alike = not any(argument.has_elementwise_bounds for argument in self.arguments)
         self._circumstances = self._deck(
             [("plain", "")] * 3
             + [("layout", layout) for layout in hooks.layouts]
@@ -141,11 +141,11 @@ class CaseGenerator:
         if self.space.call.subject.has_units and not argument.spec:
             scale = np.where(example == 0, 1.0, np.abs(example))
         if style == "near":
-            return self.space.place(i, example + _NEAR * draw(rng, resized.shape, resized.dtype, "normal", scale))
-        return self.space.place(i, draw(rng, resized.shape, resized.dtype, style, scale))
+            return self.space.conform(i, example + _NEAR * draw(rng, resized.shape, resized.dtype, "normal", scale))
+        return self.space.conform(i, draw(rng, resized.shape, resized.dtype, style, scale))
 
-    def _retreats(self, case: Case, target: int | None, rng: np.random.Generator) -> Iterator[Case]:
-        """`case`, and then ever more like the example, for a function whose domain nobody has stated."""
+    def _fallbacks(self, case: Case, target: int | None, rng: np.random.Generator) -> Iterator[Case]:
+        """`case`, and then cases that are ever more like the example, for a function whose domain is not stated."""
         yield case
         plain = self.space.resize(self.space.example, case.sizes)
         for group in filter(None, (self._constants, self._masks)):
@@ -161,13 +161,13 @@ class CaseGenerator:
                     if step == "range" and x.dtype.kind != "c" and not (domain and domain.project) and example.size:
                         domain = _range_of(example)
                     if domain and domain.fits(x.shape) and not domain.contains(x) and np.isfinite(x).all():
-                        case = case.with_arrays({i: self.space.place(i, domain.conform(widen(x), x.dtype))})
+                        case = case.with_arrays({i: self.space.conform(i, domain.conform(widen(x), x.dtype))})
                 if case is not before:
                     yield case
         near = list(case.arrays)
         for i in self.space.floats:
             example = widen(refit(self.arguments[i].example, near[i].shape))
-            near[i] = self.space.place(i, example * rng.uniform(1 - _NEAREST, 1 + _NEAREST, example.shape))
+            near[i] = self.space.conform(i, example * rng.uniform(1 - _NEAREST, 1 + _NEAREST, example.shape))
         yield replace(case, arrays=tuple(near))
 
     def _circumstance(self, case: Case) -> Case:
@@ -227,7 +227,7 @@ class CaseGenerator:
 
     def _accepted(self, case: Case, target: int | None, rng: np.random.Generator) -> Case:
         space, refusal = self.space, Refused("the result is not finite")
-        for candidate in self._retreats(case, target, rng):
+        for candidate in self._fallbacks(case, target, rng):
             if classes_of(space, candidate, self.exclude):
                 continue
             try:

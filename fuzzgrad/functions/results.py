@@ -68,12 +68,15 @@ class Failure(NamedTuple):
 
 
 class Results:
-    """`imprecise` is the outcome that has lost the most digits so far. A `doubt` forbids a pass."""
+    """`imprecise` is the outcome that has lost the most digits so far. A `doubt` forbids a pass.
+
+    `obsolete` counts the saved cases that no longer apply.
+    """
 
     def __init__(self, call: UserCall, floor: float) -> None:
         self.call, self.floor = call, floor
         self.doubt: str | None = None
-        self.strays = 0
+        self.obsolete = 0
         self.cases = self.undecided = 0
         self.unchecked: dict[str, str] = {}
         self.notes: list[str] = []
@@ -93,8 +96,8 @@ class Results:
         """After a failure, only what holds in the failing case is stated."""
         self._passes, self._tried, self._reasons = {}, Counter(), {}
 
-    def stray(self, path: Path, why: str) -> None:
-        self.strays += 1
+    def add_obsolete(self, path: Path, why: str) -> None:
+        self.obsolete += 1
         self.notes.append(f"the saved case {path} no longer applies: {why}")
 
     def add_inputs(self, judged: Judged) -> None:

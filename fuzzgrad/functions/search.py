@@ -1,4 +1,4 @@
-"""The course of a call: the example, the saved cases, and the search."""
+"""The stages of a call: the example, the saved cases, and the search."""
 
 from __future__ import annotations
 
@@ -32,25 +32,25 @@ from fuzzgrad.observe.subject import Refused
 _SINGLE_OUTPUTS = 8
 # A search gives up on a function that refuses this many cases for each one that was asked for.
 _REFUSALS = 5
-# A profile's time is stretched by this for a framework that compiles each shape.
+# A profile's time is multiplied by this for a framework that compiles each shape.
 _COMPILING = 2.5
 # Shrinking gets as long as it took to find the failure, within these seconds.
 _SHRINK_SECONDS = (10.0, 300.0)
-# Each smaller case that still hangs takes a whole timeout, so there is time for this many.
+# Each smaller case that still hangs takes a whole timeout, so shrinking a hang gets the time of this many.
 _HANGS = 12
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of a search, any of which may be infinite. `stretches` marks a time that the caller did not set.
+    """The limits of a search, any of which may be infinite. `is_default` marks a time that the caller did not set.
 
     A drawn case that takes more than `case_seconds` is dropped. If the example does, `TooSlow` is raised.
-    `explains` is that of `FailureHandler`.
+    Without `explains`, a failure is shrunk and saved, but the other inputs and `passes_when` are not worked out.
     """
 
     cases: float
     seconds: float
-    stretches: bool = False
+    is_default: bool = False
     exclude: Collection[str] = ()
     case_seconds: float = math.inf
     explains: bool = True
@@ -96,7 +96,7 @@ class FunctionSearch:
         return self._handler(space, found).report(found, "saved case") if found else self.results.conclude()
 
     def fuzz(self, budget: Budget, kept: SavedCases | None) -> CheckReport:
-        if budget.stretches and self.call.hooks.compiles:
+        if budget.is_default and self.call.hooks.compiles:
             budget = replace(budget, seconds=_COMPILING * budget.seconds)
         saved = kept.load() if kept else {}
         with self.progress.within(budget.case_seconds):
@@ -109,7 +109,7 @@ class FunctionSearch:
         if not self.checker.modes:
             return self.results.conclude()
         for path in kept.for_other_arguments() if kept else ():
-            self.results.stray(path, "it was saved for other arguments")
+            self.results.add_obsolete(path, "it was saved for other arguments")
         if again := self._first_saved(space, saved, budget):
             return self._handler(space, again[1], budget.explains).report(again[1], "saved case", path=again[0])
         if not found and kept and self.call.timeout:
@@ -131,7 +131,7 @@ class FunctionSearch:
         call.discover()
         call.choose_live()
         for saved in accepted:
-            self._pass_over(saved)
+            self._skip_accepted(saved)
         if not (call.live and self.checker.modes):
             return None
         seed = int(self.rng.integers(2**31))
@@ -153,7 +153,7 @@ class FunctionSearch:
             self._fatal, cotangents = fatal, {}
         return replace(call.example(seed), cotangents=cotangents) if call.live else None
 
-    def _pass_over(self, accepted: SavedCase) -> None:
+    def _skip_accepted(self, accepted: SavedCase) -> None:
         """Leave out the input whose gradient is meant to differ from the slope, or else that mode."""
         why, mode = f"accepted as meant: {accepted.finding.note}", accepted.finding.signature.mode
         if mode != REVERSE or accepted.input is None:
@@ -231,7 +231,7 @@ class FunctionSearch:
                     return path, found
                 self.cleared += [path] * (self.results.undecided == undecided)
             except Refused as refusal:
-                self.results.stray(path, str(refusal))
+                self.results.add_obsolete(path, str(refusal))
         return None
 
     def _try_saved(self, space: SearchSpace, saved: SavedCase, exclude: Collection[str]) -> Found | None:
@@ -286,13 +286,13 @@ class FunctionSearch:
 
 
 def run(
-    call: UserCall, modes: Sequence[str], floor: float, course: Callable[[FunctionSearch], CheckReport]
+    call: UserCall, modes: Sequence[str], floor: float, procedure: Callable[[FunctionSearch], CheckReport]
 ) -> tuple[FunctionSearch, CheckReport]:
     progress = Progress(call.name)
     call.on_call, search = progress.update, FunctionSearch(call, modes, floor, progress)
     try:
         with call.running():
-            return search, course(search)
+            return search, procedure(search)
     except Fatal as fatal:  # Outside any case, as while a pass is being confirmed.
         search.results.forget_passes()
         search.results.doubt = f"{fatal.failure.reason}, at a case that had passed before"

@@ -25,7 +25,7 @@ _CONTEXTS = {
     "twice": "the function is used only once in the graph",
     "interleaved": "the function is not called again before the backward pass",
 }
-# A fault that begins at a block's edge needs that size, and any other needs one of the first few.
+# The sizes to shrink to. Most faults show at one of the first few, and the others just past the size of a tile.
 _SIZES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
 # The kinds of failure that a hasty trial shows.
 _HASTY = ("wrong-gradient", "non-finite")
@@ -46,7 +46,7 @@ def shrink(
     def fails(hasty: bool, case: Case) -> bool:
         nonlocal latest
         try:
-            found = (judged := like(checker, case, failure, hasty)).failure
+            found = (judged := judge_for(checker, case, failure, hasty)).failure
         except Refused:
             return False
         alike = found is not None and (found.kind, found.input) == (failure.kind, failure.input)
@@ -79,8 +79,8 @@ def same_inputs(a: Case, b: Case) -> bool:
     return all(map(operator.is_, a.arrays, b.arrays))
 
 
-def like(checker: FunctionChecker, case: Case, failure: Outcome, hasty: bool) -> Judged:
-    """Look only for a failure of the same sort."""
+def judge_for(checker: FunctionChecker, case: Case, failure: Outcome, hasty: bool) -> Judged:
+    """Judge `case` only in the mode, and where possible for the input, of `failure`."""
     only = failure.input if failure.kind in _HASTY else None
     if failure.kind in FATAL and not case.cotangents:
         try:
@@ -138,8 +138,8 @@ def _plain_values(space: SearchSpace, case: Case, i: int) -> Iterator[np.ndarray
         return
     # A parameter is left as the user has it, if it can be.
     as_given = space.call.subject.has_units or argument.held or i in space.constants
-    yield space.place(i, example if as_given else np.ones(x.shape))
-    yield from (space.place(i, _rounded(x, digits)) for digits in (1, 2, 3))
+    yield space.conform(i, example if as_given else np.ones(x.shape))
+    yield from (space.conform(i, _rounded(x, digits)) for digits in (1, 2, 3))
 
 
 def _plain_cotangents(w: np.ndarray) -> Iterator[np.ndarray]:

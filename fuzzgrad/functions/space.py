@@ -1,4 +1,4 @@
-"""What may vary around the user's example: which dimensions are tied, which are free, and what structure is needed."""
+"""What may vary around the user's example: which axes share a size, which are free, and what structure is needed."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class SearchSpace:
     """`axes` names each axis of each argument that may change, and `base` gives the example's sizes for those names.
 
     `floats` are the arguments whose values a search draws, of which `constants` need no gradient. `finite` says whether
-    the example's result is, and so whether a case with infinities is a stray. `fatal` is set if trying another size
-    ended the isolated process.
+    the example's result is finite, in which case a drawn case must have a finite result too. `fatal` is set if trying
+    another size ended the isolated process.
     """
 
     def __init__(
@@ -55,27 +55,25 @@ class SearchSpace:
         ]
         self.base = dict(example.sizes)
         self.example: Case = example
-        for places in self._ties() if vary else ():
-            if not self._release(places) and len(places) > 1 and self._meets_parameter(places):
+        for places in self._equal_axes() if vary else ():
+            if not self._try_varying(places) and len(places) > 1 and self._matches_a_parameter(places):
                 # In Linear(8, 8) on an 8x8 batch, the batch is as wide as the layer only by chance.
                 for axis in sorted({axis for _, axis in places}):
                     if (part := [place for place in places if place[1] == axis]) != places:
-                        self._release(part)
+                        self._try_varying(part)
         self.example = replace(example, sizes=dict(self.base))
 
     def _size(self, places: Sequence[Place]) -> int:
         return self.call.arguments[places[0][0]].example.shape[places[0][1]]
 
-    def _ties(self) -> Iterator[list[Place]]:
-        """Axes of equal size are taken to be one dimension."""
+    def _equal_axes(self) -> Iterator[list[Place]]:
+        """Groups of axes of equal size, each of which is taken to be one dimension."""
         groups: dict[int, list[Place]] = {}
         arguments = self.call.arguments
         for i, argument in enumerate(arguments):
             # Bounds for each element, and a pattern of infinities, belong to one shape.
-            rigid = (
-                np.ndim(argument.domain.low) or np.ndim(argument.domain.high) or not np.isfinite(argument.example).all()
-            )
-            if not (argument.spec or argument.held or argument.sparse or rigid):
+            has_fixed_shape = argument.has_elementwise_bounds or not np.isfinite(argument.example).all()
+            if not (argument.spec or argument.held or argument.sparse or has_fixed_shape):
                 for axis, size in enumerate(argument.example.shape):
                     # A 1 is there to be broadcast, unless it is a batch of one.
                     if size != 1 or (axis == 0 and argument.example.ndim > 1 and (i == 0 or not argument.live)):
@@ -86,11 +84,11 @@ class SearchSpace:
             elif size != 1 or places[0] == (0, 0):
                 yield places
 
-    def _meets_parameter(self, places: Sequence[Place]) -> bool:
+    def _matches_a_parameter(self, places: Sequence[Place]) -> bool:
         return any(argument.held and self._size(places) in argument.example.shape for argument in self.call.arguments)
 
-    def _release(self, places: Sequence[Place]) -> bool:
-        """Let a dimension vary if the function takes another size. Size 1 is no evidence: it broadcasts."""
+    def _try_varying(self, places: Sequence[Place]) -> bool:
+        """Let a dimension vary if the function takes another size. Size 1 is not tried, since it may just broadcast."""
         size, (first, axis), before = self._size(places), places[0], list(self.axes)
         name = f"axis {axis} of {self.call.arguments[first].name}"
         for i, k in places:
@@ -117,7 +115,7 @@ class SearchSpace:
         pairs = zip(self.axes, self.shapes(sizes), strict=True)
         return max((math.prod(shape) for axes, shape in pairs if any(isinstance(a, str) for a in axes)), default=0)
 
-    def place(self, i: int, values: np.ndarray) -> np.ndarray:
+    def conform(self, i: int, values: np.ndarray) -> np.ndarray:
         """`values` as argument `i` may hold them: in its dtype and its domain, and with the example's infinities."""
         argument = self.call.arguments[i]
         x = argument.domain.interior(argument.domain.conform(values, argument.example.dtype))
@@ -132,7 +130,7 @@ class SearchSpace:
             if not is_inexact(x.dtype):
                 arrays[i] = self._integers(i, refit(x, shape, from_end), sizes)
             elif x.shape != shape:
-                arrays[i] = self.place(i, refit(x, shape, from_end))
+                arrays[i] = self.conform(i, refit(x, shape, from_end))
         return replace(case, arrays=tuple(arrays), sizes=dict(sizes))
 
     def _integers(self, i: int, x: np.ndarray, sizes: Sizes) -> np.ndarray:

@@ -23,18 +23,19 @@ from fuzzgrad.library.peers import PEERS, Arguments, Peer
 from fuzzgrad.oracle import Verdict
 
 
-def _detour(*args: Any, _detour_to: Any, **kwargs: Any) -> Any:
+def _trampoline(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
+    """Its code replaces a peer's. That code can have no closure, so its target comes as a keyword's default."""
     __tracebackhide__ = True
-    return _detour_to(*args, **kwargs)
+    return _replacement(*args, **kwargs)
 
 
 @contextlib.contextmanager
-def _diverted(function: Any, wrap: Callable[[Any], Any]) -> Iterator[None]:
+def _patched(function: Any, wrap: Callable[[Any], Any]) -> Iterator[None]:
     """Change the function object itself, so that every name that has been bound to it leads to `wrap(original)`."""
     code, keywords = function.__code__, function.__kwdefaults__
     original = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
     original.__kwdefaults__ = keywords
-    function.__code__, function.__kwdefaults__ = _detour.__code__, {"_detour_to": wrap(original)}
+    function.__code__, function.__kwdefaults__ = _trampoline.__code__, {"_replacement": wrap(original)}
     function.__wrapped__ = original
     try:
         yield
@@ -44,7 +45,7 @@ def _diverted(function: Any, wrap: Callable[[Any], Any]) -> Iterator[None]:
 
 
 class GradcheckWatcher(importlib.abc.MetaPathFinder):
-    """Diverts each peer once its module is imported. The `failures` are for the test that is running to raise.
+    """Patches each peer once its module is imported. The `failures` are for the test that is running to raise.
 
     No search is made unless it is `active`.
     """
@@ -55,7 +56,7 @@ class GradcheckWatcher(importlib.abc.MetaPathFinder):
 
     def start(self) -> None:
         for name in self._waiting & sys.modules.keys():
-            self._divert(sys.modules[name])
+            self._patch(sys.modules[name])
         sys.meta_path.insert(0, self)
         self._undo.callback(sys.meta_path.remove, self)
 
@@ -72,15 +73,15 @@ class GradcheckWatcher(importlib.abc.MetaPathFinder):
 
             def exec_module(module: types.ModuleType) -> None:
                 execute(module)
-                self._divert(module)
+                self._patch(module)
 
             spec.loader.exec_module = exec_module
         return spec
 
-    def _divert(self, module: types.ModuleType) -> None:
+    def _patch(self, module: types.ModuleType) -> None:
         self._waiting.discard(module.__name__)
         for peer in (peer for peer in PEERS if peer.module == module.__name__):
-            self._undo.enter_context(_diverted(getattr(module, peer.name), self._wrapping(peer)))
+            self._undo.enter_context(_patched(getattr(module, peer.name), self._wrapping(peer)))
 
     def _wrapping(self, peer: Peer) -> Callable[[Any], Any]:
         def wrap(original: Any) -> Any:
@@ -112,7 +113,7 @@ class GradcheckWatcher(importlib.abc.MetaPathFinder):
         except Exception as error:  # The test has passed its own check, and stands.
             summary = f"{peer.name} was not followed by a search: {brief(error)}"
             return api.log(CheckReport(Verdict.INCONCLUSIVE, reason=summary), peer=peer.name)
-        api.log(report, search.results.strays, peer=peer.name, sharper=_sharper(peer, given, call, report))
+        api.log(report, search.results.obsolete, peer=peer.name, sharper=_sharper(peer, given, call, report))
         if report.verdict is Verdict.FAIL:
             self.failures.append(GradientMismatch(str(report), report))
 
@@ -120,7 +121,7 @@ class GradcheckWatcher(importlib.abc.MetaPathFinder):
 def _sharper(peer: Peer, given: Arguments, call: UserCall, report: CheckReport) -> float | None:
     """How many times smaller an error in one element we would have caught than the peer, at the median input."""
     ratios = [
-        peer.slack(given, argument.example, report.scales[name]) / (resolution * report.scales[name])
+        peer.tolerance(given, argument.example, report.scales[name]) / (resolution * report.scales[name])
         for name, resolution in report.resolutions.items()
         for argument in call.arguments
         if argument.name == str(name).partition(" (")[0] and resolution * report.scales[name] > 0

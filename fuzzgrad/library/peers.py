@@ -19,15 +19,15 @@ Arguments = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Peer:
-    """`translate` gives the function with its example, and the modes.
+    """A framework's own checker. From its arguments, `translate` gives the function with its example, and the modes.
 
-    `slack` is the largest error in one element that the peer lets through, given a gradient and that gradient's norm.
+    `tolerance` is the largest error in one element that the peer lets through, given a gradient and that gradient's norm.
     """
 
     module: str
     name: str
     translate: Callable[[Arguments], tuple[Request, list[str]]]
-    slack: Callable[[Arguments, np.ndarray, float], float]
+    tolerance: Callable[[Arguments, np.ndarray, float], float]
 
     @property
     def function(self) -> Any:
@@ -47,13 +47,13 @@ def _of_torch(modes: dict[str, str]) -> Callable[[Arguments], tuple[Request, lis
     return translate
 
 
-def _slack_of_torch(given: Arguments, x: np.ndarray, norm: float) -> float:
-    """It compares element by element."""
+def _tolerance_of_torch(given: Arguments, x: np.ndarray, norm: float) -> float:
+    """torch compares element by element."""
     return given["atol"] + given["rtol"] * norm / math.sqrt(max(1, x.size))
 
 
 def _of_jax(given: Arguments) -> tuple[Request, list[str]]:
-    """Its mode "lin" runs the rules of forward mode."""
+    """JAX's mode "lin" runs the rules of forward mode."""
     asked = {REVERSE if name == "rev" else FORWARD for name in ("fwd", "rev", "lin") if name in given["modes"]}
     modes = [name for name, (outer, inner) in MODES.items() if {outer, inner or outer} <= asked]
     args = tuple(given["args"])
@@ -61,8 +61,8 @@ def _of_jax(given: Arguments) -> tuple[Request, list[str]]:
     return request, [mode for mode in modes if given["order"] > 1 or MODES[mode][1] is None]
 
 
-def _slack_of_jax(given: Arguments, x: np.ndarray, norm: float) -> float:
-    """It compares one projection of the whole gradient."""
+def _tolerance_of_jax(given: Arguments, x: np.ndarray, norm: float) -> float:
+    """JAX compares one projection of the whole gradient."""
     default = importlib.import_module(CHECK_GRADS.module).default_gradient_tolerance.get(x.dtype, 0.0)
     atol, rtol = (each.get(x.dtype.type) if isinstance(each, dict) else each for each in (given["atol"], given["rtol"]))
     return (default if atol is None else atol) + (default if rtol is None else rtol) * norm
@@ -72,13 +72,13 @@ GRADCHECK = Peer(
     "torch.autograd.gradcheck",
     "gradcheck",
     _of_torch({"check_backward_ad": REVERSE, "check_forward_ad": FORWARD}),
-    _slack_of_torch,
+    _tolerance_of_torch,
 )
 GRADGRADCHECK = Peer(
     "torch.autograd.gradcheck",
     "gradgradcheck",
     _of_torch({"check_rev_over_rev": SECOND, "check_fwd_over_rev": FORWARD_OVER_REVERSE}),
-    _slack_of_torch,
+    _tolerance_of_torch,
 )
-CHECK_GRADS = Peer("jax._src.public_test_util", "check_grads", _of_jax, _slack_of_jax)
+CHECK_GRADS = Peer("jax._src.public_test_util", "check_grads", _of_jax, _tolerance_of_jax)
 PEERS = (GRADCHECK, GRADGRADCHECK, CHECK_GRADS)

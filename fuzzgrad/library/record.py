@@ -150,7 +150,7 @@ class CallRecorder:
                 self._hooks[backend] = load_hooks(load_backend(backend))
             write = Writer(self.package, self._hooks[backend], lambda each: self._constructed.get(id(each)))
             call = {"module": module if module is None else write(module), "args": write(args), "kwargs": write(kwargs)}
-            return Recorded(name, backend, [call | _merits(call, write)], floats=True)
+            return Recorded(name, backend, [call | _kind_and_rank(call, write)], floats=True)
         except Exception as error:
             return Recorded(name, why=str(error) if isinstance(error, Unsupported) else brief(error), floats=True)
 
@@ -173,7 +173,7 @@ def _floats_in(tree: Any) -> list[Any]:
     return [x for x in arrays if "float" in str(x.dtype) or "complex" in str(x.dtype)]
 
 
-def _merits(call: Data, write: Writer) -> dict[str, Any]:
+def _kind_and_rank(call: Data, write: Writer) -> dict[str, Any]:
     """Calls of one `kind` differ only in sizes and values. The lower its `rank`, the better an example is.
 
     Repeated values are often ties, and say little of what else the function takes. The last but one place is for the

@@ -25,7 +25,7 @@ from fuzzgrad.library.search import SearchFunction, SearchResult
 from fuzzgrad.program.files import write_text
 from fuzzgrad.report.summary import Entry, FunctionTally, Lane, Summary, Tally
 
-# The first search of a function has so many cases. Each later one has more by as many, up to the profile's number.
+# The nth search of a function has n times this many cases, up to the profile's number.
 _FIRST_CASES = 12
 # A search may take this share of the time that each function would get if all were alike, within these seconds.
 _SHARE, _SECONDS = 0.25, (0.5, 20.0)
@@ -36,10 +36,10 @@ _CASE_SHARE = 4
 _GRACE = 15.0
 # A function is given up after so many searches without a verdict, or if each of its examples has had one.
 _MOST_UNDECIDED = 6
-# One that has failed will mostly fail in the same way again, so its time counts this many times.
+# A function that has failed will mostly fail in the same way again, so its time counts this many times.
 _AFTER_FAILURE = 20
-# One without a verdict may take this many times as long as the others.
-_URGENT = 20
+# A function that has no verdict yet may get this many times as much time as the others.
+_WITHOUT_VERDICT = 20
 
 
 @dataclass
@@ -55,13 +55,18 @@ class _Function:
     busy: bool = False
 
     @property
+    def priority(self) -> tuple[bool, float]:
+        """The lowest goes next: a function that has had no turn, and else the one that has had the least time."""
+        return self.turns + self.late > 0, self.spent / (1 if self.tally.decided else _WITHOUT_VERDICT)
+
+    @property
     def is_over(self) -> bool:
         fatal = self.tally.verdict == "fail" and any(s.finding.signature.kind in FATAL for s in self.cases.values())
         tried = self.turns >= (len(self.source.examples) or _MOST_UNDECIDED)
         return fatal or (tried and not self.tally.decided)
 
     @property
-    def mended(self) -> list[Path]:
+    def fixed_cases(self) -> list[Path]:
         """A case may fit several examples and fail with only one, so all must have had a turn."""
         done = self.tally.verdict == "pass" and self.turns >= len(self.source.examples) > 0
         return [path for path in self.cases if done and path.name in self.cleared]
@@ -96,9 +101,9 @@ class PackageSchedule:
             if function := self._functions.get(saved.finding.signature.op):
                 self._add(function, path, saved, ACCEPTED if saved.finding.status == ACCEPTED else "not run")
 
-    def _add(self, function: _Function, path: Path, saved: SavedCase, standing: str) -> None:
+    def _add(self, function: _Function, path: Path, saved: SavedCase, status: str) -> None:
         function.cases[path] = saved
-        self._entries[path] = Entry(saved.finding, path, standing, saved=saved)
+        self._entries[path] = Entry(saved.finding, path, status, saved=saved)
         self.summary.entries.append(self._entries[path])
 
     @property
@@ -118,9 +123,7 @@ class PackageSchedule:
         left = (self.plan.examples or math.inf) - self.summary.total.programs
         if not free or left <= 0 or self.elapsed >= self.seconds:
             return None
-        function = min(
-            free, key=lambda each: (each.turns + each.late > 0, each.spent / (1 if each.tally.decided else _URGENT))
-        )
+        function = min(free, key=lambda each: each.priority)
         source, function.busy = function.source, True
         seconds = min(max(_SHARE * self.seconds * self.plan.workers / len(self._functions), _SECONDS[0]), _SECONDS[1])
         seconds = seconds if self.plan.seconds else math.inf
@@ -189,7 +192,7 @@ class PackageSchedule:
     def close(self, cause: str = "") -> Summary:
         self.summary.problems += [f"the run ended early: {cause}"] * bool(cause)
         for function in self._functions.values():
-            for entry in map(self._entries.__getitem__, function.mended):
+            for entry in map(self._entries.__getitem__, function.fixed_cases):
                 entry.standing = standing(entry.finding, Outcome("pass"))[0]
             if not (function.turns or function.tally.reason):
                 function.tally.reason = "the run ended before its turn"
