@@ -1,6 +1,6 @@
 """Drop-ins for torch's `gradcheck` and `gradgradcheck`, and for JAX's `check_grads`.
 
-fuzzgrad judges the numbers. The peer still runs for its other checks, and decides whatever fuzzgrad leaves open.
+fuzzgrad judges the numbers. The original (the peer) still runs its other checks, and decides what is left open.
 """
 
 from __future__ import annotations
@@ -122,7 +122,7 @@ def _like_torch(peer: Peer, given: Arguments) -> bool:
 
 @cache
 def _mismatch_of_torch() -> type[GradientMismatch]:
-    """An exception that either name catches."""
+    """An exception that is both a `GradientMismatch` and torch's `GradcheckError`."""
     return type("GradientMismatch", (GradientMismatch, importlib.import_module(GRADCHECK.module).GradcheckError), {})
 
 
@@ -132,7 +132,7 @@ def _report(peer: Peer, given: Arguments) -> CheckReport:
         if not modes:
             raise UsageError("no mode is switched on")
         report = run(UserCall(request, 0), modes, FLOOR, FunctionSearch.check)[1]
-    except FuzzgradError as error:  # The peer has its own words for a call that is wrong.
+    except FuzzgradError as error:  # The peer runs next, and raises its own error for a call that is wrong.
         return CheckReport(Verdict.INCONCLUSIVE, reason=str(error))
     api.log(report)
     return report
@@ -144,7 +144,7 @@ def _own_tolerances(peer: Peer, given: Arguments) -> bool:
 
 
 def _settles(peer: Peer, given: Arguments, report: CheckReport) -> bool:
-    """Whether the peer's comparison can add nothing. Whoever sets a tolerance gets it."""
+    """Whether the peer's comparison can be skipped. It is not if the caller has set a tolerance."""
     open_modes = report.unchecked.keys() & peer.translate(given)[1]
     return report.verdict is Verdict.PASS and not open_modes and not _own_tolerances(peer, given)
 

@@ -42,7 +42,7 @@ class UserCall:
         if request.jac is not None:
             args = (first_argument(args), *args[1:])
         self.name, self.identity = identify(fn)
-        # What is accepted under one of these names holds under the other.
+        # A finding that was accepted under any of these names applies to this function.
         self.identities = {self.identity, f"{getattr(owner(fn), '__module__', '')}.{self.identity}"}
         if request.identity:
             self.name, self.identity = request.identity.rpartition(".")[2], request.identity

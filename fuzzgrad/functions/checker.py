@@ -35,7 +35,7 @@ _REORDERED = 1e-5
 
 
 class Fatal(BaseException):
-    """A call ended the isolated process, or hung it. It is no `Exception`, which the judge takes for a refusal."""
+    """A call ended the isolated process, or hung it. Not an `Exception`, or the judge would see a refusal."""
 
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
@@ -89,7 +89,7 @@ class Found(NamedTuple):
 
 
 class FunctionChecker:
-    """It remembers how large each gradient was when it first passed, which is mostly at the user's example."""
+    """Judges cases of one call. The size of each gradient at its first pass, mostly the example, is its usual size."""
 
     def __init__(self, call: UserCall, modes: Sequence[str], floor: float) -> None:
         self.call, self.modes, self.floor = call, tuple(modes), floor
@@ -165,7 +165,7 @@ class FunctionChecker:
             try:
                 outputs = subject.evaluate(variant)
             except Refused as refusal:
-                # Few backward passes are written to be recorded.
+                # Many backward passes cannot be differentiated, and saying so is no failure.
                 if isinstance(refusal.__cause__, Exception) and subject.refuses(refusal.__cause__):
                     raise Unsupported(str(refusal)) from refusal
                 raise
@@ -189,7 +189,9 @@ class FunctionChecker:
 
         usual = self._usual.setdefault((mode, *case.cotangents), {})
         rng = np.random.default_rng(case.seed)
-        trial = Trial(subject, case, rng, reference and make_reference, usual, self.floor, False, self._extreme)
+        trial = Trial(
+            subject, case, rng, reference and make_reference, usual, self.floor, locate=False, extreme=self._extreme
+        )
         trial.known_error = self._known_error.get(mode, 0.0)
         trial = trial.hasty() if hasty else trial
         try:
@@ -228,7 +230,7 @@ def _wanted(case: Case, only: str | None) -> list[int]:
 
 
 def _rests_on(mode: str) -> set[str]:
-    """The modes without which a nesting with forward mode cannot work, and need not be mentioned."""
+    """The modes that a nesting with forward mode needs. If one of them is unchecked, the nesting is skipped quietly."""
     outer, inner = MODES[mode]
     return {FORWARD, SECOND if inner == REVERSE else FORWARD} if inner and FORWARD in (outer, inner) else set()
 

@@ -80,7 +80,7 @@ def _other_values(
         yield "has no zeros", i, np.where(x == 0, (rms(x) or rms(examples[i]) or 1.0) * rng.uniform(0.5, 1, x.shape), x)
     for i, x in arrays.items():
         if x.dtype.kind != "c":
-            # Not the mirror image, or -1 would become a special value.
+            # Not just -x, or -1 would become the special value 1.
             yield "has no negative elements", i, np.where(x < 0, -1.1 * x, x)
     for i, x in examples.items():
         if x.size and np.unique(widen(arguments[i].example)).size == 1:

@@ -75,7 +75,7 @@ def _zeros(x: np.ndarray, rng: Rng) -> np.ndarray:
 
 
 def _tail(sign: int, x: np.ndarray, rng: Rng) -> np.ndarray:
-    """No larger slope then hides an error there."""
+    """Every element goes into the tail, since the larger slope of an ordinary one would hide an error there."""
     return sign * (np.abs(x) / (rms(x) or 1.0) + TAIL * rng.choice([1.4, 2, 4]))
 
 
@@ -146,7 +146,7 @@ def _costliest(space: SearchSpace, cases: Iterable[Case], cheap: float, affordab
     return best
 
 
-def refuse_if_stiff(space: SearchSpace, case: Case, took: float) -> None:
+def refuse_if_slow(space: SearchSpace, case: Case, took: float) -> None:
     """Raise `Refused` if its values make a case far slower than the example's do. One call of it `took` seconds."""
     if took > _AFFORDABLE and not space.call.hooks.compiles and (seconds := _seconds(space, case)) > _AFFORDABLE:
         plain = math.inf
@@ -164,11 +164,11 @@ def _seconds(space: SearchSpace, case: Case) -> float:
 
 
 def _time_passes(call: UserCall, case: Case, second_order: bool) -> float:
-    """Load lengthens the one clock and threads the other, and a first call may compile. So the least time counts."""
+    """The least of four times: load inflates wall time, threads inflate CPU time, and a first call may compile."""
     times = []
     for _ in range(2):
         wall, processor = time.perf_counter(), time.process_time()
-        with contextlib.suppress(Exception):  # That is for the judge.
+        with contextlib.suppress(Exception):  # The judge will meet the same error, and report it.
             call.subject.observe(case)
             if second_order:  # A Hessian grows with the square of an axis.
                 derived, variant = call.subject.derivative(case)

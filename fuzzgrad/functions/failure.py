@@ -30,7 +30,7 @@ _THOROUGH = 6
 
 @dataclass
 class FailureHandler:
-    """`seconds` is the time for shrinking. Unless it `explains`, it finds out only what a saved case keeps."""
+    """`seconds` is the time for shrinking. Without `explains`, only what a saved case keeps is worked out."""
 
     checker: FunctionChecker
     space: SearchSpace

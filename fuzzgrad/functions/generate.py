@@ -19,7 +19,7 @@ from fuzzgrad.arrays.domains import InputDomain, box
 from fuzzgrad.arrays.styles import EDGES, MOST_ELEMENTS, STYLES, draw
 from fuzzgrad.arrays.values import finite_part, refit, rms
 from fuzzgrad.functions.classes import classes_of
-from fuzzgrad.functions.extremes import extremes, mask, refuse_if_stiff
+from fuzzgrad.functions.extremes import extremes, mask, refuse_if_slow
 from fuzzgrad.functions.space import SearchSpace
 from fuzzgrad.functions.structure import natural_domain
 from fuzzgrad.observe.case import Case
@@ -174,7 +174,7 @@ class CaseGenerator:
         field, value = next(self._circumstances)
         if field == "layout":
             chosen = self.rng.random(len(self.arguments)) < _IN_LAYOUT
-            # A parameter's layout is its module's business.
+            # A parameter keeps the layout that its module gave it.
             layouts = [
                 value if pick and not argument.held else old
                 for argument, pick, old in zip(self.arguments, chosen, case.layouts, strict=True)
@@ -234,10 +234,10 @@ class CaseGenerator:
                 start = time.perf_counter()
                 candidate, finite = space.complete(candidate, rng)
                 if finite:
-                    refuse_if_stiff(space, candidate, time.perf_counter() - start)
+                    refuse_if_slow(space, candidate, time.perf_counter() - start)
             except Refused as error:
                 refusal = error
-                # Tracing sees no values, so the shape is at fault, and each try is slow.
+                # A compiler sees no values, so it refused the shape, and other values would only waste time.
                 if space.call.hooks.compiles:
                     break
                 continue

@@ -36,7 +36,7 @@ def derivatives(fn: Callable[..., Any], jac: Any, hess: Any) -> list[Callable[..
 
 
 def dense(value: Any) -> np.ndarray:
-    """Scripts quote this and `contract`."""
+    """A list, sparse matrix or `LinearOperator` as an array. Standalone scripts quote this function and `contract`."""
     if hasattr(value, "toarray"):
         return np.asarray(value.toarray())
     if hasattr(value, "matmat"):

@@ -16,7 +16,7 @@ _QUIET, _INTERVAL = 3.0, 0.2
 
 
 class TooSlow(BaseException):
-    """It is no `Exception`, which the judge takes for a refusal."""
+    """A case has run out of time. Not an `Exception`, or the judge would see a refusal."""
 
 
 class Progress:

@@ -28,12 +28,14 @@ _KEPT = 31
 _SHOWN = 6
 # A stated resolution is this many times the floor, so that an error of that size raises and is not just imprecise.
 _ABOVE_FLOOR = 4
-# If the injected error gets through, the resolution grows by this factor. So many passes get a chance to confirm one.
-_COARSER, _MOST_TRIED = 3, 3
+# If the injected error gets through, the resolution grows by this factor.
+_COARSER = 3
+# An error is injected into at most this many of an input's passes.
+_MOST_TRIED = 3
 
 
 def _can_move(trial: Trial, outcome: Outcome) -> bool:
-    """A mask of nothing but -inf passes, and has no element on which an error could be put."""
+    """Whether an error can be injected into this input's gradient. A mask of nothing but -inf has no place for one."""
     return bool(np.isfinite(trial.point.inputs[trial.point.names.index(outcome.input or "")]).any())
 
 

@@ -40,11 +40,11 @@ def _process(pid: int) -> str:
 
 
 class SavedCases:
-    """The function's source file is no part of their names, so that moving the code keeps them."""
+    """The files of one function's failures. Their names leave out its source file, so that the code can be moved."""
 
     def __init__(self, corpus: Path, call: UserCall, floor: float) -> None:
         self.call, self.floor, self.folder = call, floor, corpus / store.FUNCTIONS
-        # Nor are the inputs that the first release did not see, or its files would not be found.
+        # The names also leave out the inputs that the first release did not see, or its files would not be found.
         named = [each for each in call.arguments if not (each.discovered or each.sparse)]
         inputs = [(each.name, each.example.dtype.name, each.example.ndim) for each in named]
         self._name = re.sub(r"[^A-Za-z0-9_]+", "", call.name)[:60] or "function"
@@ -61,7 +61,7 @@ class SavedCases:
         path = self.folder / f"{self.prefix}-{_digest(failure.kind, failure.mode, failure.input)[:4]}.json"
         saved = replace(self._saved(case, failure), culprit=culprit, call=describe(self.call))
         saved = replace(saved, timeout=self.call.timeout)
-        with contextlib.suppress(UsageError):  # There is no earlier case, whose remarks would stay.
+        with contextlib.suppress(UsageError):  # An earlier case, if there is one, hands on its link and its note.
             old = store.read_function_case(path).finding
             saved = replace(saved, finding=replace(saved.finding, upstream=old.upstream, note=old.note))
         write_text(path, function_format.dumps(saved))
@@ -89,7 +89,7 @@ class SavedCases:
                 yield path
 
     def deaths(self) -> dict[Path, SavedCase]:
-        """What the journals of processes that are gone hold."""
+        """The cases that earlier processes were running when they died, from the journals that they left."""
         found = {}
         for path in sorted(self.folder.glob(f".{self.prefix}.*.journal")):
             process = path.suffixes[-2][1:]

@@ -15,9 +15,10 @@ from fuzzgrad.observe.subject import Refused
 from fuzzgrad.program.dtypes import epsilon, widen
 
 Outputs = Mapping[str, np.ndarray]
-# The step of a look at the slope, as a share of the input. A slope under the second share of the gradient may be only
-# what such a step makes of curvature and rounding.
-_STEP, _NO_SLOPE = 1e-3, 0.01
+# The step of a central difference, as a share of the input.
+_STEP = 1e-3
+# At that step, a slope under this share of the gradient may be only curvature and rounding.
+_NO_SLOPE = 0.01
 
 
 def natural_domain(x: np.ndarray) -> InputDomain | None:
@@ -55,7 +56,7 @@ class _Probe:
         self.subject, self.case, self.i, self.outputs, self.x = call.subject, case, i, outputs, case.arrays[i]
 
     def _at(self, move: np.ndarray) -> Outputs | None:
-        """None if the function refuses that."""
+        """The results after the input has moved, or None if the function refuses that or their shapes change."""
         try:
             moved = self.subject.evaluate(self.case.with_arrays({self.i: (widen(self.x) + move).astype(self.x.dtype)}))
         except Refused:
@@ -69,7 +70,7 @@ class _Probe:
         return moved is not None and any(moved[name].tobytes() != y.tobytes() for name, y in self.outputs.items())
 
     def reads_one_triangle(self, noise: np.ndarray) -> bool:
-        """Or refuses a change of either alone."""
+        """Whether the function ignores one triangle, or takes only changes that keep the matrix symmetric."""
         upper = np.triu(noise, 1)
         changes = self._changes(upper) + self._changes(np.tril(noise, -1))
         return changes == 1 or (changes == 0 and self._changes(upper + upper.swapaxes(-1, -2)))
@@ -80,7 +81,7 @@ class _Probe:
             return False
         try:
             g = self.subject.observe(self.case).gradients[self.case.live.index(self.i)]
-        except Exception:  # That is for the judge.
+        except Exception:  # The judge will meet the same error, and report it.
             return False
         if g is None or g.shape != self.x.shape or not norm(g - g.swapaxes(-1, -2)) < epsilon(g.dtype) ** 0.5 * norm(g):
             return False

@@ -205,7 +205,7 @@ class FunctionSubject(FrameworkSubject):
         return derived, _plain(case).extended(extra, [])
 
     def _derived(self, key: str, case: Case, derive: Callable[..., dict[str, Any]], more: int) -> FunctionSubject:
-        """The subject `derive(f, the live tensors, so many more tensors)`."""
+        """The subject that computes `derive(f, live tensors, extra tensors)`, where there are `more` extra tensors."""
         count, live, used, aliases = len(case.arrays), case.live, list(case.cotangents), case.aliases
 
         def call(tensors: list[Any]) -> dict[str, Any]:

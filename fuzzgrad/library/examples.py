@@ -59,7 +59,7 @@ def folder_of(corpus: Path, package: str) -> Path:
 
 
 def save(corpus: Path, package: str, recorded: Recorded) -> None:
-    """Beside what earlier runs have recorded. A suffix tells `Foo` from `foo` on a disk that ignores case."""
+    """Merge with what earlier runs have recorded. A suffix tells `Foo` from `foo` on a disk that ignores case."""
     capitals = sum(1 << k for k, letter in enumerate(recorded.name) if letter.isupper())
     path = folder_of(corpus, package) / f"{recorded.name}{f'-{capitals % 4093:03x}' * bool(capitals)}.json"
     if path.exists():
