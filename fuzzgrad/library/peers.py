@@ -21,7 +21,7 @@ Arguments = Mapping[str, Any]
 class Peer:
     """A framework's own checker. From its arguments, `translate` gives the function with its example, and the modes.
 
-    `tolerance` is the largest error in one element that the peer lets through, given a gradient and that gradient's norm.
+    `tolerance` is the largest error in one element that the peer lets through, given an input and its gradient's norm.
     """
 
     module: str

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checking import rejected
 
-from fuzzgrad import GradientMismatch, check
+from fuzzgrad import check
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -19,9 +20,7 @@ def seeded():
 
 
 def failure(*args, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        check(*args, **options)
-    return caught.value.report
+    return rejected(check, *args, **options)
 
 
 class Swish(torch.autograd.Function):

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from fuzzgrad import GradientMismatch
-from fuzzgrad.functions import session
 
 ROOT = Path(__file__).parents[2]
 NEEDS = {"scipy_fit": "scipy", "torch_op": "torch", "jax_rule": "jax"}
@@ -23,7 +22,6 @@ def source(name, tmp_path, monkeypatch):
     if NEEDS[name] == "torch":
         importlib.import_module("torch").manual_seed(0)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(session, "current", session.Session(seed=0))
     return (ROOT / "examples" / f"{name}.py").read_text()
 
 

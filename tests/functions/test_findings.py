@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checking import rejected
 
 from fuzzgrad import GradientMismatch, fuzz
 from fuzzgrad.cli import main
@@ -42,9 +43,7 @@ def fits():
 
 
 def saved(*args, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        fuzz(*args, **options)
-    return caught.value.report.saved
+    return rejected(fuzz, *args, **options).saved
 
 
 def execute(source, capsys):

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from checking import rejected
 
-from fuzzgrad import FuzzgradError, GradientMismatch, fuzz
+from fuzzgrad import FuzzgradError, fuzz
 
 USERS = Path(__file__).parent / "users"
 X = np.array([0.4, -0.9, 1.3])
@@ -26,9 +27,7 @@ def fits(monkeypatch):
 
 
 def failure(*args, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        fuzz(*args, isolate=True, **options)
-    return caught.value.report
+    return rejected(fuzz, *args, isolate=True, **options)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+from checking import rejected
 from scipy import optimize, sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from fuzzgrad import GradientMismatch, Inconclusive, Report, check, fuzz, tensor
+from fuzzgrad import Inconclusive, Report, check, fuzz, tensor
 from fuzzgrad.errors import UsageError
 from fuzzgrad.judge import trial
 
@@ -20,12 +21,6 @@ def cubes(x):
 
 def slope(x):
     return 3 * x**2
-
-
-def rejected(run, *args, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        run(*args, **options)
-    return caught.value.report
 
 
 def test_a_pass_is_a_report_whose_resolution_is_true():

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from checking import rejected
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -16,9 +17,7 @@ def search(jac=lambda x: 2 * np.abs(x), **options):
 
 
 def failure(**options):
-    with pytest.raises(GradientMismatch) as caught:
-        search(**options)
-    return caught.value.report
+    return rejected(search, **options)
 
 
 def test_a_saved_case_is_tried_first_and_stays_once_it_passes(tmp_path):

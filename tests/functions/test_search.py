@@ -7,8 +7,9 @@ import time
 
 import numpy as np
 import pytest
+from checking import rejected
 
-from fuzzgrad import FuzzgradError, GradientMismatch, check, fuzz
+from fuzzgrad import FuzzgradError, check, fuzz
 from fuzzgrad.functions import api, progress
 from fuzzgrad.functions.arguments import Request
 from fuzzgrad.functions.call import UserCall
@@ -27,12 +28,6 @@ WRONG_AT = {
     "tails": lambda a, b, mask, shift: a.numel() > 4 and ((a > 15) & (a < 70)).all(),
     "overflow": lambda a, b, mask, shift: (a > 800).any(),
 }
-
-
-def failure(*args, run=fuzz, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        run(*args, **options)
-    return caught.value.report
 
 
 @pytest.mark.framework
@@ -55,14 +50,14 @@ def test_each_class_of_input_is_reached_named_and_can_be_left_out(name):
     torch.manual_seed(0)
     a, b = (torch.randn(3, 3).double().requires_grad_() for _ in range(2))
     call = Op.apply, a, b, torch.eye(3).bool(), torch.rand(3, 3).double()
-    assert f"exclude={name!r}" in str(failure(*call))
+    assert f"exclude={name!r}" in str(rejected(fuzz, *call))
     assert fuzz(*call, exclude=name).verdict == "pass"
 
 
 @pytest.mark.parametrize("limit", [1024, 4096, 65536])
 def test_a_cheap_function_gets_long_axes(limit):
     call = {"jac": lambda x: 2 * x * (np.arange(len(x)) < limit)}
-    report = failure(lambda x: np.sum(x**2), X, **call)
+    report = rejected(fuzz, lambda x: np.sum(x**2), X, **call)
     assert report.inputs["x"].size > limit and "exclude='long'" in str(report)
     assert fuzz(lambda x: np.sum(x**2), X, exclude=["long"], **call).verdict == "pass"
 
@@ -85,7 +80,7 @@ def test_an_unknown_class_is_refused():
 
 @pytest.mark.parametrize("run", [check, fuzz])
 def test_a_failure_of_two_elements_takes_300_calls(run):
-    assert failure(lambda x: np.sum(x**3), X[:2], jac=lambda x: 2 * x**2, run=run).calls <= 300
+    assert rejected(run, lambda x: np.sum(x**3), X[:2], jac=lambda x: 2 * x**2).calls <= 300
 
 
 def test_a_case_is_saved_before_it_is_shrunk(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from checking import custom
 
 from fuzzgrad import GradientMismatch, Inconclusive, check, fuzz
 from fuzzgrad.functions.arguments import Request
@@ -13,20 +14,6 @@ from fuzzgrad.functions.checker import REVERSE, FunctionChecker
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("error::UserWarning")]
-
-
-def custom(forward, backward):
-    class Op(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(x)
-            return forward(x)
-
-        @staticmethod
-        def backward(ctx, grad):
-            return backward(grad, *ctx.saved_tensors)
-
-    return Op.apply
 
 
 def normal(*shape, dtype=torch.float32):

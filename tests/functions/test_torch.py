@@ -1,6 +1,7 @@
 import dataclasses
 
 import pytest
+from checking import custom, rejected
 
 from fuzzgrad import GradientMismatch, Inconclusive, check, fuzz, tensor
 from fuzzgrad.errors import UsageError
@@ -13,33 +14,6 @@ pytestmark = pytest.mark.framework
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def rejected(run, *args, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        run(*args, **options)
-    return caught.value.report
-
-
-def custom(forward, backward, jvp=None, only=None):
-    """An op from `forward(*inputs)` and `backward(grad, *inputs)`, which may take `only` one dtype."""
-
-    class Op(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, *inputs):
-            if only and inputs[0].dtype != only:
-                raise TypeError(f"built for {only}")
-            ctx.save_for_backward(*inputs)
-            ctx.save_for_forward(*inputs)
-            return forward(*inputs)
-
-        @staticmethod
-        def backward(ctx, grad):
-            return backward(grad, *ctx.saved_tensors)
-
-    if jvp:
-        Op.jvp = staticmethod(lambda ctx, tangent: jvp(tangent, *ctx.saved_tensors))
-    return Op.apply
 
 
 def gate(dx=lambda g, x, w: g * w * x.cos(), dw=lambda g, x, w: (g * x.sin()).sum(0), only=torch.float32):

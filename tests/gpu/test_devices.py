@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from cells import floats, judge_with, observed, one_call, program
+from checking import custom
 
 import fuzzgrad
 from fuzzgrad.backends.base import Target
@@ -34,20 +35,6 @@ def require(backend, device):
         pytest.skip("this build of JAX has no GPU")
     if device == "cuda" and backend == "tvm" and not module.device(device).exist:
         pytest.skip("this build of TVM has no GPU")
-
-
-def custom(torch, forward, backward):
-    class Custom(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, *xs):
-            ctx.save_for_backward(*xs)
-            return forward(*xs)
-
-        @staticmethod
-        def backward(ctx, grad):
-            return backward(grad, *ctx.saved_tensors)
-
-    return Custom.apply
 
 
 def kind_of(function, *inputs):
@@ -113,7 +100,7 @@ def test_a_users_product_in_tf32_passes_unless_it_is_wrong(torch, device, factor
         return a @ b
 
     torch.backends.cuda.matmul.allow_tf32 = True
-    function = custom(torch, product, lambda g, a, b: (factor * product(g, b.T), product(a.T, g)))
+    function = custom(product, lambda g, a, b: (factor * product(g, b.T), product(a.T, g)))
 
     assert kind_of(function, torch.randn(32, 64, device=device), torch.randn(64, 48, device=device)) == expected
 
@@ -130,6 +117,6 @@ def test_a_module_with_dropout_passes_and_leaves_the_generator_as_it_was(torch, 
 
 
 def test_a_backward_pass_that_overwrites_its_cotangent_fails(torch, device):
-    function = custom(torch, torch.sin, lambda g, x: g.mul_(x.cos()))
+    function = custom(torch.sin, lambda g, x: g.mul_(x.cos()))
 
     assert kind_of(function, torch.randn(5, device=device)) == "mutation"
