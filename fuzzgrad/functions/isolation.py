@@ -175,7 +175,7 @@ class RemoteSubject(Subject):
     def __init__(self, call: IsolatedCall, local: Subject, recipe: Recipe) -> None:
         self.call, self.local, self.recipe = call, local, recipe
         self.conjugates, self.has_units, self.absolute_error = local.conjugates, local.has_units, local.absolute_error
-        self.basis, self.observed_twice = local.basis, True
+        self.is_derivative, self.basis, self.observed_twice = local.is_derivative, local.basis, True
 
     def values(self, case: Case) -> dict[str, Any]:
         return self.call.apply(_answer, self.recipe, "values", case)

@@ -101,6 +101,15 @@ def test_a_torch_op_in_a_model(where):
 
 
 @pytest.mark.framework
+@pytest.mark.filterwarnings("ignore:.*imprecise")
+def test_a_worker_tells_a_rounded_first_derivative_from_a_wrong_second_one():
+    torch = pytest.importorskip("torch")
+    saturated = torch.linspace(200, 400, 5, dtype=torch.float64)
+
+    assert fuzz(lambda x: x.softmax(0), saturated, order=2, cases=1, seed=1, isolate=True).kind == "imprecise"
+
+
+@pytest.mark.framework
 def test_a_jax_function(monkeypatch):
     pytest.importorskip("jax")
     monkeypatch.syspath_prepend(USERS)
