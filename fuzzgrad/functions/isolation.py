@@ -114,7 +114,7 @@ class IsolatedCall(UserCall):
             raise Fatal("timeout", f"a call gives no answer within {timeout:g} s") from None
         if message[0] in ("ended", "exited"):
             self._lost(message)
-            cause = signal.Signals(-message[1]).name if message[1] < 0 else f"exit code {message[1]}"
+            cause = next((each.name for each in signal.Signals if each == -message[1]), f"exit code {message[1]}")
             raise Fatal("crash", f"the process dies with {cause}")
         return message
 

@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -39,6 +40,14 @@ def test_a_death_or_a_hang_is_shrunk_and_leaves_no_process(function, jac, kind, 
     report = failure(getattr(fits, function), X, jac=getattr(fits, jac), timeout=1)
     assert (report.kind, report.inputs["x"].shape) == (kind, (5,)) and report.saved.exists()
     assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs real-time signals")
+def test_a_signal_that_has_no_name_is_a_crash():
+    def jac(x):
+        os.kill(os.getpid(), signal.SIGRTMIN + 1)
+
+    assert failure(np.sum, X[:1], jac=jac).kind == "crash"
 
 
 def test_a_worker_gives_the_same_verdicts_for_closures(capfd):
