@@ -93,7 +93,7 @@ def check_grads(
         raise UsageError(f"order={order!r} and modes={modes!r} would check nothing")
     report = _report(CHECK_GRADS, given)
     if report.verdict is Verdict.FAIL:
-        return _fail(CHECK_GRADS, given, report, GradientMismatch)
+        return _fail(CHECK_GRADS, given, report, GradientMismatch, stacklevel=3)
     if not _settles(CHECK_GRADS, given, report) or order > 2 or "lin" in modes:
         CHECK_GRADS.function(**given)
 
@@ -103,7 +103,7 @@ def _like_torch(peer: Peer, given: Arguments) -> bool:
     report, mismatch = _report(peer, given), _mismatch_of_torch()
     if report.verdict is Verdict.FAIL:
         try:
-            _fail(peer, given, report, mismatch)
+            _fail(peer, given, report, mismatch, stacklevel=4)
         except GradientMismatch:
             if given["raise_exception"]:
                 raise
@@ -145,11 +145,12 @@ def _own_tolerances(peer: Peer, given: Arguments) -> bool:
 
 def _settles(peer: Peer, given: Arguments, report: CheckReport) -> bool:
     """Whether the peer's comparison can be skipped. It is not if the caller has set a tolerance."""
-    open_modes = report.unchecked.keys() & peer.translate(given)[1]
-    return report.verdict is Verdict.PASS and not open_modes and not _own_tolerances(peer, given)
+    if report.verdict is not Verdict.PASS or _own_tolerances(peer, given):
+        return False
+    return report.unchecked.keys().isdisjoint(peer.translate(given)[1])
 
 
-def _fail(peer: Peer, given: Arguments, report: CheckReport, mismatch: type[GradientMismatch]) -> None:
+def _fail(peer: Peer, given: Arguments, report: CheckReport, mismatch: type[GradientMismatch], stacklevel: int) -> None:
     """An error within tolerances that the caller has set is only a warning."""
     __tracebackhide__ = True
     if _own_tolerances(peer, given):
@@ -158,5 +159,5 @@ def _fail(peer: Peer, given: Arguments, report: CheckReport, mismatch: type[Grad
         except (AssertionError, RuntimeError):
             tolerated = False
         if tolerated:
-            return warnings.warn(f"within the tolerances given, but proven wrong: {report}", stacklevel=4)
+            return warnings.warn(f"within the tolerances given, but proven wrong: {report}", stacklevel=stacklevel)
     raise mismatch(str(report), report)

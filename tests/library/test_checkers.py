@@ -72,8 +72,9 @@ def test_float32_needs_no_tolerance(torch, x):
 
 
 def test_tolerances_that_the_caller_sets_are_honoured(torch, x):
-    with pytest.warns(UserWarning, match="within the tolerances given"):
+    with pytest.warns(UserWarning, match="within the tolerances given") as caught:
         assert compat.gradcheck(sine(torch, backward=1.01), x, rtol=0.05)
+    assert caught[-1].filename == __file__
     assert not compat.gradcheck(sine(torch, backward=1.1), x, rtol=0.05, raise_exception=False)
     assert not compat.gradcheck(sine(torch, backward=1 + 1e-7), x, rtol=1e-8, atol=1e-9, raise_exception=False)
 
@@ -99,6 +100,8 @@ def test_what_fuzzgrad_leaves_open_the_peer_decides(torch, x):
     assert not compat.gradcheck(torch.relu, at_a_kink, raise_exception=False)
     with pytest.raises(ValueError, match="at least one input tensor to require gradient"):
         compat.gradcheck(torch.sin, x.detach())
+    with pytest.raises(TypeError, match="not callable"):
+        compat.gradcheck(None, x)
 
 
 def jax_sine(backward):
@@ -114,8 +117,9 @@ def test_check_grads_is_sharper_than_jax_and_honours_its_tolerances():
     assert from_jax(*jax_sine(1.002), 1, ["rev"]) is None and compat.check_grads(*jax_sine(1.0), 2, ["rev"]) is None
     with pytest.raises(GradientMismatch):
         compat.check_grads(*jax_sine(1.002), 1, ["rev"])
-    with pytest.warns(UserWarning, match="within the tolerances"):
+    with pytest.warns(UserWarning, match="within the tolerances") as caught:
         compat.check_grads(*jax_sine(1.002), 1, ["rev"], rtol=0.1)
+    assert caught[-1].filename == __file__
     with pytest.raises(TypeError, match="forward-mode"):
         compat.check_grads(*jax_sine(1.0), 1)
 
