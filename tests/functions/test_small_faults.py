@@ -108,8 +108,12 @@ def test_nan_that_comes_from_a_singular_point_of_another_input_is_no_failure():
     assert kind(check, lambda a, b: (a * b).sqrt(), normal(3).abs() + 1, torch.zeros(3)) == "inconclusive"
 
 
-def test_nan_that_comes_from_an_overflow_is_no_failure():
-    assert kind(check, lambda x: x.prod(), torch.tensor([0, 0, 300.0, 300.0]).half()) in ("pass", "inconclusive")
+def test_nan_is_excused_only_where_it_can_come_from_an_overflow():
+    x, always_nan = torch.tensor([0, 0, 300.0, 300.0]).half(), custom(torch.prod, lambda g, x: g * x * torch.nan)
+
+    assert kind(check, lambda x: x.prod(), x) in ("pass", "inconclusive")
+    assert kind(check, lambda x: x.prod(), x / 200) == "pass"
+    assert kind(check, always_nan, x / 200) == "non-finite"
 
 
 def test_a_double_backward_that_raises_is_a_failure():
