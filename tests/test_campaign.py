@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 
 import psutil
 import pytest
@@ -17,11 +18,13 @@ from fuzzgrad.backends import registry
 from fuzzgrad.backends.base import Target
 from fuzzgrad.campaign import run as campaign
 from fuzzgrad.campaign import sandbox
-from fuzzgrad.campaign.job import Job
+from fuzzgrad.campaign.job import Job, SliceResult
 from fuzzgrad.campaign.plan import Plan
-from fuzzgrad.campaign.tasks import Explore
+from fuzzgrad.campaign.schedule import Schedule
+from fuzzgrad.campaign.tasks import Explore, TaskResult
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import Finding, Signature
+from fuzzgrad.report.summary import Tally
 from fuzzgrad.strategies.profiles import Profile
 
 resource = pytest.importorskip("resource", reason="these tests use POSIX signals and limits")
@@ -122,6 +125,19 @@ def test_an_imprecise_op_is_saved_once_listed_apart_and_fails_only_a_strict_run(
     assert (run("--strict").returncode, findings(tmp_path)) == (0, [("cos", "imprecise", "still open")])
     assert run("--strict", "--corpus", "empty").returncode == 1
     assert "<failure" in (tmp_path / "junit.xml").read_text()
+
+
+@pytest.mark.parametrize(("kind", "failed"), [("wrong-gradient", 0), ("imprecise", 1)])
+def test_a_finding_that_does_not_repeat_takes_back_only_its_own_failure(kind, failed, tmp_path):
+    schedule = Schedule(Plan(Profile(), tmp_path, 1, examples=2))
+    finding = Finding(Signature("numpy", "sin", kind, "eager"), one_call("sin", floats(2)), "", "1.0")
+    tally = Tally(Counter({"pass": 1, "fail": 1}))
+    schedule.done(schedule.next(None), TaskResult(SliceResult(tally, findings=[finding])))
+
+    schedule.done(schedule.next(None), TaskResult(shrunk=None))
+
+    counts = schedule.close().as_json()
+    assert (counts["failed"], counts["inconclusive"], counts["findings"]) == (failed, 1 - failed, [])
 
 
 def test_an_abort_is_shrunk_and_blamed_and_the_run_goes_on(fuzzgrad_cli, tmp_path):

@@ -142,7 +142,9 @@ class Schedule:
                 self._replays.put_back(self.ledger.saved[task.path], lane)
         elif assignment.draft and not result.stopped:
             self.ledger.settle(assignment.draft, result.shrunk)
-            if result.shrunk is None and summary.lanes[lane].verdicts["fail"]:
+            # An imprecise program was counted as a pass, so it has no failure to take back.
+            was_failure = assignment.draft.finding.signature.kind != IMPRECISE
+            if result.shrunk is None and was_failure and summary.lanes[lane].verdicts["fail"]:
                 summary.lanes[lane].verdicts["fail"] -= 1
                 summary.lanes[lane].count_undecided("inconclusive", "not confirmed")
         elif isinstance(task, Explore):
