@@ -156,7 +156,10 @@ def test_a_sandbox_is_kept_between_tasks_and_the_time_holds_when_every_worker_di
     (worker,) = dask.workers(1)
     plan = Plan(Profile(ops=("sin",)), tmp_path / "corpus", 1, 0, 3600, scheduler=dask.address)
     schedules, seen, counts = [], set(), set()
-    monkeypatch.setattr(run, "Schedule", lambda plan: schedules.append(Schedule(plan)) or schedules[0])
+
+    def schedule_of(plan):
+        schedules.append(Schedule(plan))
+        return schedules[0]
 
     def progress(summary):
         counts.add(summary.total.programs)
@@ -167,7 +170,7 @@ def test_a_sandbox_is_kept_between_tasks_and_the_time_holds_when_every_worker_di
             worker.wait()
             schedules[0].start = time.monotonic() - 3598  # The hour is nearly over.
 
-    summary = run.run(plan, progress)
+    summary = run.run(plan, progress, schedule_of=schedule_of)
 
     assert len(seen) == 1
     assert summary.total.programs > 0 and not summary.interrupted and not summary.problems
