@@ -70,7 +70,7 @@ def test_a_clean_run_is_green_repeats_from_its_seed_and_keeps_its_coverage(fuzzg
     first, same, next_night = run("a"), run("b"), run("a")
 
     assert first["programs"] == 60 == sum(first[key] for key in ("passed", "failed", "inconclusive", "unsupported"))
-    assert first["findings"] == first["errors"] == []
+    assert first["passed"] >= 54 and first["findings"] == first["errors"] == []
     assert first["selftest"]["rejected"] == first["selftest"]["injected"] > 0
     assert first["mean_ops"] > 3
     covered = [set(s["lanes"][0]["covered"]) for s in (first, same, next_night)]

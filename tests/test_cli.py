@@ -98,7 +98,7 @@ def test_importing_help_and_listings_load_no_framework():
 import contextlib, sys
 import fuzzgrad
 from fuzzgrad.cli import main
-frameworks = {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad", "megengine"}
+frameworks = {"torch", "jax", "tvm", "autograd", "mygrad", "tinygrad", "megengine", "tensorflow", "mlx", "paddle"}
 with contextlib.suppress(SystemExit):
     main(["--help"])
 assert not {"numpy", *frameworks} & set(sys.modules)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cells import floats, one_call, plant
 from conftest import HAZARD
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fuzzgrad.backends import registry
@@ -36,10 +36,10 @@ def judged(reference):
 def test_a_gradient_that_has_passed_is_not_differenced_again(program):
     reference = ProgramReference(program, np.random.default_rng(0))
     first = judged(reference)
+    assume(first.passed and not first.kind and reference.precision == "float64")
     reference.at_each = reference.outputs_with = None
 
-    if first.passed and not first.kind and reference.precision == "float64":
-        assert judged(reference) == first
+    assert judged(reference) == first
 
 
 @pytest.mark.parametrize(
