@@ -11,7 +11,7 @@ from collections import Counter
 from statistics import median
 
 import numpy as np
-from checker_problems import GROUPS
+from checker_problems import PROBLEMS
 
 from fuzzgrad import compare_gradients
 from fuzzgrad.noise import KINDS, corrupt
@@ -91,7 +91,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=7)
     options = parser.parse_args()
     for dtype in LEVELS:
-        print(score([p for group in GROUPS.values() for p in group], dtype, options.points, options.seed), flush=True)
+        print(score(PROBLEMS, dtype, options.points, options.seed), flush=True)
     for dtype in LEVELS:
         print(needle(dtype, options.seed), flush=True)
     print(overhead())

@@ -97,7 +97,7 @@ SCALED = [
     each("sine near 100", np.sin, np.cos, between(95, 105)),
 ]
 
-EDGY = [
+NEAR_SINGULARITIES = [
     each("hinge 1e-3 away", lambda x: np.maximum(1 - x, 0) + x * x, lambda x: 2 * x - (x < 1), beside(1, 1e-3)),
     each("leaky 1e-6 away", lambda x: np.where(x > 0, x, x / 8), lambda x: np.where(x > 0, 1, 1 / 8), beside(0, 1e-6)),
     each("log 1e-6 from pole", lambda x: np.log(np.abs(x)), lambda x: 1 / x, beside(0, 1e-6)),
@@ -107,4 +107,4 @@ EDGY = [
     each("offset of 1e3", lambda x: (np.tanh(x) + 1e3) - 1e3, lambda x: np.cosh(x) ** -2, around()),
 ]
 
-GROUPS = {"plain": PLAIN, "scaled": SCALED, "edgy": EDGY}
+PROBLEMS = [*PLAIN, *SCALED, *NEAR_SINGULARITIES]

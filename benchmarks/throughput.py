@@ -80,7 +80,7 @@ def against_nnsmith(seconds: float) -> None:
     # The sides take turns, so that a change of load hits both. Round 0 is long, and not counted: torch
     # imports seconds' worth of modules when some rare ops are first used.
     for turn, (name, work) in itertools.product(range(ROUNDS + 1), sides.items()):
-        worker.settle()  # For both sides.
+        worker.tune_garbage_collector()  # For both sides.
         start, count = time.process_time(), work(seconds / ROUNDS if turn else WARMING_SECONDS)
         counts[name] += count * (turn > 0)
         spent[name] += (time.process_time() - start) * (turn > 0)

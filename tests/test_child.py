@@ -23,7 +23,7 @@ def test_the_journal_keeps_bytes_that_look_like_line_endings():
 def test_each_call_of_the_back_end_is_a_heartbeat(supports_fd, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "supports_fd", supports_fd)
     monkeypatch.setattr(child, "_journal", [])
-    monkeypatch.setattr(child, "_pulse", [])
+    monkeypatch.setattr(child, "_heartbeat_file", [])
     child.open_journal(str(tmp_path))
     for file in tmp_path.iterdir():
         os.utime(file, (0, 0))

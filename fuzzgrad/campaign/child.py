@@ -21,7 +21,7 @@ _REMEMBERED = 3
 _THREAD_LIMITS = """OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS VECLIB_MAXIMUM_THREADS TVM_NUM_THREADS
 TF_NUM_INTRAOP_THREADS TF_NUM_INTEROP_THREADS"""
 _journal: list[int] = []
-_pulse: list[int | str] = []
+_heartbeat_file: list[int | str] = []
 _parent: list[Connection] = []
 _written = 0
 _latest: tuple[Any, bytes] = None, pickle.dumps(None)
@@ -90,7 +90,7 @@ def open_journal(folder: str) -> None:
     flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
     _journal[:] = [os.open(Path(folder, f"journal{k}"), flags) for k in range(_REMEMBERED)]
     # Windows sets a file's time only by its name.
-    _pulse[:] = [_journal[0] if os.utime in os.supports_fd else os.path.join(folder, "journal0")]
+    _heartbeat_file[:] = [_journal[0] if os.utime in os.supports_fd else os.path.join(folder, "journal0")]
 
 
 def note(item: Any, label: str = "") -> None:
@@ -109,7 +109,7 @@ def note(item: Any, label: str = "") -> None:
 
 def beat() -> None:
     """A verdict may take hundreds of calls of the back end, and the time limit is for one."""
-    for file in _pulse:
+    for file in _heartbeat_file:
         os.utime(file)
 
 

@@ -26,7 +26,8 @@ WORKER_SECONDS = 10.0
 # For a worker to import fuzzgrad.
 _SURVEY_SECONDS = 120.0
 _POLL_SECONDS = 0.5
-_PARTING_SECONDS = 2.0
+# For each step of the shutdown.
+_CLOSE_SECONDS = 2.0
 
 
 class _GaveUp(Exception):
@@ -44,7 +45,8 @@ class Cluster:
         self._dask, self._plan, self._stop = distributed, plan, stop
         self._run = uuid.uuid4().hex
         self._client: Any = None
-        self._threads: dict[str, int] = {}  # Of the workers that are alive and fit. Replaced, never changed.
+        # By address, the threads of each usable worker. Several threads read it, so it is replaced and never changed.
+        self._threads: dict[str, int] = {}
         self._surveyed: set[str] = set()
         self._taken: set[tuple[str, int]] = set()
         self._remarks: list[str] = []
@@ -129,10 +131,8 @@ class Cluster:
             try:
                 faults = _await(lambda: self._admit(self._client.nthreads()), _SURVEY_SECONDS, self._closed.is_set)
                 self._remarks += faults
-            except (
-                Exception,
-                asyncio.CancelledError,
-            ):  # The client tries to connect again for a while, and then closes.
+            except (Exception, asyncio.CancelledError):
+                # The client tries to connect again for a while, and then closes.
                 if not self.connected:
                     self._threads = {}
                     self._remarks.append(f"the dask scheduler at {self._plan.scheduler} was lost")
@@ -143,7 +143,7 @@ class Cluster:
         try:
             yield partial(self._perform, address, number)
         except Lost:
-            self._stop.wait(2 * _POLL_SECONDS)  # Time for the watch to strike the worker off.
+            self._stop.wait(2 * _POLL_SECONDS)  # This gives `_watch` the time to notice that the worker is gone.
             self._taken.discard((address, number))
             raise
 
@@ -181,7 +181,7 @@ class Cluster:
         for step in [end] * bool(self._threads) + [self._client.close]:
             # Whatever is out of reach ends its sandboxes when they have been idle for a while.
             with contextlib.suppress(Exception):
-                _await(step, _PARTING_SECONDS, lambda: False)
+                _await(step, _CLOSE_SECONDS, lambda: False)
 
 
 def _fault(answer: Any, ours: dict[str, str | None]) -> str:

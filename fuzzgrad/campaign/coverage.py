@@ -18,7 +18,7 @@ CALLS = "calls"
 AFTER = "after "
 _VERSION = 1
 _MAX_BYTES = 20_000_000
-# An op's need is its traits, and so many more, for each call. The power makes a small shortfall count.
+# An op's weight is ((_BASE_TRAITS + traits seen) / calls) ** _POWER. The power makes a small shortfall of calls count.
 _BASE_TRAITS, _POWER = 4, 3
 # No op is starved, and none takes over: its weight is within these factors of the median's.
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.2, 8.0

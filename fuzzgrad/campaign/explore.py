@@ -27,10 +27,12 @@ from fuzzgrad.judge.trial import quietly
 T = TypeVar("T")
 # A slice ends early when it has grown by this many bytes, so that the worker can be replaced.
 _SLICE_GROWTH = 200 * 2**20
-_WEIGHING_SECONDS = 0.1
+# How often a slice reports its progress and checks its memory.
+_CHECK_SECONDS = 0.1
 # A slice gives up after this many draws for each program that it was asked for.
 _MOST_DRAWS = 20
-# A lane takes no program from another that has had so many seconds less. That is far more than one program takes.
+# A lane skips a shared program if it has used this many seconds more than the lane that drew it, which keeps their
+# times even. One program takes far less.
 _AHEAD = 0.1
 
 
@@ -43,16 +45,16 @@ def explore_together(jobs: Sequence[Job], backend: Backend | None = None) -> lis
     backend = backend or load_backend(jobs[0].target.backend)
     lanes = [LaneSearch(job, backend) for job in jobs]
     results, process = [lane.found for lane in lanes], psutil.Process()
-    end, memory, weighed = time.monotonic() + jobs[0].seconds, process.memory_info().rss, time.monotonic()
+    end, memory, checked = time.monotonic() + jobs[0].seconds, process.memory_info().rss, time.monotonic()
     with quietly():
         for _ in range(_MOST_DRAWS * sum(job.count for job in jobs)):
             if not (wanting := [lane for lane in lanes if lane.found.tally.programs < lane.job.count]):
                 break
-            _share_one(*sorted(wanting, key=_load))
+            _share_one(*sorted(wanting, key=_time_used))
             if any(found.findings for found in results) or (now := time.monotonic()) > end:
                 break
-            if now > weighed + _WEIGHING_SECONDS:
-                weighed = now
+            if now > checked + _CHECK_SECONDS:
+                checked = now
                 child.report([SliceResult(found.tally, errors=found.errors) for found in results])
                 if process.memory_info().rss > memory + _SLICE_GROWTH:
                     break
@@ -61,19 +63,19 @@ def explore_together(jobs: Sequence[Job], backend: Backend | None = None) -> lis
     return results
 
 
-def _load(lane: LaneSearch) -> float:
+def _time_used(lane: LaneSearch) -> float:
     return lane.found.tally.seconds / lane.job.share
 
 
 def _share_one(first: LaneSearch, *others: LaneSearch) -> None:
     """Only a program that passes is handed on, since a bug of one mode mostly shows in all."""
-    limit = _load(first) + _AHEAD / first.job.share
-    if not (shared := _charged(first, partial(_draw_and_judge, first))):
+    limit = _time_used(first) + _AHEAD / first.job.share
+    if not (shared := _timed(first, partial(_draw_and_judge, first))):
         return
     for lane in others:
         # For the plain path, a lane with a shortcut draws its own program, which may have to be smaller.
-        if _load(lane) < limit and lane.shortcut == lane.has_shortcut and lane.steering.wants(shared[0]):
-            outcome = _charged(lane, partial(lane.judge, *shared))
+        if _time_used(lane) < limit and lane.shortcut == lane.has_shortcut and lane.steering.wants(shared[0]):
+            outcome = _timed(lane, partial(lane.judge, *shared))
             if outcome is None or outcome.failed:
                 return
 
@@ -87,7 +89,7 @@ def _draw_and_judge(lane: LaneSearch) -> tuple[Drawn, ProgramReference] | None:
     return None
 
 
-def _charged(lane: LaneSearch, work: Callable[[], T]) -> T | None:
+def _timed(lane: LaneSearch, work: Callable[[], T]) -> T | None:
     start = time.monotonic()
     try:
         return work()

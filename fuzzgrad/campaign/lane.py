@@ -24,9 +24,9 @@ from fuzzgrad.strategies.revalue import revalue
 # Where there is a shortcut, one program in so many still takes the plain path, and the first does.
 PLAIN_EVERY = 20
 # The share of passes that the self-test judges again. Each takes as long as ten passes.
-_INJECT = 0.0025
+_SELF_TEST_SHARE = 0.0025
 # It also takes the first pass of a slice, if the lane is costly or has judged fewer programs than this.
-_FEW = 50
+_FEW_PROGRAMS = 50
 # A program that takes longer than this was compiled, and is worth judging at more points.
 _COSTLY_SECONDS = 0.05
 # The most further points, and the share of the first one's time that they may take.
@@ -82,8 +82,9 @@ class LaneSearch:
         # To prove a known imprecision again would take as long as twenty passes, and tell nothing.
         outcome = checker.at(reference, any(node.op in self.steering.imprecise for node in program.calls))
         tally.points += 1
-        due = not tally.injected and (self.job.costly or self.job.judged < _FEW)
-        if (self.steering.random.random() < _INJECT or due) and outcome.passed and outcome.inputs and not outcome.kind:
+        due = not tally.injected and (self.job.costly or self.job.judged < _FEW_PROGRAMS)
+        sampled = self.steering.random.random() < _SELF_TEST_SHARE
+        if (sampled or due) and outcome.passed and outcome.inputs and not outcome.kind:
             tally.injected += 1
             if checker.self_test(outcome).kind:
                 tally.rejected += 1

@@ -13,7 +13,7 @@ from fuzzgrad.campaign import tasks
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.errors import UsageError
 
-# A run that is killed cannot say goodbye, so a sandbox that gets no task for this long ends itself.
+# A run that is killed cannot call `end`, so a sandbox that gets no task for this long ends itself.
 IDLE_SECONDS = 30.0
 _slots: dict[tuple[str, int], _RemoteWorker] = {}
 _lock = threading.Lock()
@@ -25,7 +25,7 @@ class _RemoteWorker:
         self.busy = threading.Lock()
         self.timer: threading.Timer | None = None
 
-    def rest(self) -> None:
+    def start_idle_timer(self) -> None:
         self.timer = threading.Timer(IDLE_SECONDS, self._expire)
         self.timer.daemon = True
         self.timer.start()
@@ -38,7 +38,7 @@ class _RemoteWorker:
         if idle:
             self.close()
 
-    def wake(self) -> None:
+    def cancel_idle_timer(self) -> None:
         if self.timer is not None:
             self.timer.cancel()
         self.timer = None
@@ -46,7 +46,7 @@ class _RemoteWorker:
     def close(self) -> None:
         self.sandbox.stop.set()
         with self.busy:
-            self.wake()
+            self.cancel_idle_timer()
             self.sandbox.__exit__()
 
 
@@ -74,11 +74,11 @@ def perform(run: str, number: int, timeout: float, task: bytes, seconds: float) 
             _slots[key] = _RemoteWorker(key, timeout)
         slot = _slots[key]
         slot.busy.acquire()
-        slot.wake()
+        slot.cancel_idle_timer()
     try:
         return pickle.dumps(tasks.perform(work, slot.sandbox, seconds))
     finally:
-        slot.rest()
+        slot.start_idle_timer()
         slot.busy.release()
 
 

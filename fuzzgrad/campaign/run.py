@@ -129,7 +129,7 @@ def _work(perform: Perform, schedule: Schedule, turn: threading.Condition, stop:
         except UsageError as error:
             with turn:
                 schedule.abandon(loaded, str(error))
-        except Exception as error:  # One task's fault must not end the night.
+        except Exception as error:  # One task's fault must not end the run.
             result.found.lose(str(error) if isinstance(error, TaskError) else brief(error))
         with turn:
             schedule.done(assignment, result)

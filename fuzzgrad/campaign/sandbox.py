@@ -172,7 +172,7 @@ class Sandbox:
                 self.retire()
                 raise Stopped
             if not word and self._process.exitcode is not None:
-                reason = f"the process died with {self._cause()}{self._last_words()}"
+                reason = f"the process died with {self._cause()}{self._last_log_line()}"
                 raise self._death("crash", reason, self._cause() in _KILLS, progress)
             if (latest := child.heartbeat(self._folder)) != beat:
                 beat, since = latest, now
@@ -192,7 +192,7 @@ class Sandbox:
         code = self._process.exitcode
         return next((number.name for number in signal.Signals if number == -code), f"exit code {code}")
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         lines = (self._folder / "log").read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
         return f": {lines[-1].strip()[:160]}" if lines else ""
 

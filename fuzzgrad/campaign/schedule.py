@@ -35,9 +35,10 @@ _SHRINK_PARTS, _SHRINK_SECONDS = 40, (4.0, 30.0)
 _GRACE, _GRACE_SECONDS = 0.04, (2.0, 20.0)
 # In a short run, each lane still gets so many slices, unless they would be shorter than this many seconds.
 _LEAST_SLICES, _SHORTEST_SLICE = 6, 0.3
-# The first programs of a process are slow on any back end, so votes on whether it is costly do not pile up past this.
-_MOST_VOTES = 20
-# Crashes and hangs may take this share of a back end's time. Beyond it, the ops that are known for them sit out.
+# A lane is costly while its slow programs outnumber its fast ones. The lead of either is capped at this, since the
+# first programs of a process are slow on any back end.
+_MOST_LEAD = 20
+# Crashes and hangs may take this share of a back end's time. Beyond it, the ops known for them are not drawn.
 _DEATHS_SHARE = 0.1
 # A lane's work is not done if internal errors cost it more than this share of its programs.
 _LOST_SHARE = 0.1
@@ -111,7 +112,7 @@ class Schedule:
         """Work for a worker that has the back end `loaded`, which it keeps where that is fair."""
         if self.time_left <= 0:
             return None
-        team = self._neediest(loaded) if self.elapsed < self.seconds else []
+        team = self._least_served(loaded) if self.elapsed < self.seconds else []
         assignment = self._reduction(team[0].backend if team else None, loaded)
         if assignment := assignment or (self._search(team) if team else None):
             self._busy.append(assignment)
@@ -163,7 +164,7 @@ class Schedule:
     def _learn(self, lane: Lane, found: SliceResult) -> None:
         if found.tally.programs:
             self._empty_slices[lane] = 0
-        self._costly[lane] = max(-_MOST_VOTES, min(_MOST_VOTES, self._costly[lane] + found.costly))
+        self._costly[lane] = max(-_MOST_LEAD, min(_MOST_LEAD, self._costly[lane] + found.costly))
         if found.longest is not None:
             self._longest[lane] = found.longest
         self._refusals[lane] = self._refusals[lane] | found.refusals
@@ -192,7 +193,7 @@ class Schedule:
             cause = "no lane was left"
         if cause:
             self.summary.problems.append(f"the run ended early: {cause}")
-        self.summary.problems += self._wasted()
+        self.summary.problems += self._unproductive()
         try:
             for lane, gained in self._gained.items():
                 if gained:
@@ -204,7 +205,7 @@ class Schedule:
         self.summary.seconds = self.elapsed
         return self.summary
 
-    def _wasted(self) -> Iterator[str]:
+    def _unproductive(self) -> Iterator[str]:
         """The lanes and back ends whose time gave too little to vouch for them."""
         lanes = self.summary.lanes
         for lane, tally in lanes.items():
@@ -221,7 +222,7 @@ class Schedule:
     def _teams(self) -> list[list[Lane]]:
         """The lanes that have work left. Those of a team search together, and the one with the least time is first.
 
-        Where the framework takes far longer than drawing and differencing do, a new program is worth more than that.
+        A costly lane searches alone: sharing saves only the drawing and the differencing, which are little of its time.
         """
         teams: dict[object, list[Lane]] = {}
         for lane in sorted(self.plan.lanes, key=self._spent):
@@ -250,7 +251,7 @@ class Schedule:
         promised = sum(task.jobs[lanes.index(lane)].count for task, lanes in searches if isinstance(task, Explore))
         return share + (self.plan.lanes.index(lane) < extra) - self.summary.lanes[lane].programs - promised
 
-    def _neediest(self, loaded: str | None) -> list[Lane]:
+    def _least_served(self, loaded: str | None) -> list[Lane]:
         # Loading a framework takes seconds, so a worker stays with one for a fair part of that one's share.
         head_start = min(self.seconds * self.plan.workers / len(self._dtypes) / 4, 60.0)
 
@@ -281,7 +282,7 @@ class Schedule:
         return Assignment(Explore(job, tuple(partners)), team[0], time.monotonic(), partners=team[1:])
 
     def _job(self, lane: Lane, seconds: float) -> Job:
-        plan, timed, barred = self.plan, self.plan.seconds is not None, self._sitting_out(lane)
+        plan, timed, barred = self.plan, self.plan.seconds is not None, self._suspended_ops(lane)
         return Job(
             Target(lane.backend, lane.mode, plan.device, plan.profile.agreement),
             lane.dtype,
@@ -302,16 +303,16 @@ class Schedule:
             share=1 / self._dtypes[lane[:2]],
         )
 
-    def _sitting_out(self, lane: Lane) -> frozenset[str]:
+    def _suspended_ops(self, lane: Lane) -> frozenset[str]:
         """The ops that are known to crash or hang, while deaths have had more than their share of the time."""
         spent = sum(tally.seconds for other, tally in self.summary.lanes.items() if other.backend == lane.backend)
         here = (s for s in self.ledger.known() if s.backend == lane.backend and s.mode in ("eager", lane.mode))
-        deadly = frozenset(s.op for s in here if s.kind in FATAL)
-        if self._death_seconds[lane.backend] <= _DEATHS_SHARE * spent or deadly >= set(self.plan.ops[lane.backend]):
+        fatal = frozenset(s.op for s in here if s.kind in FATAL)
+        if self._death_seconds[lane.backend] <= _DEATHS_SHARE * spent or fatal >= set(self.plan.ops[lane.backend]):
             return frozenset()
-        notes = (f"{lane.backend} {op} sat out part of the search, since it crashes or hangs" for op in sorted(deadly))
+        notes = (f"{lane.backend} {op} sat out part of the search, since it crashes or hangs" for op in sorted(fatal))
         _remark(self.summary.notes, notes, None)
-        return deadly
+        return fatal
 
 
 def _remark(kept: list[str], new: Iterable[str], most: int | None = _MOST_REMARKS) -> None:

@@ -30,13 +30,13 @@ _ONE_MORE_OP, _ONE_MORE_OP_IF_COSTLY = 0.855, 0.94
 # Of the calls that meet a known bug's conditions, this share is drawn again. The rest keep the bug in sight.
 _STEERED = 0.98
 # This share of calls is drawn again unless it has a rare trait.
-_PICKY = 0.25
-# A known bug that needs nothing cannot be steered around, and spoils each program that has its op. So that op is drawn
+_RARE_ONLY = 0.25
+# A known bug without conditions cannot be steered around, and fails each program that has its op. So that op is drawn
 # this many times less often, or by the second figure where programs are costly.
 _RARER, _RARER_IF_COSTLY = 2, 6
-# This share is kept of the calls that the mode's compiler is known to refuse. Where it has none, the same goes for
-# those that start one, since each takes as long as a hundred other programs.
-_SELDOM = 0.005
+# Only this share of slow calls is kept. In a compiled mode, they are those that the compiler is known to refuse. In any
+# other, they are those that start a compiler, since each takes as long as a hundred other programs.
+_SLOW_CALLS_KEPT = 0.005
 # Each of these does the work of several ops, so it is drawn that many times less often.
 _COMPOUND, _SEVERAL = {"scan", "while_loop", "if_else", "rnn", "lstm", "gru", "multi_head_attention"}, 3
 # For each op of a program, so many may be tried.
@@ -65,22 +65,22 @@ class Steering:
         self.job, self.backend, self.found, self.refusals = job, backend, found, dict(job.refusals)
         self.random, self.choices = random.Random(job.seed), RandomChoices()
         self.choices.seed(self.random.getrandbits(64))
-        self.shunned: dict[str, list[frozenset[str]]] = {}
+        self._bug_conditions: dict[str, list[frozenset[str]]] = {}
         self.imprecise: set[str] = set()
         granted = set() if precision_of(job.dtype) == precision_of(backend.dtypes[0]) else dtype_traits(job.dtype)
         for s in job.known:
             if s.backend == backend.name and s.mode in (*backend.baselines(job.target.mode), job.target.mode):
                 if s.kind != IMPRECISE:
-                    self.shunned.setdefault(s.op, []).append(s.traits - granted)
+                    self._bug_conditions.setdefault(s.op, []).append(s.traits - granted)
                 elif s.traits == granted:
                     self.imprecise.add(s.op)
-        self._spoiling = {op for op, needs in self.shunned.items() if frozenset() in needs}
+        self._always_failing = {op for op, needs in self._bug_conditions.items() if frozenset() in needs}
         self.ops = job.ops if job.profile.ops else tuple(default_ops(set(job.ops), job.dtype)) or job.ops
         self.ops = tuple(op for op in self.ops if backend.has_op(op, job.target.mode, job.dtype)) or self.ops
         pairs = zip(self.ops, coverage.weights(job.seen, self.ops), strict=True)
         self._rarity = [weight / _SEVERAL if op in _COMPOUND else weight for op, weight in pairs]
         compiled = backend.modes[job.target.mode].compiled
-        self._seldom = backend.uncompilable if compiled else frozenset() if job.profile.ops else backend.compiling
+        self._slow_calls = backend.uncompilable if compiled else frozenset() if job.profile.ops else backend.compiling
         self._cumulative: list[float] = []
         self._calls: dict[Node, Call] = {}
 
@@ -146,7 +146,7 @@ class Steering:
         self.found.gained[op].update([coverage.CALLS, *keys])
 
     def _weight(self, op: str, rarity: float) -> float:
-        rarer = (_RARER_IF_COSTLY if self.job.costly else _RARER) if op in self._spoiling else 1
+        rarer = (_RARER_IF_COSTLY if self.job.costly else _RARER) if op in self._always_failing else 1
         return rarity / rarer * (self.refusals[op].chance(frozenset()) if op in self.refusals else 1)
 
     def _is_barred(self, steps: Sequence[Step]) -> bool:
@@ -154,13 +154,13 @@ class Steering:
 
     def _avoids(self, call: Call, steps: Sequence[Step], values: Sequence[Any], attempt: int) -> bool:
         op = call.node.op
-        if (op, call.node.spelling) in self._seldom and self.random.random() > _SELDOM:
+        if (op, call.node.spelling) in self._slow_calls and self.random.random() > _SLOW_CALLS_KEPT:
             return True
-        if op in self.shunned and any(needs and needs <= call.traits for needs in self.shunned[op]):
+        if op in self._bug_conditions and any(needs and needs <= call.traits for needs in self._bug_conditions[op]):
             return self.random.random() < _STEERED
         if not (known := self.refusals.get(op)):
             return False
-        # The op's weight has taken care of a refusal that needs nothing.
+        # The op's weight has taken care of a refusal without conditions.
         chance = known.chance(features(call.position, steps, values, call.traits)) / known.chance(frozenset())
         return chance < 1 and (attempt > 0 or self.random.random() > chance)
 
@@ -170,7 +170,7 @@ class Steering:
         self._calls[node] = call = Call(len(steps) - 1, node, found, keys)
         if self._is_barred(steps) or self._avoids(call, steps, values, attempt):
             return False
-        picky = attempt < 2 if job.costly else attempt == 0 and self.random.random() < _PICKY
-        if picky and not node.repair and not coverage.is_rare(job.seen, node.op, keys):
+        rare_only = attempt < 2 if job.costly else attempt == 0 and self.random.random() < _RARE_ONLY
+        if rare_only and not node.repair and not coverage.is_rare(job.seen, node.op, keys):
             return False
         return expresses(self.backend, node, steps, values, job.dtype, job.target.mode)

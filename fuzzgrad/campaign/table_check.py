@@ -25,8 +25,8 @@ from fuzzgrad.program.graph import Program
 from fuzzgrad.report.script import function_source
 from fuzzgrad.strategies.single import single_op_programs
 
-CALLS = 12
-_LARGEST, _TIMEOUT = 12, 20.0
+# Each entry gets so many calls, with inputs of up to so many elements, and so many seconds for each.
+_CALLS, _LARGEST, _TIMEOUT = 12, 12, 20.0
 _COMPARISONS = ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal")
 # What to do about each fault, by a pattern for its reason. Any other exception is the framework's refusal.
 _ADVICE = {
@@ -55,7 +55,7 @@ def check_table(
     backend: Backend, ops: Sequence[str], dtypes: Sequence[str], known: Sequence[Signature]
 ) -> Iterator[Remark]:
     """Each op is tried in all of `dtypes`, or else in the first that it takes. `known` mismatches are passed over."""
-    yield from _of_helpers(backend)
+    yield from _missing_inserted_ops(backend)
     with Sandbox(_TIMEOUT) as sandbox:
         for op in ops:
             if op not in catalogue():
@@ -70,7 +70,7 @@ def check_table(
                         yield Remark(_label(op, spelling, choices), death.reason, _advice(death.reason, op), program)
 
 
-def _of_helpers(backend: Backend) -> Iterator[Remark]:
+def _missing_inserted_ops(backend: Backend) -> Iterator[Remark]:
     """The generator inserts these ops between the others."""
     needed = {
         "add": "it shifts a result into the next op's domain",
@@ -82,14 +82,12 @@ def _of_helpers(backend: Backend) -> Iterator[Remark]:
             yield Remark(op, "the table has no entry", f"add one, since {why}")
 
 
-def check_entry(
-    name: str, op: str, spelling: int, dtypes: Sequence[str], known: Sequence[Signature], calls: int = CALLS
-) -> list[Remark]:
+def check_entry(name: str, op: str, spelling: int, dtypes: Sequence[str], known: Sequence[Signature]) -> list[Remark]:
     """Of one spelling, in the first of `dtypes` for which the table takes a call. By default that may be any."""
     backend, label = load_backend(name), _label(op, spelling, dtypes)
     try:
         drawn = (
-            single_op_programs(backend, op, dtype, calls, _LARGEST, spelling) for dtype in dtypes or backend.dtypes
+            single_op_programs(backend, op, dtype, _CALLS, _LARGEST, spelling) for dtype in dtypes or backend.dtypes
         )
         programs = next(filter(None, drawn), [])
         for program in programs:

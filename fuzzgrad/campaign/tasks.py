@@ -163,8 +163,8 @@ class Reduce:
         """`finding`, after other ops have been tried in the place of each of its own, if there is time."""
         target, program, outcome, old = self.finding.target, finding.case, finding.outcome, finding.signature
         backend, symptom = _backend(target), Symptom.of(outcome)
-        deadly = {s.op for s in self.known if s.backend == target.backend and s.kind in FATAL}
-        ops = [op for op in STAND_INS if op not in deadly]
+        fatal = {s.op for s in self.known if s.backend == target.backend and s.kind in FATAL}
+        ops = [op for op in STAND_INS if op not in fatal]
 
         def fails(other: Program) -> bool:
             return _probe(sandbox, target, other, locate=False).kind == outcome.kind

@@ -32,10 +32,10 @@ def load(name: str, imports: tuple[str, ...]) -> None:
         use_working_folder()
         with contextlib.suppress(Exception):  # The task that needs it will say so.
             importlib.import_module(module)
-    settle()
+    tune_garbage_collector()
 
 
-def settle() -> None:
+def tune_garbage_collector() -> None:
     """What is loaded stays loaded, and the collector need not walk it again and again."""
     gc.freeze()
     gc.set_threshold(20_000)

@@ -44,7 +44,7 @@ _REPORTS: dict[str, Callable[[Summary], str]] = {
 
 
 def run(arguments: argparse.Namespace) -> int:
-    plan, schedule_of = _of_package(arguments) if arguments.package is not None else (_plan(arguments), Schedule)
+    plan, schedule_of = _package_plan(arguments) if arguments.package is not None else (_plan(arguments), Schedule)
     reports = {name: path for name in _REPORTS if (path := getattr(arguments, name)) is not None}
     for name, path in reports.items():
         _check_writable(f"--{name}", path)
@@ -83,7 +83,7 @@ def _curve(seed: int) -> list[CurvePoint]:
     return noise_curve(seed, trials) if trials > 1 else curve
 
 
-def _of_package(arguments: argparse.Namespace) -> tuple[Plan, Callable[[Plan], PackageSchedule]]:
+def _package_plan(arguments: argparse.Namespace) -> tuple[Plan, Callable[[Plan], PackageSchedule]]:
     for flag, key in (("--backend", "backends"), ("--dtype", "dtypes"), ("--device", "device"), ("--strict", "strict")):
         if getattr(arguments, key):
             raise UsageError(f"{flag} is not allowed with --package, whose examples decide that")
@@ -120,7 +120,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
 
 
 def _check_writable(flag: str, path: Path) -> None:
-    """Better now than after the night."""
+    """Reports are written last, so a bad path must be refused before the run starts."""
     if not path.exists() or path.is_file():
         require_writable(Path(os.path.realpath(path)).parent, flag)
     if path.is_dir() or (path.exists() and not os.access(path, os.W_OK)):

@@ -113,7 +113,7 @@ def _card(number: int, entry: Entry, function_script: Callable[[SavedCase], str]
         try:
             parts[name] = make()
         except Exception as error:
-            # A file or a plug-in's table may be at fault, and the night's page must not be lost.
+            # A file or a plug-in's table may be at fault, and the rest of the page must not be lost.
             faults.append(f"The {name} could not be made: {brief(error)}")
     return Card(number, entry, faults, **parts)
 

@@ -19,12 +19,13 @@ from fuzzgrad.judge.outcome import IMPRECISE, severity
 STANDINGS = ("new", "regressed", "still open", "now fixed", "fixed", ACCEPTED, "not run")
 NEWS = STANDINGS[:2]
 LIVE = STANDINGS[:3]
+# A tally keeps so many resolutions and reasons, so that a long run does not grow without bound.
 _KEPT = 2000
 # Of several searches of a function, the later of these verdicts counts.
-_WEIGHTS = ("not searched", "inconclusive", "pass", "fail")
+_VERDICT_ORDER = ("not searched", "inconclusive", "pass", "fail")
 # The share of the self-test's errors that must be reported. A run fails if it falls short by more than chance allows,
 # which is taken to be this many standard deviations.
-_REPORTED, _CHANCE = 0.9, 6
+_REPORTED, _DEVIATIONS = 0.9, 6
 
 
 class Lane(NamedTuple):
@@ -78,7 +79,7 @@ class Tally:
     @property
     def self_test_failed(self) -> bool:
         expected = _REPORTED * self.injected
-        return self.escaped > 0 or self.rejected < expected - _CHANCE * math.sqrt(expected * (1 - _REPORTED))
+        return self.escaped > 0 or self.rejected < expected - _DEVIATIONS * math.sqrt(expected * (1 - _REPORTED))
 
     def count_undecided(self, verdict: str, why: str) -> None:
         self.verdicts[verdict] += 1
@@ -126,7 +127,7 @@ class FunctionTally:
             self.resolution = min(resolution, self.resolution or resolution)
         if verdict == "unsupported" and self.verdict == "not searched":
             self.reason = reason
-        elif verdict in _WEIGHTS and _WEIGHTS.index(verdict) > _WEIGHTS.index(self.verdict):
+        elif verdict in _VERDICT_ORDER and _VERDICT_ORDER.index(verdict) > _VERDICT_ORDER.index(self.verdict):
             self.verdict, self.reason = verdict, reason * (verdict == "inconclusive")
 
 
@@ -260,9 +261,8 @@ class Summary:
         groups: dict[object, Group] = {}
         for entry in self.standing(*STANDINGS):
             name = names.get(entry) or group_names([entry.finding])[0]
-            groups.setdefault((name, entry.imprecise) if entry in names else entry, Group(name, [])).entries.append(
-                entry
-            )
+            key = (name, entry.imprecise) if entry in names else entry
+            groups.setdefault(key, Group(name, [])).entries.append(entry)
         return list(groups.values())
 
     def faults(self, *standings: str) -> list[Group]:

@@ -72,7 +72,7 @@ def averaged(g, shape):
     return UNBROADCAST(g, shape) * min(1, np.prod(shape) / g.size)
 
 
-def unspeakable(x):
+def fails_to_record(x):
     """An entry that cannot be written down for float32, which is no verdict on a program but an internal error."""
     return {"float64": x}[str(x.dtype)] if hasattr(x, "_recorder") else x
 
@@ -81,7 +81,7 @@ def table(apply):
     ops = ("add", "negative", "square", "sin", "cos", "tanh", "exp")
     ops += ("subtract", "multiply", "divide", "hypot") * ("broadcast" in FAULTS)
     entries = {op: partial(apply, op) for op in ops}
-    return entries | {"tanh": lambda x: apply("tanh", unspeakable(x))} if "internal" in FAULTS else entries
+    return entries | {"tanh": lambda x: apply("tanh", fails_to_record(x))} if "internal" in FAULTS else entries
 
 
 if "broadcast" in FAULTS:
