@@ -1,11 +1,5 @@
-"""Programs for the tests of back ends: written out, or drawn for each cell of the matrix of op by back end.
+"""Programs for the tests of back ends: written out, or drawn for each cell of the matrix of op by back end."""
 
-To triage a table by hand: `python tests/cells.py BACKEND [MODE [DTYPE [COUNT [OP ...]]]]`.
-"""
-
-import sys
-import time
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -87,27 +81,3 @@ def single_op_programs(backend, op, dtype, count, max_size=40):
     if backend.version():
         backend.tune()
     return single.single_op_programs(backend, op, dtype, count, max_size)
-
-
-def main(name, mode="eager", dtype=None, count="10", *ops):
-    backend = load_backend(name)
-    totals = Counter()
-    for op in ops or backend.spellings:
-        start, seen = time.process_time(), {}
-        programs = single_op_programs(backend, op, dtype or backend.dtypes[0], int(count))
-        outcomes = [ProgramChecker(Target(name, mode))(case) for case in programs]
-        totals.update(outcome.verdict for outcome in outcomes)
-        for case, outcome in zip(programs, outcomes, strict=True):
-            if outcome.verdict != "pass":
-                seen.setdefault((outcome.verdict, outcome.kind), (outcome, case))
-        if seen or not programs:
-            counts = dict(Counter(outcome.kind or outcome.verdict for outcome in outcomes))
-            print(f"{op}: {counts or 'NO PROGRAM'} in {time.process_time() - start:.1f}s", flush=True)
-        for outcome, case in seen.values():
-            listing = "; ".join(case.listing(4)[:-1])
-            print(f"    {outcome.kind or outcome.verdict}: {outcome.reason[:200]} | {listing[:300]}")
-    print(dict(totals))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -37,10 +37,10 @@ def with_rule(op, fault):
     return with_entries(make)
 
 
-def hunt(backend, mode="eager", dtype="float64", ops=None, seed=0, programs=20_000):
+def hunt(backend, mode="eager", dtype="float64", ops=None):
     """The signature and the shrunk program of the first failure that the shipped corpus does not explain."""
     target, known = Target(backend.name, mode), [f.signature for f in store.load(shipped("corpus")).entries.values()]
-    failures = []
+    failures, seed, programs = [], 0, 20_000
     while not failures and programs > 0:
         job = Job(target, dtype, tuple(ops or backend.spellings), Profile(), seed, programs, math.inf, tuple(known))
         found = explore(job, backend)

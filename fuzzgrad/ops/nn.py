@@ -15,9 +15,6 @@ from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
 from fuzzgrad.ops.windows import least_sides, per_axis, sliding
 
-# The back ends' tables take these from here.
-__all__ = ["Ints", "bias_shape", "per_axis"]
-
 
 @op(along_axis)
 def log_softmax(x: Array, *, axis: int) -> Array:
