@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from fuzzgrad import GradientMismatch, check_program
 from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.backends.base import Target
-from fuzzgrad.backends.registry import load_backend
+from fuzzgrad.backends.registry import find_backend, load_backend
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.reference import ProgramReference
 from fuzzgrad.ops.reference import evaluate, step_dtypes
@@ -16,6 +17,12 @@ from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.strategies import single
 
 X = np.array([[0.5, -1.25, 2.0], [0.75, 1.5, -0.25]])
+
+
+def installed(name):
+    """The back end, or else a skip of the test."""
+    pytest.importorskip(find_backend(name).package)
+    return find_backend(name)
 
 
 def floats(*shape, dtype="float64", low=0.5):

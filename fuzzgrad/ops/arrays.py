@@ -18,6 +18,7 @@ from fuzzgrad.ops.domains import Shape
 Array = np.ndarray
 Ints = int | tuple[int, ...]
 Axes = Ints | None
+Key = tuple[Any, ...]
 # The distances of a call that has no kink or pole.
 CLEAR = np.ones(1)
 # A cached array is shared: it is never written to, and never a forward's result.

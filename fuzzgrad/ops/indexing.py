@@ -9,6 +9,7 @@ import numpy as np
 from fuzzgrad.ops.arrays import (
     CLEAR,
     Array,
+    Key,
     along,
     cached_by_value,
     has_repeats,
@@ -20,7 +21,6 @@ from fuzzgrad.ops.domains import Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
 
-Key = tuple[Any, ...]
 # For each `reduce`, the function of two values and its identity.
 _COMBINATIONS: dict[str, tuple[np.ufunc, float]] = {
     "sum": (np.add, 0),

@@ -10,13 +10,13 @@ import numpy as np
 
 from fuzzgrad.ops.arrays import CLEAR, Array, cached_by_value, same_shape
 from fuzzgrad.ops.choices import chosen
-from fuzzgrad.ops.domains import POSITIVE, PROBABILITY, REAL, Domain, Interval, Shape
+from fuzzgrad.ops.domains import EDGE, POSITIVE, PROBABILITY, REAL, Domain, Interval, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.registry import op
 
 REDUCTIONS = ("mean", "mean", "sum", "none")
 # An interval keeps a margin inside its ends, so this one holds exactly 0 to 1.
-LABELS = Interval(-0.04, 1.04, probe=(0.0, 1.0))
+LABELS = Interval(-EDGE, 1 + EDGE, probe=(0.0, 1.0))
 
 
 def reduced(loss: Array, reduction: str) -> Array:
@@ -119,7 +119,7 @@ def kl_div_loss(x: Array, target: Array, *, reduction: str = "mean", log_target:
 
 
 def _poisson_domain(x: Any, target: Any, log_input: bool = True, full: bool = False, **_: Any) -> tuple[Domain, Domain]:
-    return REAL if log_input else POSITIVE, Interval(-0.04, avoid=(1.0,) if full else ())
+    return REAL if log_input else POSITIVE, Interval(-EDGE, avoid=(1.0,) if full else ())
 
 
 @op(_pair(log_input=(True, False), full=(False, False, True), eps=(1e-8, 1e-8, 0.125)), domain=_poisson_domain)

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, numbered
+from fuzzgrad.ops.arrays import Array, Key, numbered
 from fuzzgrad.ops.domains import Shape
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op, unary
 
-Key = tuple[Any, ...]
 _UPDATES: dict[str, Any] = {"assign": lambda old, new: new, "add": np.add, "multiply": np.multiply}
 
 # The very same array, which a program then returns twice.

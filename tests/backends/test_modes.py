@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import X, floats, judge_with, one_call, program, single_op_programs, verdict
+from cells import X, floats, installed, judge_with, one_call, program, single_op_programs, verdict
 from planting import hunt
 
 from fuzzgrad.backends.base import Target
-from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
 from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.generated.checker import ProgramChecker
@@ -24,11 +23,6 @@ pytestmark = pytest.mark.framework
 NESTED = ["second_order", "jvp_of_vjp", "vjp_of_jvp", "jvp_of_jvp"]
 CELLS = [(name, mode) for name in ("torch", "jax", "autograd") for mode in ("eager", "jvp", "checkpoint", *NESTED)]
 CELLS += [("torch", "aot_eager_jvp"), ("jax", "jit_jvp"), ("jax", "vjp_of_vjp")]
-
-
-def installed(name):
-    pytest.importorskip(find_backend(name).package)
-    return find_backend(name)
 
 
 def mixed(dtype):

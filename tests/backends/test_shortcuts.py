@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cells import X, floats, one_call, program, single_op_programs
+from cells import X, floats, installed, one_call, program, single_op_programs
 
 from fuzzgrad.backends.base import Target
-from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign.explore import explore
 from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.lane import PLAIN_EVERY
@@ -21,12 +20,6 @@ from fuzzgrad.strategies.profiles import Profile
 
 pytestmark = pytest.mark.framework
 SHORT = Profile(max_ops=2, max_size=4)
-
-
-def backend_of(name):
-    if find_backend(name).version() is None:
-        pytest.skip(f"{name} is not installed")
-    return find_backend(name)
 
 
 def quick(backend, mode="eager"):
@@ -43,12 +36,12 @@ def with_sine(name, factor):
         "jax": lambda lax: {"sin": lambda x: lax.sin(x) * factor - lax.stop_gradient(lax.sin(x)) * (factor - 1)},
         "tinygrad": lambda: {"sin": lambda x: x.sin() * factor - x.sin().detach() * (factor - 1)},
     }
-    return replace(backend_of(name), table=tables[name])
+    return replace(installed(name), table=tables[name])
 
 
 @pytest.mark.parametrize("name", ["tinygrad", "tvm"])
 def test_numpy_evaluates_every_op_of_the_table(name):
-    backend = backend_of(name)
+    backend = installed(name)
     known = [finding.signature for finding in store.load(shipped("corpus") / name).entries.values()]
     # TVM's take can write outside its buffers.
     cases = [
@@ -75,7 +68,7 @@ def test_numpy_evaluates_every_op_of_the_table(name):
     ],
 )
 def test_one_checker_passes_a_right_program_at_several_points(name, mode, dtype):
-    checker, x = quick(backend_of(name), mode), X.astype(FLOATS[dtype])
+    checker, x = quick(installed(name), mode), X.astype(FLOATS[dtype])
     case = program(x, x[0].copy(), Node("multiply", (0, 1)), Node("sin", (2,)), outputs=(2, 3))
 
     for shifted in (case, case.with_steps({0: Leaf(-x, True)})):
@@ -94,8 +87,8 @@ def test_a_wrong_relax_rule_that_the_shortcut_sees_is_confirmed_on_the_plain_pat
     from relax_rules import rule_of, scaled
 
     with rule_of("relax.sin", scaled(1.001, "float64")):
-        assert quick(backend_of("tvm"))(one_call("sin", X)).kind == "wrong-gradient"
-        found = search(backend_of("tvm"), ("sin",), 5)
+        assert quick(installed("tvm"))(one_call("sin", X)).kind == "wrong-gradient"
+        found = search(installed("tvm"), ("sin",), 5)
 
     assert ([finding.signature.op for finding in found.findings], found.tally.shortcut) == (["sin"], 0)
 
@@ -104,7 +97,7 @@ def test_a_wrong_relax_rule_that_the_shortcut_sees_is_confirmed_on_the_plain_pat
     "fault", [np.cos, lambda x: 1 / 0, lambda x: np.sin(x) * (1 + 1e-7)], ids=["wrong", "raises", "rough"]
 )
 def test_a_fault_of_the_shortcut_itself_is_no_finding(fault, monkeypatch):
-    backend = backend_of("tinygrad")
+    backend = installed("tinygrad")
     monkeypatch.setitem(backend.shortcut._ELEMENTWISE, "SIN", fault)
 
     found = search(backend, ("sin",), 3)
@@ -113,7 +106,7 @@ def test_a_fault_of_the_shortcut_itself_is_no_finding(fault, monkeypatch):
 
 
 def test_a_bug_that_the_shortcut_skips_is_found_by_the_programs_on_the_plain_path(monkeypatch):
-    backend = backend_of("tinygrad")
+    backend = installed("tinygrad")
     monkeypatch.setattr(backend.module, "to_numpy", lambda t: t.numpy() * 1.01)
 
     found = search(backend, ("square",), 100)
@@ -125,12 +118,12 @@ def test_a_bug_that_the_shortcut_skips_is_found_by_the_programs_on_the_plain_pat
 def test_another_device_and_fixed_tolerances_get_no_shortcut():
     targets = Target("jax"), Target("jax", device="cuda"), Target("jax", "jit", agreement={"float32": (1e-5, 1e-3)})
 
-    assert [has_shortcut(backend_of("jax"), target) for target in targets] == [True, False, False]
+    assert [has_shortcut(installed("jax"), target) for target in targets] == [True, False, False]
 
 
 def forward_product(tangent):
     """torch with a `multiply` whose forward-mode rule is `tangent(x, y, dx, dy)`, and a list of its calls."""
-    backend, calls = backend_of("torch"), []
+    backend, calls = installed("torch"), []
 
     class Product(backend.module.torch.autograd.Function):
         @staticmethod

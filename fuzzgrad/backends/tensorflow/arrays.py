@@ -8,19 +8,11 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends import limited, merged, named, need, numpy_table, python_control, renamed
+from fuzzgrad.backends.tensorflow.calls import is_complex, last_axis, tensors
 
 _ELEMENTWISE = """negative conj real imag angle square reciprocal sqrt rsqrt abs exp expm1 log log1p sin cos tan asin
 acos atan sinh cosh tanh asinh acosh atanh sign floor ceil subtract multiply divide maximum minimum atan2 pow
 greater less less_equal greater_equal equal not_equal"""
-
-
-def _tensors(function: Any) -> Any:
-    """For a function that would make a float32 tensor of a Python number."""
-
-    def entry(*xs: Any, **attrs: Any) -> Any:
-        return need(all(hasattr(x, "shape") for x in xs), "it takes only tensors") and function(*xs, **attrs)
-
-    return entry
 
 
 def elementwise(tf: Any) -> dict[str, Any]:
@@ -42,16 +34,16 @@ def elementwise(tf: Any) -> dict[str, Any]:
         "abs": abs,
         "reciprocal": math.reciprocal_no_nan,
         "rint": (tf.round, limited(math.rint, dtypes="float64 float32")),
-        "add": (operator.add, _tensors(tf.add), _tensors(add_n)),
+        "add": (operator.add, tensors(tf.add), tensors(add_n)),
         "subtract": operator.sub,
-        "multiply": (operator.mul, _tensors(math.multiply_no_nan)),
-        "divide": (operator.truediv, _tensors(math.divide_no_nan), _tensors(math.xdivy), tf.realdiv),
+        "multiply": (operator.mul, tensors(math.multiply_no_nan)),
+        "divide": (operator.truediv, tensors(math.divide_no_nan), tensors(math.xdivy), tf.realdiv),
         "power": operator.pow,
-        "square": lambda x: need("complex" not in str(x.dtype), "it conjugates") and math.squared_difference(x, 0),
+        "square": lambda x: need(not is_complex(x), "it conjugates") and math.squared_difference(x, 0),
         "remainder": (math.floormod, operator.mod),
         "floor_divide": math.floordiv,
         "fmod": tf.truncatemod,
-        "where": _tensors(tf.where),
+        "where": tensors(tf.where),
         "clip": limited(clip, when=fit),
         "copy": tf.identity,
         "alias": lambda x: x,
@@ -84,14 +76,14 @@ def reductions(tf: Any) -> dict[str, Any]:
         return forwards, backwards, exclusive
 
     def topk(x: Any, k: int, axis: int = -1) -> Any:
-        return need(axis in (-1, x.ndim - 1), "only the last axis") and math.top_k(x, k)[0]
+        return last_axis(x, axis) and math.top_k(x, k)[0]
 
     def partition(x: Any, kth: int, axis: int = -1) -> Any:
-        return need(axis in (-1, x.ndim - 1), "only the last axis") and tf.raw_ops.NthElement(input=x, n=kth)
+        return last_axis(x, axis) and tf.raw_ops.NthElement(input=x, n=kth)
 
     def moment(k: int) -> Any:
         def entry(x: Any, axis: Any = None, **attrs: Any) -> Any:
-            need("complex" not in str(x.dtype), "only real values")
+            need(not is_complex(x), "only real values")
             axes = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
             return tf.nn.moments(x, list(axes), **attrs)[k]
 
@@ -202,7 +194,7 @@ def shapes(tf: Any) -> dict[str, Any]:
         return innermost(x.ndim, axis1, axis2) and tf.linalg.trace(x)
 
     def windows(x: Any, window: int, axis: int, step: int = 1) -> Any:
-        return need(axis in (-1, x.ndim - 1), "only the last axis") and tf.signal.frame(x, window, step, axis=axis)
+        return last_axis(x, axis) and tf.signal.frame(x, window, step, axis=axis)
 
     flat = {"reshape": lambda x, shape: tf.reshape(x, shape), "ravel": lambda x: tf.reshape(x, [-1])}
     return {
@@ -227,7 +219,7 @@ def shapes(tf: Any) -> dict[str, Any]:
         "diagonal_scatter": diagonal_scatter,
         "trace": limited(trace, lacks="offset"),
         "sliding_window_view": windows,
-        "linspace": limited(_tensors(tf.linspace), lacks="endpoint"),
+        "linspace": limited(tensors(tf.linspace), lacks="endpoint"),
     }
 
 

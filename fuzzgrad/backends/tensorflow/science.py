@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.backends import limited, named, need, numpy_table
-
-
-def _is_complex(x: Any) -> bool:
-    return "complex" in str(x.dtype)
+from fuzzgrad.backends.tensorflow.calls import is_complex, last_axis, tensors
 
 
 def special_functions(tf: Any) -> dict[str, Any]:
     math, special = tf.math, tf.math.special
-
-    def tensors(function: Any) -> Any:
-        return lambda *xs: need(all(hasattr(x, "shape") for x in xs), "it takes only tensors") and function(*xs)
 
     def betainc(a: Any, b: Any, x: Any) -> Any:
         return need(len({tuple(v.shape) for v in (a, b, x)} - {()}) < 2, "only scalars broadcast") and math.betainc(
@@ -51,7 +45,7 @@ def special_functions(tf: Any) -> dict[str, Any]:
 def products(tf: Any) -> dict[str, Any]:
     def matrices(function: Any) -> Any:
         def entry(x: Any, y: Any) -> Any:
-            need(min(x.ndim, y.ndim) > 1 and _is_complex(x) == _is_complex(y), "it takes matrices of one dtype")
+            need(min(x.ndim, y.ndim) > 1 and is_complex(x) == is_complex(y), "it takes matrices of one dtype")
             return function(x, y)
 
         return entry
@@ -114,7 +108,7 @@ def linear_algebra(tf: Any, tnp: Any) -> dict[str, Any]:
         return need(lower, "only a lower factor") and linalg.cholesky_solve(c, b)
 
     def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-        need(not _is_complex(x), "the norm would be complex")
+        need(not is_complex(x), "the norm would be complex")
         need(ord in (None, "fro", 1, 2, np.inf) or (isinstance(axis, int) and ord > 0), "it has no such order")
         axis = (-2, -1) if axis is None and ord is not None and x.ndim == 2 else axis
         return tf.norm(x, "euclidean" if ord is None else ord, axis, keepdims)
@@ -157,14 +151,11 @@ def linear_algebra(tf: Any, tnp: Any) -> dict[str, Any]:
 def transforms(tf: Any) -> dict[str, Any]:
     signal = tf.signal
 
-    def last(x: Any, axis: int) -> bool:
-        return need(axis in (-1, x.ndim - 1), "only the last axis")
-
     def promoted(x: Any) -> Any:
-        return x if _is_complex(x) else tf.complex(x, tf.zeros_like(x))
+        return x if is_complex(x) else tf.complex(x, tf.zeros_like(x))
 
     def of_one_axis(function: Any) -> Any:
-        return lambda x, axis=-1: last(x, axis) and function(promoted(x))
+        return lambda x, axis=-1: last_axis(x, axis) and function(promoted(x))
 
     def of_last_axes(name: str) -> Any:
         def transform(x: Any, axes: tuple[int, ...]) -> Any:
@@ -174,10 +165,10 @@ def transforms(tf: Any) -> dict[str, Any]:
         return transform
 
     def rfft(x: Any, n: int | None = None, axis: int = -1) -> Any:
-        return last(x, axis) and signal.rfft(x, n and [n])
+        return last_axis(x, axis) and signal.rfft(x, n and [n])
 
     def irfft(x: Any, *imag: Any, n: int | None = None, axis: int = -1) -> Any:
-        return last(x, axis) and signal.irfft(tf.complex(x, *imag) if imag else x, n and [n])
+        return last_axis(x, axis) and signal.irfft(tf.complex(x, *imag) if imag else x, n and [n])
 
     like_numpy = SimpleNamespace(
         **{name: of_one_axis(getattr(signal, name)) for name in ("fft", "ifft")},
