@@ -15,6 +15,8 @@ from fuzzgrad.program.dtypes import epsilon, is_inexact, widen
 
 NAMES = ("real", "positive", "symmetric", "positive_definite", "simplex")
 MATRICES = ("symmetric", "positive_definite")
+# An element on a bound moves inward by this fraction of its size, or of the width of the box if that is less.
+_INSET = 1 / 64
 
 
 def _adjoint(x: np.ndarray) -> np.ndarray:
@@ -73,8 +75,8 @@ class InputDomain:
             return array
         reach = np.minimum(self.high - self.low, np.where(x == 0, np.abs(x).max() or 1.0, np.abs(x)))
         if self.name == "simplex":
-            return self.conform(x + reach / 64, array.dtype)
-        return self.conform(x + inward * reach / 64, array.dtype)
+            return self.conform(x + reach * _INSET, array.dtype)
+        return self.conform(x + inward * reach * _INSET, array.dtype)
 
     def contains(self, array: np.ndarray) -> bool:
         if not array.size:
@@ -94,7 +96,7 @@ class InputDomain:
         return self.name != "positive" or bool(np.all(x > 0))
 
     def conform(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The array of `dtype` in the domain that keeps most of the character of `values`."""
+        """The array of `dtype` in the domain that keeps what it can of the sizes and signs of `values`."""
         with np.errstate(all="ignore"):
             array = np.asarray(values).astype(dtype)
             if self.name == "symmetric":
@@ -114,10 +116,10 @@ class InputDomain:
             if self.name == "positive":
                 x = np.where(x == 0, size, np.abs(x))
                 return np.asarray(np.maximum(x, float(ml_dtypes.finfo(dtype).tiny))).astype(dtype)
-            return self._folded(x, dtype)
+            return self._reflected(x, dtype)
 
-    def _folded(self, x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """Reflect at the walls: clipping would pile the values up on them."""
+    def _reflected(self, x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Reflect at the bounds: clipping would pile the values up on them."""
         low, high = np.broadcast_to(self.low, x.shape), np.broadcast_to(self.high, x.shape)
         width = high - low
         bounced = low + width - np.abs(np.mod(x - low, 2 * width) - width)
@@ -125,7 +127,7 @@ class InputDomain:
         x = np.where((x >= low) & (x <= high), x, np.where(np.isfinite(bounced), bounced, mirrored))
         x = np.clip(x, low, high)
         rounded = widen(np.asarray(x).astype(dtype))
-        # Rounding may have crossed a wall.
+        # Rounding may have crossed a bound.
         inward = np.where(rounded < low, 1.0, np.where(rounded > high, -1.0, 0.0))
         step = np.maximum(epsilon(dtype) * np.abs(rounded), float(ml_dtypes.finfo(dtype).tiny))
         return np.asarray(rounded + inward * step).astype(dtype)

@@ -44,18 +44,18 @@ def _moving(op: str) -> Rule:
     return rule
 
 
-def _spread(g: Array, x: Array, axis: Axes) -> Array:
+def _with_kept_axes(g: Array, x: Array, axis: Axes) -> Array:
     """The cotangent of a reduction, with the reduced axes put back at length 1."""
     return np.reshape(g, kept_shape(x.shape, axis))
 
 
 def _sum(g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, **_: Any) -> list[Any]:
-    return [np.broadcast_to(_spread(g, x, axis) * where, x.shape)]
+    return [np.broadcast_to(_with_kept_axes(g, x, axis) * where, x.shape)]
 
 
 def _mean(g: Array, y: Array, x: Array, axis: Axes = None, where: Any = True, **_: Any) -> list[Any]:
     used = np.broadcast_to(where, x.shape)
-    return [_spread(g, x, axis) * used / np.sum(used, axis, keepdims=True)]
+    return [_with_kept_axes(g, x, axis) * used / np.sum(used, axis, keepdims=True)]
 
 
 def _prod(
@@ -69,16 +69,16 @@ def _prod(
     before = np.cumprod(np.concatenate([ones, rows[..., :-1]], -1), -1)
     after = np.cumprod(np.concatenate([ones, rows[..., :0:-1]], -1), -1)[..., ::-1]
     others = _collect(before * after, lanes(numbered(x.shape), axis), x.size).reshape(x.shape)
-    return [_spread(g, x, axis) * others * where * initial]
+    return [_with_kept_axes(g, x, axis) * others * where * initial]
 
 
 def _var(g: Array, y: Array, x: Array, axis: Axes = None, ddof: int = 0, **_: Any) -> list[Any]:
-    return [2 * _spread(g, x, axis) * (x - mean_of(x, axis, True)).conj() / (lane_length(x.shape, axis) - ddof)]
+    return [2 * _with_kept_axes(g, x, axis) * (x - mean_of(x, axis, True)).conj() / (lane_length(x.shape, axis) - ddof)]
 
 
 def _extreme(g: Array, y: Array, x: Array, axis: Axes = None, exclude: bool = False, **_: Any) -> list[Any]:
     axis = reduced_axes(x.ndim, axis, exclude)
-    return _mean(g, y, x, axis, x == _spread(y, x, axis))
+    return _mean(g, y, x, axis, x == _with_kept_axes(y, x, axis))
 
 
 def _ptp(g: Array, y: Array, x: Array, axis: Axes = None, **_: Any) -> list[Any]:

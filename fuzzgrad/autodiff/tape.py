@@ -17,7 +17,7 @@ from fuzzgrad.ops.reductions import sum_to_size
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import NAMES, is_float, narrowed, widen
 
-_clock = itertools.count()
+_serials = itertools.count()
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class Tensor:
     value: np.ndarray
     parents: Sequence[Any] = ()
     pullback: Callable[[np.ndarray], Sequence[Any]] | None = None
-    born: int = field(default_factory=_clock.__next__)
+    serial: int = field(default_factory=_serials.__next__)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,7 +67,7 @@ def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs
     pending: dict[Tensor, np.ndarray] = {}
     done = {}
 
-    def hand(tensor: Any, share: Any) -> None:
+    def accumulate(tensor: Any, share: Any) -> None:
         if isinstance(tensor, Tensor) and share is not None:
             x, share = tensor.value, np.asarray(share)
             share = np.asarray(_unbroadcast(share if x.dtype.kind == "c" else share.real, x.shape)).astype(
@@ -76,12 +76,13 @@ def backward(outputs: Sequence[Tensor], cotangents: Sequence[np.ndarray], inputs
             pending[tensor] = np.asarray(pending[tensor] + share) if tensor in pending else share
 
     for output, cotangent in zip(outputs, cotangents, strict=True):
-        hand(output, cotangent)
+        accumulate(output, cotangent)
     while pending:
-        tensor = max(pending, key=lambda t: t.born)
+        # A tensor is made after its operands, so the newest one has all of its cotangent.
+        tensor = max(pending, key=lambda t: t.serial)
         g = done[tensor] = pending.pop(tensor)
         shares = tensor.pullback(g) if tensor.pullback else ()
         # A rule stops at its last differentiable operand.
         for parent, share in zip(tensor.parents, shares, strict=False):
-            hand(parent, share)
+            accumulate(parent, share)
     return [done[x] if x in done else np.zeros_like(x.value) for x in inputs]

@@ -19,7 +19,7 @@ Array = np.ndarray
 Ints = int | tuple[int, ...]
 Axes = Ints | None
 Key = tuple[Any, ...]
-# The distances of a call that has no kink or pole.
+# What `kinks` or `poles` returns for a call that has none: one distance that is beyond every margin.
 CLEAR = np.ones(1)
 # A cached array is shared: it is never written to, and never a forward's result.
 cached = lru_cache(maxsize=256)
@@ -29,10 +29,10 @@ def cached_by_value(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `cached`, where the first argument is an array that the checker never varies, such as labels."""
 
     @cached
-    def thawed(data: bytes, dtype: np.dtype, shape: Shape, *args: Any) -> Any:
+    def from_bytes(data: bytes, dtype: np.dtype, shape: Shape, *args: Any) -> Any:
         return function(np.frombuffer(data, dtype).reshape(shape), *args)
 
-    return wraps(function)(lambda x, *args: thawed(x.tobytes(), x.dtype, x.shape, *args))
+    return wraps(function)(lambda x, *args: from_bytes(x.tobytes(), x.dtype, x.shape, *args))
 
 
 def same_shape(first: Array, *others: Array) -> None:
@@ -115,12 +115,13 @@ def variance(x: Array, axis: Axes = None, keepdims: bool = False, ddof: int = 0)
 
 
 def unchanged(x: Any) -> Any:
-    """What conjugates a real array of any framework."""
+    """The identity: the entry for `alias`, and the conjugate of a real array of any framework."""
     return x
 
 
 def part_of(result: Any, part: str, xp: Any = np) -> Any:
     """The "real" or the "imag" part of a complex result, or the "whole"."""
+    # `part` may come from a file, so the dict keeps it from naming any other function.
     return result if part == "whole" else getattr(xp, {"real": "real", "imag": "imag"}[part])(result)
 
 
@@ -146,7 +147,7 @@ def triu(x: Array, k: int = 0) -> Array:
     return np.where(lower_triangle(x.shape[-2:], k - 1), 0, x)
 
 
-def lead(x: Array) -> Array:
+def gaps_to_max(x: Array) -> Array:
     """How far the largest along the last axis is ahead of each of the others. Ties further down are smooth."""
     ordered = np.sort(x)
     return ordered[..., -1:] - ordered[..., :-1]

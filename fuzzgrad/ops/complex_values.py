@@ -19,7 +19,7 @@ def _as_for_reals(names: str, mixes: bool = False, **changes: Any) -> None:
 
 
 def _on_the_plane(names: str, poles: Any = None) -> None:
-    """`poles` gives the distances to cuts and poles. Halved, they stay as long as those to the edge of an interval."""
+    """`poles` gives the distances to cuts and poles. Halving them makes their margin as wide as `domains.EDGE`."""
     halved = poles and (lambda *operands: poles(*operands) / 2)
     _as_for_reals(names, mixes=True, domain=REAL, kinks=None, poles=halved, flat=False)
 
@@ -67,5 +67,5 @@ _as_for_reals(
     det inv pinv expm slogdet matrix_power solve_triangular cho_solve lstsq vector_norm norm cond cholesky eigvalsh eigh
     eigvals eig svdvals svd qr fft ifft fftn ifftn fftshift ifftshift"""
 )
-_as_for_reals("irfft", draw=partial(signals.inverse, whole=True))
-_as_for_reals("segment_reduce", draw=partial(sparse.segments, reductions=("sum", "mean", "prod")))
+_as_for_reals("irfft", draw=partial(signals.draw_irfft, whole=True))
+_as_for_reals("segment_reduce", draw=partial(sparse.draw_segments, reductions=("sum", "mean", "prod")))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, cached, joined, lead, moved, same_shape
+from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, cached, joined, gaps_to_max, moved, same_shape
 from fuzzgrad.ops.choices import chosen
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.losses import REDUCTIONS, is_plus, reduced, signs
@@ -25,7 +25,7 @@ def _corners(v: Array, p: float = 2.0, axis: int = -1) -> Array:
     """The distances from where the `p`-norm is not smooth. Below 2, it has no curvature at a zero element."""
     if p == np.inf:
         sizes = np.abs(moved(v, axis, -1))
-        return joined(lead(sizes), sizes.max(-1))
+        return joined(gaps_to_max(sizes), sizes.max(-1))
     return v if p < 2 else _length(v, p, axis) / 4
 
 

@@ -1,4 +1,4 @@
-"""Where an operand may lie. A domain knows its members, how to draw them, and how to move a stray inside."""
+"""Where an operand may lie. A domain knows its members, how to draw them, and how to move an array inside."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ _MAGNIFIED, _REDUCED = (3.0, 5.0, 10.0), (0.1, 0.01)
 # The styles of awkward values, with their percentages. Exact zeros come first, since they expose the most bugs.
 _STYLE_SHARES = {"zeros": 30, "round": 20, "large": 16, "magnified": 14, "reduced": 6, "one sign": 7, "repeats": 7}
 _STYLE_SHARES["matrix"] = 6
-# How a real array becomes complex: by new imaginary parts, by turning each element, or as it is, on either axis.
-_WAYS = ("beside",) * 14 + ("turned",) * 3 + ("real",) * 2 + ("imaginary",)
+# How a real array becomes complex: by new imaginary parts, by a random phase, or on the real or imaginary axis.
+_COMPLEX_STYLES = ("new parts",) * 14 + ("phase",) * 3 + ("real",) * 2 + ("imag",)
 STYLES = tuple(style for style, share in _STYLE_SHARES.items() for _ in range(share))
 # Awkward values replace only this share of the elements, so that the others still give a gradient to compare.
 _AWKWARD_SHARE = 0.3
@@ -79,11 +79,11 @@ class Domain(ABC):
 
     def made_complex(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A complex array that is awkward where the real member `x` is."""
-        way = pick(_WAYS, rng)
-        if way == "beside":
+        style = pick(_COMPLEX_STYLES, rng)
+        if style == "new parts":
             return np.where(x == 0, 0, x + 1j * REAL.sample(x.shape, rng))
-        factor = np.exp(2j * np.pi * rng.random(x.shape)) if way == "turned" else 1j if way == "imaginary" else 1 + 0j
-        return np.asarray(x * factor + 0.0)
+        factor = np.exp(2j * np.pi * rng.random(x.shape)) if style == "phase" else 1j if style == "imag" else 1 + 0j
+        return np.asarray(x * factor + 0.0)  # Adding zero turns -0.0 into 0.0.
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ class Interval(Domain):
         return start, min(high, max(_REACH, start + _WIDTH))
 
     def sample(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
-        return self._spread(shape, rng, *self._window)
+        return self._stratified(shape, rng, *self._window)
 
-    def _spread(self, shape: Shape, rng: np.random.Generator, low: float, high: float) -> np.ndarray:
+    def _stratified(self, shape: Shape, rng: np.random.Generator, low: float, high: float) -> np.ndarray:
         # One value in each of n strata, so that no two are close and both sides of a kink are reached.
         n = math.prod(shape)
         unit = rng.random(n)

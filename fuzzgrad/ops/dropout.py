@@ -8,13 +8,13 @@ from fuzzgrad.ops.arrays import Array, same_shape
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
 
-# One less each of these, and its reciprocal, are exact in any dtype.
-_SHARES = (0.5, 0.75, 0.0)
+# For these rates p, both 1 - p and 1 / (1 - p) are exact in any dtype.
+_RATES = (0.5, 0.75, 0.0)
 
 
 def _masked(d: Draw) -> Call:
     x = d.array()
-    return call(x, d.constant(d.mask(x.shape)), p=d.choice(*_SHARES))
+    return call(x, d.constant(d.mask(x.shape)), p=d.choice(*_RATES))
 
 
 @op(_masked)
@@ -24,7 +24,7 @@ def dropout(x: Array, mask: Array, *, p: float) -> Array:
     return np.where(mask, x / (1 - p), 0)
 
 
-@op(lambda d: call(d.array(), p=d.choice(*_SHARES), key=d.integer(0, 99)), elementwise=True)
+@op(lambda d: call(d.array(), p=d.choice(*_RATES), key=d.integer(0, 99)), elementwise=True)
 def keyed_dropout(x: Array, *, p: float, key: int) -> Array:
     """The framework's own random dropout under a fixed key, whose mask the reference cannot know.
 

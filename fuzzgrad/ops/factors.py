@@ -103,12 +103,12 @@ def qr(x: Array, *, part: str) -> Array:
     return qr_part(np.linalg.qr(x), part, np.conj)
 
 
-def _pivot_leads(x: Array, part: str) -> Array:
-    """How far each rival falls short of its pivot, as a share. At a tie the rows change places."""
+def _pivot_gaps(x: Array, part: str) -> Array:
+    """How much smaller than its pivot each element below it is, as a fraction. At a tie the rows change places."""
     return 1 - np.abs(tril(scipy.linalg.lu(x)[1], -1))
 
 
-@op(lambda d: call(matrix(d, False, batched=False), part=d.choice("l", "u")), domain=LEADING_RANK, poles=_pivot_leads)
+@op(lambda d: call(matrix(d, False, batched=False), part=d.choice("l", "u")), domain=LEADING_RANK, poles=_pivot_gaps)
 def lu(x: Array, *, part: str) -> Array:
     """A factor of `x = p @ l @ u`, with partial pivoting."""
     if x.ndim != 2:

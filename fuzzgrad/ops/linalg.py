@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from fuzzgrad.ops.arrays import CLEAR, Array, identity, joined, lead, moved, tril, triu
+from fuzzgrad.ops.arrays import CLEAR, Array, identity, joined, gaps_to_max, moved, tril, triu
 from fuzzgrad.ops.domains import REAL, Shape, lanes
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.matrices import DEFINITE, FULL_RANK, SIMPLE, SQUARE, TRIANGLES, singular_values
@@ -145,7 +145,7 @@ _SUM_ORDERS = (1, -1, INF, -INF)
 
 def _vector_kinks(x: Array, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
     if ord in (INF, -INF):
-        return lead(np.abs(lanes(x, axis)) * np.sign(ord))
+        return gaps_to_max(np.abs(lanes(x, axis)) * np.sign(ord))
     return x if ord == 1 else CLEAR
 
 
@@ -190,7 +190,7 @@ def _norm_kinks(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = Fa
     if ord not in _SUM_ORDERS:
         return CLEAR
     sums = np.abs(moved(x, axis or (0, 1), (-2, -1))).sum(-2 if abs(ord) == 1 else -1)
-    return joined(x, lead(sums * np.sign(ord)))
+    return joined(x, gaps_to_max(sums * np.sign(ord)))
 
 
 def _norm_poles(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:

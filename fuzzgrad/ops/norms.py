@@ -62,7 +62,7 @@ def _batch(x: Array, axis: int = 1, **_: Any) -> tuple[Array, Any]:
     return x, tuple(others)
 
 
-def _spread(grouped: Callable[..., tuple[Array, Any]]) -> Callable[..., Array]:
+def _deviation(grouped: Callable[..., tuple[Array, Any]]) -> Callable[..., Array]:
     """The `poles` of a norm. Equal values are smooth, and are allowed where `eps` is large enough to show it."""
     return lambda x, *_, eps=1e-5, **attrs: np.sqrt(variance(*grouped(x, **attrs)) + eps)
 
@@ -78,7 +78,7 @@ def _layer_norm(d: Draw) -> Call:
     return _affine_call(d, [x], x.shape[-rank:], rank=rank)
 
 
-@op(_layer_norm, poles=_spread(_last))
+@op(_layer_norm, poles=_deviation(_last))
 def layer_norm(
     x: Array, weight: Any = None, bias: Any = None, *, rank: int = 1, eps: float = 1e-5, bias_only: bool = False
 ) -> Array:
@@ -92,7 +92,7 @@ def _group_norm(d: Draw) -> Call:
     return _affine_call(d, [x], x.shape[1:2], num_groups=d.choice(*divisors))
 
 
-@op(_group_norm, poles=_spread(_groups))
+@op(_group_norm, poles=_deviation(_groups))
 def group_norm(
     x: Array, weight: Any = None, bias: Any = None, *, num_groups: int, eps: float = 1e-5, bias_only: bool = False
 ) -> Array:
@@ -101,7 +101,7 @@ def group_norm(
     return _affine(y, weight, bias, bias_only, x.shape[1:2], 1)
 
 
-@op(lambda d: _affine_call(d, [x := d.array(3)], x.shape[1:2]), poles=_spread(_instances))
+@op(lambda d: _affine_call(d, [x := d.array(3)], x.shape[1:2]), poles=_deviation(_instances))
 def instance_norm(
     x: Array, weight: Any = None, bias: Any = None, *, eps: float = 1e-5, bias_only: bool = False
 ) -> Array:
@@ -115,7 +115,7 @@ def _batch_norm(d: Draw, given: int = 0) -> Call:
     return _affine_call(d, [x, *statistics], (x.shape[axis],), axis=axis)
 
 
-@op(_batch_norm, poles=_spread(_batch))
+@op(_batch_norm, poles=_deviation(_batch))
 def batch_norm(
     x: Array, weight: Any = None, bias: Any = None, *, axis: int = 1, eps: float = 1e-5, bias_only: bool = False
 ) -> Array:
@@ -161,7 +161,7 @@ def _standardize(d: Draw) -> Call:
     return call(x, axis=d.axes(x.ndim), eps=d.choice(*_EPS))
 
 
-@op(_standardize, poles=_spread(lambda x, axis=-1: (x, axis)))
+@op(_standardize, poles=_deviation(lambda x, axis=-1: (x, axis)))
 def standardize(x: Array, *, axis: Axes = -1, eps: float = 1e-5) -> Array:
     return _standard(x, axis, eps)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, Ints, cached, cached_by_value, has_repeats, lead, numbered, same_shape
+from fuzzgrad.ops.arrays import Array, Ints, cached, cached_by_value, has_repeats, gaps_to_max, numbered, same_shape
 from fuzzgrad.ops.choices import image, spatial
 from fuzzgrad.ops.domains import POSITIVE, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
@@ -57,7 +57,7 @@ def _pool(d: Draw, count: int, pads: bool = True, dilates: bool = False) -> Call
 
 def _add_max(count: int) -> None:
     def ties(x: Array, **attrs: Any) -> Array:
-        return lead(_windows(count, x.shape, **attrs).gather(x, -np.inf))
+        return gaps_to_max(_windows(count, x.shape, **attrs).gather(x, -np.inf))
 
     @op(lambda d: _pool(d, count, dilates=True), f"max_pool{count}d", kinks=ties)
     def max_pool(
@@ -123,7 +123,7 @@ def _add_adaptive(count: int) -> None:
         )
 
     def ties(x: Array, output_size: Ints) -> Array:
-        return lead(adaptive(_sides(x.shape, count), output_size).gather(x, -np.inf))
+        return gaps_to_max(adaptive(_sides(x.shape, count), output_size).gather(x, -np.inf))
 
     @op(draw, f"adaptive_max_pool{count}d", kinks=ties)
     def adaptive_max_pool(x: Array, *, output_size: Ints) -> Array:

@@ -92,7 +92,7 @@ def _activations(x: Array, hidden: Array, *weights: Array, nonlinearity: str = "
     return joined(*seen)
 
 
-# The sums inside round too, so they keep as far from the kink as from a pole.
+# The sums inside the op are rounded too, so ReLU's kink gets the wider margin of a pole.
 @op(_rnn, poles=_activations)
 def rnn(
     x: Array,

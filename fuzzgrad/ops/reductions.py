@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, lead, mean_of, moved, same_shape, variance
+from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, gaps_to_max, mean_of, moved, same_shape, variance
 from fuzzgrad.ops.choices import along_axis, reduction
 from fuzzgrad.ops.domains import lanes, neighbour_gaps
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
 
 
-def _with_start(d: Draw) -> Call:
+def _with_initial(d: Draw) -> Call:
     (x,), attrs = reduction(d)
     where = d.mask(d.narrower(x.shape)) if d.chance(0.15) else None
     return call(x, **attrs, where=where, initial=d.choice(0.0, 1.5, -2.0) if d.chance(0.12) else None)
@@ -24,12 +24,12 @@ def _given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-@op(_with_start)
+@op(_with_initial)
 def sum_(x: Array, *, axis: Axes = None, keepdims: bool = False, where: Any = None, initial: Any = None) -> Array:
     return x.sum(axis=axis, keepdims=keepdims, **_given(where=where, initial=initial))
 
 
-@op(_with_start)
+@op(_with_initial)
 def prod(x: Array, *, axis: Axes = None, keepdims: bool = False, where: Any = None, initial: Any = None) -> Array:
     return x.prod(axis=axis, keepdims=keepdims, **_given(where=where, initial=initial))
 
@@ -45,17 +45,17 @@ def mean(x: Array, *, axis: Axes = None, keepdims: bool = False, where: Any = No
     return mean_of(x, axis, keepdims) if where is None else x.mean(axis, keepdims=keepdims, where=where)
 
 
-def _spread(d: Draw) -> Call:
+def _with_ddof(d: Draw) -> Call:
     (x,), attrs = reduction(d)
     return call(x, **attrs, ddof=d.integer(0, min(2, lane_length(x.shape, attrs["axis"]) - 1)))
 
 
-@op(_spread)
+@op(_with_ddof)
 def var(x: Array, *, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
     return variance(x, axis, keepdims, ddof)
 
 
-@op(_spread, poles=lambda x, axis=None, **_: np.sqrt(variance(x, axis)))
+@op(_with_ddof, poles=lambda x, axis=None, **_: np.sqrt(variance(x, axis)))
 def std(x: Array, *, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
     return np.sqrt(variance(x, axis, keepdims, ddof))
 
@@ -75,7 +75,7 @@ def _extreme(d: Draw) -> Call:
 
 
 def _top_gap(x: Array, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Array:
-    return lead(lanes(x, reduced_axes(x.ndim, axis, exclude)))
+    return gaps_to_max(lanes(x, reduced_axes(x.ndim, axis, exclude)))
 
 
 @op(_extreme, kinks=_top_gap)

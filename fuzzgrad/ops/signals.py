@@ -138,13 +138,13 @@ def rfft(x: Array, *, part: str, n: int | None = None, axis: int = -1, norm: Any
     return part_of(np.fft.rfft(x, n, axis, norm), part)
 
 
-def inverse(d: Draw, whole: bool = False) -> Call:
+def draw_irfft(d: Draw, whole: bool = False) -> Call:
     x = d.array(1, 4, min_side=2)
     n = d.integer(2, 8) if d.chance(0.35) else None
     return call(x, None if whole else d.shaped(*x.shape), n=n, axis=d.axis(x.ndim), norm=_scaling(d))
 
 
-@op(inverse)
+@op(draw_irfft)
 def irfft(real: Array, imag: Any = None, *, n: int | None = None, axis: int = -1, norm: Any = None) -> Array:
     """Of `real + 1j * imag`, or of one complex operand."""
     if real.shape[axis] < 2 or is_complex(real) != (imag is None) or (imag is not None and real.shape != imag.shape):

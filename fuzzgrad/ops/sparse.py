@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import CLEAR, Array, joined, lead, moved
+from fuzzgrad.ops.arrays import CLEAR, Array, joined, gaps_to_max, moved
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
 from fuzzgrad.program.dtypes import is_complex
 
 
-def segments(d: Draw, reductions: tuple[str, ...] = ("sum", "mean", "prod", "max", "min")) -> Call:
+def draw_segments(d: Draw, reductions: tuple[str, ...] = ("sum", "mean", "prod", "max", "min")) -> Call:
     x, reduce = d.array(1, 3), d.choice(*reductions)
     cuts = [d.integer(0, x.shape[0]) for _ in range(d.integer(0, 3))]
     lengths = np.diff([0, *sorted(cuts), x.shape[0]]).tolist()
@@ -26,17 +26,18 @@ def _pieces(x: Array, lengths: tuple[int, ...]) -> list[Array]:
     return np.split(x, np.cumsum(lengths[:-1], dtype=int))
 
 
-def _leads(x: Array, *, lengths: tuple[int, ...], reduce: str) -> Array:
+def _segment_ties(x: Array, *, lengths: tuple[int, ...], reduce: str) -> Array:
     if reduce not in ("max", "min"):
         return CLEAR
-    return joined(*(lead(moved(piece if reduce == "max" else -piece, 0, -1)) for piece in _pieces(x, lengths)))
+    return joined(*(gaps_to_max(moved(piece if reduce == "max" else -piece, 0, -1)) for piece in _pieces(x, lengths)))
 
 
-@op(segments, kinks=_leads)
+@op(draw_segments, kinks=_segment_ties)
 def segment_reduce(x: Array, *, lengths: tuple[int, ...], reduce: str) -> Array:
     """Each run of rows, of these `lengths`, becomes one row."""
     if reduce in ("max", "min") and is_complex(x):
         raise ValueError("complex values have no order")
+    # `reduce` may come from a file, so the dict keeps it from naming any other method.
     method = {name: name for name in ("sum", "mean", "prod", "max", "min")}[reduce]
     return np.array([getattr(piece, method)(0) for piece in _pieces(x, lengths)])
 

@@ -25,9 +25,9 @@ _OBJECT = 16
 
 
 def work(op: str, operands: Sequence[Any], attrs: dict[str, Any]) -> float:
-    """Raises what it likes if the call is malformed."""
+    """A malformed call may raise any exception."""
     arrays = [np.asarray(x) for x in operands]
-    own = _WORK[op](*arrays, **attrs) if op in _WORK else _stretched(*(x.shape for x in arrays))
+    own = _WORK[op](*arrays, **attrs) if op in _WORK else _broadcast_size(*(x.shape for x in arrays))
     return abs(own) + sum(x.size + _OBJECT for x in arrays)
 
 
@@ -35,18 +35,18 @@ def _product(numbers: Any) -> float:
     return math.prod(max(abs(float(n)), 1.0) for n in np.ravel(numbers))
 
 
-def _stretched(*shapes: Sequence[int]) -> float:
+def _broadcast_size(*shapes: Sequence[int]) -> float:
     """The size to which these shapes broadcast, if they do."""
     return _product([max(sides) for sides in zip_longest(*map(reversed, shapes), fillvalue=1)])
 
 
-def _unstretched(*operands: Array, **_: Any) -> float:
+def _largest_size(*operands: Array, **_: Any) -> float:
     return max(x.size for x in operands)
 
 
 def _matmul(x: Array, y: Array) -> float:
     columns = y.shape[-1] if y.ndim > 1 else 1
-    return _stretched(x.shape[:-2], y.shape[:-2]) * _product(x.shape[-2:-1]) * columns
+    return _broadcast_size(x.shape[:-2], y.shape[:-2]) * _product(x.shape[-2:-1]) * columns
 
 
 def _contracted(x: Array, y: Array, *_: Array) -> float:
@@ -67,7 +67,7 @@ def _einsum(*operands: Array, subscripts: str) -> float:
         unnamed.append(x.shape[len(head) : x.ndim - len(tail)])
         for letter, n in (*zip(head, x.shape, strict=False), *zip(tail[::-1], x.shape[::-1], strict=False)):
             sides[letter] = max(n, sides.get(letter, 1))
-    return _product([*sides.values()]) * _stretched(*unnamed)
+    return _product([*sides.values()]) * _broadcast_size(*unnamed)
 
 
 def _indexed(x: Array, *_: Array, key: Any) -> float:
@@ -80,7 +80,7 @@ def _indexed(x: Array, *_: Array, key: Any) -> float:
             single += [0] * (item.ndim if item.dtype == bool else 1)
         else:
             single.append(item)
-    return x[tuple(single)].size * _stretched(*shapes)
+    return x[tuple(single)].size * _broadcast_size(*shapes)
 
 
 def _taken(x: Array, indices: Array, *others: Array, axis: int | None = None, mode: str = "") -> float:
@@ -153,7 +153,7 @@ def _factored(*matrices: Array, full_matrices: bool = True, n: int = 1, **_: Any
     if not all(np.isfinite(x).all() for x in matrices):
         raise ValueError("a matrix is not finite")  # LAPACK may loop for ever.
     shapes = [x.shape[-2:] for x in matrices]
-    stack, longest = _stretched(*(x.shape[:-2] for x in matrices)), max(map(max, shapes))
+    stack, longest = _broadcast_size(*(x.shape[:-2] for x in matrices)), max(map(max, shapes))
     side = max(shapes[0]) if full_matrices else min(shapes[0])
     columns, products = max([side, *(shape[-1] for shape in shapes[1:])]), 1 + math.log2(max(abs(n), 1))
     return stack * longest * columns * (1 + products * side / _TIGHT_LOOP)
@@ -162,16 +162,16 @@ def _factored(*matrices: Array, full_matrices: bool = True, n: int = 1, **_: Any
 def _series(*operands: Array, **orders: Any) -> float:
     """SciPy sums a series, or runs a recurrence, that is as long as an argument or the order is large."""
     numbers = [np.abs(x).max() for x in (*operands, *orders.values()) if not isinstance(x, str)]
-    return _stretched(*(x.shape for x in operands)) * (_OBJECT + np.max(numbers))
+    return _broadcast_size(*(x.shape for x in operands)) * (_OBJECT + np.max(numbers))
 
 
 def _gauss(a: Array, b: Array, c: Array, x: Array) -> float:
     reach, growth = np.clip(np.abs(x).max(), 0.1, 0.999), sum(np.abs(v).max() for v in (a, b, c))
-    return _stretched(a.shape, b.shape, c.shape, x.shape) * (30 + min(2000, (42 + 3 * growth) / -math.log(reach)))
+    return _broadcast_size(a.shape, b.shape, c.shape, x.shape) * (30 + min(2000, (42 + 3 * growth) / -math.log(reach)))
 
 
 def _attention(query: Array, key: Array, value: Array, *mask: Array, **_: Any) -> float:
-    scores = _stretched((*query.shape[:-1], key.shape[-2]), *(x.shape for x in mask))
+    scores = _broadcast_size((*query.shape[:-1], key.shape[-2]), *(x.shape for x in mask))
     return scores + _product(query.shape[:-2]) * (query.shape[-2] + key.shape[-2]) * (key.shape[-1] + value.shape[-1])
 
 
@@ -189,8 +189,8 @@ def _each(names: str, rule: Callable[..., float]) -> dict[str, Callable[..., flo
 
 # The ops whose work can be far from the size to which their operands broadcast.
 _WORK: dict[str, Callable[..., float]] = {
-    **_each("reshape_like cast_like vdot append concatenate hstack vstack dstack column_stack", _unstretched),
-    **_each("prelu group_norm instance_norm batch_norm batch_norm_inference interp", _unstretched),
+    **_each("reshape_like cast_like vdot append concatenate hstack vstack dstack column_stack", _largest_size),
+    **_each("prelu group_norm instance_norm batch_norm batch_norm_inference interp", _largest_size),
     **_each("broadcast_to full", lambda x, shape: _product(shape)),
     "tile": lambda x, reps: x.size * _product(reps),
     "repeat": lambda x, repeats, **_: x.size * np.abs(np.array(repeats, float)).max(),
@@ -207,23 +207,23 @@ _WORK: dict[str, Callable[..., float]] = {
     "partition": lambda x, kth, **_: x.size * np.size(kth),
     "topk": lambda x, k, axis=-1, **_: x.size / x.shape[axis] * abs(k),
     "diff": lambda x, n=1, **_: (x.size + _OBJECT) * abs(n),
-    "trapezoid": lambda *xs, axis=-1, **_: _stretched(*(np.moveaxis(x, axis, -1).shape for x in xs)),
-    "cross": lambda *xs, axis=-1: _stretched(*(np.moveaxis(x, axis, -1).shape for x in xs)),
+    "trapezoid": lambda *xs, axis=-1, **_: _broadcast_size(*(np.moveaxis(x, axis, -1).shape for x in xs)),
+    "cross": lambda *xs, axis=-1: _broadcast_size(*(np.moveaxis(x, axis, -1).shape for x in xs)),
     "matmul": _matmul,
     **_each("dot inner", _contracted),
     "dense": lambda x, w, *bias: max(
-        _contracted(x, w), _stretched((*x.shape[:-1], *w.shape[:-1]), *map(np.shape, bias))
+        _contracted(x, w), _broadcast_size((*x.shape[:-1], *w.shape[:-1]), *map(np.shape, bias))
     ),
     **_each("outer kron", lambda x, y: x.size * y.size),
     **_each("convolve correlate", lambda x, y, **_: x.size * y.size / _TIGHT_LOOP),
-    "polyval": lambda c, x: len(c) * (_stretched(c.shape[1:], x.shape) + _OBJECT),
+    "polyval": lambda c, x: len(c) * (_broadcast_size(c.shape[1:], x.shape) + _OBJECT),
     "tensordot": _tensordot,
     "einsum": _einsum,
     "vander": lambda x, N, **_: x.size * abs(N),
     "cov": lambda x, rowvar=True, **_: len(np.atleast_2d(x if rowvar else x.T)) ** 2,
     "bilinear": lambda x, y, weight, *_: _product(x.shape[:-1]) * weight.size,
     "bias_add": lambda x, bias, axis: x.size / _product(x.shape[axis]) * max(bias.size, x.shape[axis]),
-    "linspace": lambda *xs, num, **_: abs(num) * _stretched(*(x.shape for x in xs)),
+    "linspace": lambda *xs, num, **_: abs(num) * _broadcast_size(*(x.shape for x in xs)),
     **_each("fftn ifftn", lambda x, s=None, **_: 2 * x.size * _product(s or ())),
     **_each(
         "fft ifft rfft irfft", lambda x, *_, n=None, axis=-1, **__: 2 * x.size * max(1, abs(n or 0) / x.shape[axis])
@@ -246,14 +246,14 @@ _WORK: dict[str, Callable[..., float]] = {
     "interpolate": _interpolate,
     "grid_sample": _grid_sample,
     "affine_grid": lambda theta, size, **_: len(theta) * _product(size) * (len(size) + 1),
-    "cdist": lambda x, y, **_: _stretched(x[..., None, :].shape, y[..., None, :, :].shape),
+    "cdist": lambda x, y, **_: _broadcast_size(x[..., None, :].shape, y[..., None, :, :].shape),
     "pdist": lambda x, **_: len(x) * x.size,
     "scaled_dot_product_attention": _attention,
     "multi_head_attention": lambda q, k, *_, heads, **__: (
         (q.size + k.size) * q.shape[-1] + q.size * len(k) * abs(heads)
     ),
     **_each("rnn lstm gru", _recurrent),
-    **_each("slice_scatter select_scatter diagonal_scatter masked_scatter write_view", _unstretched),
+    **_each("slice_scatter select_scatter diagonal_scatter masked_scatter write_view", _largest_size),
     "as_strided_scatter": lambda x, values, **_: values.size * values.ndim,
     "segment_reduce": lambda x, lengths, **_: len(lengths) * (x.size / len(x) + _OBJECT),
     "sparse_matmul": lambda values, dense, pattern, **_: (

@@ -144,7 +144,7 @@ def test_a_crash_of_paddle_is_filed_once_under_eager_and_costs_no_new_import(fuz
 
 
 @framework
-def test_a_gradient_with_float32_inside_is_no_yardstick_for_its_own_derivative_on_mlx():
+def test_a_gradient_with_float32_inside_is_no_reference_for_its_own_derivative_on_mlx():
     mx = pytest.importorskip("mlx.core")
 
     def bent(x):

@@ -35,7 +35,7 @@ def on_numpy(step: Any) -> Any:
     return run
 
 
-def apart(ys: Any) -> Any:
+def separated(ys: Any) -> Any:
     """An array that is returned twice loses a cotangent, and an op with nothing to do returns its operand.
 
     So that this bug is not blamed on each such op, only outputs that are one Python object stay one array.
@@ -46,7 +46,7 @@ def apart(ys: Any) -> Any:
 
 def value_and_vjp(f: Any, xs: Any, differentiable: bool = False) -> Any:
     """MLX wants the cotangents at once, so `f` is traced again. Nothing is computed twice, since it is lazy."""
-    return f(*xs), lambda ws: mx.vjp(lambda *xs: apart(f(*xs)), list(xs), list(ws))[1]
+    return f(*xs), lambda ws: mx.vjp(lambda *xs: separated(f(*xs)), list(xs), list(ws))[1]
 
 
 def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
@@ -54,7 +54,7 @@ def value_and_jvp(f: Any, xs: Any, tangents: Any) -> Any:
 
 
 def batched_vjp(f: Any, xs: Any, ws: Any) -> Any:
-    return mx.vmap(lambda xs, ws: mx.vjp(lambda *xs: apart(f(*xs)), xs, ws))(xs, ws)
+    return mx.vmap(lambda xs, ws: mx.vjp(lambda *xs: separated(f(*xs)), xs, ws))(xs, ws)
 
 
 def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:

@@ -4,7 +4,7 @@ from fuzzgrad.autodiff.rules import RULES
 from fuzzgrad.ops.registry import catalogue
 
 UNSUPPORTED = {
-    name: "the built-in tape has no rule for the long tail"
+    name: "the built-in tape has rules only for the common ops"
     for name, op in catalogue().items()
     if not (name in RULES or op.expand or name == "alias")
 }

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from fuzzgrad.backends import limited, merged, need, numpy_table, python_control, renamed
-from fuzzgrad.backends.paddle.calls import in_place, is_tensor, keeping, one_axis, tensors
+from fuzzgrad.backends.paddle.calls import in_place, is_tensor, with_keepdim, one_axis, tensors
 
 _PLAIN = """negative positive conj angle nan_to_num square reciprocal sqrt rsqrt abs exp expm1 log log2 log10
 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinc deg2rad rad2deg sign floor ceil trunc round frac
@@ -69,16 +69,16 @@ def elementwise(paddle: Any) -> dict[str, Any]:
 def reductions(paddle: Any) -> dict[str, Any]:
     def spread(function: Any) -> Any:
         def entry(x: Any, ddof: int = 0, **attrs: Any) -> Any:
-            return need(ddof < 2, "it is biased or not") and keeping(function)(x, unbiased=bool(ddof), **attrs)
+            return need(ddof < 2, "it is biased or not") and with_keepdim(function)(x, unbiased=bool(ddof), **attrs)
 
         return entry
 
     def median(x: Any, **attrs: Any) -> Any:
-        return one_axis(attrs.get("axis")) and keeping(paddle.median)(x, **attrs)
+        return one_axis(attrs.get("axis")) and with_keepdim(paddle.median)(x, **attrs)
 
     def quantile(function: Any) -> Any:
         def entry(x: Any, axis: Any = None, **attrs: Any) -> Any:
-            return keeping(function, method="interpolation")(
+            return with_keepdim(function, method="interpolation")(
                 x, axis=list(axis) if isinstance(axis, tuple) else axis, **attrs
             )
 
@@ -88,7 +88,7 @@ def reductions(paddle: Any) -> dict[str, Any]:
         return paddle.cumprod(x.flatten(), 0) if axis is None else paddle.cumprod(x, axis)
 
     def logsumexp(a: Any, b: Any = None, **attrs: Any) -> Any:
-        return need(b is None, "it takes no weights") and keeping(paddle.logsumexp)(a, **attrs)
+        return need(b is None, "it takes no weights") and with_keepdim(paddle.logsumexp)(a, **attrs)
 
     def first(function: Any) -> Any:
         return lambda x, **attrs: function(x, **attrs)[0]
@@ -96,12 +96,12 @@ def reductions(paddle: Any) -> dict[str, Any]:
     def trapezoid(y: Any, x: Any = None, **attrs: Any) -> Any:
         return paddle.trapezoid(y, x, **attrs if x is None else {"axis": attrs.get("axis", -1)})
 
-    masked = {name: keeping(getattr(paddle, name)) for name in ("sum", "prod", "mean")}
-    extremes = {name: (keeping(getattr(paddle, name)), keeping(getattr(paddle, f"a{name}"))) for name in ("max", "min")}
+    masked = {name: with_keepdim(getattr(paddle, name)) for name in ("sum", "prod", "mean")}
+    extremes = {name: (with_keepdim(getattr(paddle, name)), with_keepdim(getattr(paddle, f"a{name}"))) for name in ("max", "min")}
     return {
         **limited(masked, lacks="where initial"),
         **limited(extremes, lacks="exclude"),
-        **{name: keeping(getattr(paddle, name)) for name in ("nansum", "nanmean")},
+        **{name: with_keepdim(getattr(paddle, name)) for name in ("nansum", "nanmean")},
         **numpy_table(paddle, "cumsum logcumsumexp sort"),
         "diff": lambda x, **attrs: (
             need(attrs.get("n") != 0, "it takes one difference or more") and paddle.diff(x, **attrs)
@@ -109,7 +109,7 @@ def reductions(paddle: Any) -> dict[str, Any]:
         **{name: first(getattr(paddle, name)) for name in ("cummax", "cummin", "topk")},
         "var": spread(paddle.var),
         "std": spread(paddle.std),
-        "median": (median, keeping(paddle.nanmedian)),
+        "median": (median, with_keepdim(paddle.nanmedian)),
         "quantile": (quantile(paddle.quantile), quantile(paddle.nanquantile)),
         "cumprod": cumprod,
         "partition": lambda x, kth, axis=-1: paddle.kthvalue(x, kth + 1, axis)[0],

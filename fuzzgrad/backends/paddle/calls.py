@@ -7,7 +7,7 @@ from typing import Any
 from fuzzgrad.backends import need, renamed
 
 
-def keeping(function: Any, **names: str) -> Any:
+def with_keepdim(function: Any, **names: str) -> Any:
     return renamed(function, keepdims="keepdim", **names)
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from fuzzgrad.backends import limited, need, numpy_table, per_axis, renamed
-from fuzzgrad.backends.paddle.calls import keeping
+from fuzzgrad.backends.paddle.calls import with_keepdim
 
 
 def activations(paddle: Any, F: Any) -> dict[str, Any]:
@@ -164,7 +164,7 @@ def dense_and_norms(paddle: Any, F: Any) -> dict[str, Any]:
         "cosine_similarity": limited(
             F.cosine_similarity, when=lambda x, y, axis: x.ndim == y.ndim and x.shape[axis] == y.shape[axis]
         ),
-        "pairwise_distance": keeping(F.pairwise_distance, eps="epsilon"),
+        "pairwise_distance": with_keepdim(F.pairwise_distance, eps="epsilon"),
         **numpy_table(paddle, "cdist pdist"),
     }
 

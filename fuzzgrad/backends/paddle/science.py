@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from fuzzgrad.backends import limited, named, need, numpy_table, renamed
-from fuzzgrad.backends.paddle.calls import in_place, keeping
+from fuzzgrad.backends.paddle.calls import in_place, with_keepdim
 
 
 def special_functions(paddle: Any) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def linear_algebra(paddle: Any) -> dict[str, Any]:
         "cho_solve": by_columns(cho_solve),
         "lu": lu,
         "norm": norm,
-        "vector_norm": keeping(linalg.vector_norm, ord="p"),
+        "vector_norm": with_keepdim(linalg.vector_norm, ord="p"),
     }
 
 

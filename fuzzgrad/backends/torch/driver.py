@@ -116,10 +116,10 @@ def batched_vjp(f: Any, xs: Any, ws: Any) -> Any:
     return torch.vmap(member)(xs, ws)
 
 
-def tidily(compiled: Any, *xs: Any) -> Any:
+def call_compiled(compiled: Any, *xs: Any) -> Any:
     """Call a compiled function. If it fails, undo what the compiler has left behind, and raise a copy of its error.
 
-    It stays inside forward mode. And its traceback holds guards, which switch autograd off whenever they are collected.
+    A failed compiler leaves forward mode on, and its traceback holds guards that switch autograd off when collected.
     """
     with torch._C._PreserveDispatchKeyGuard():
         try:
@@ -146,10 +146,10 @@ def compile_pass(pass_of: Any, f: Any, mode: str) -> Any:
         lambda *xs: (f(*xs), torch.compiler.is_compiling()), backend=mode, fullgraph=True, dynamic=False
     )
 
-    def proven(*xs: Any) -> Any:
-        ys, was_compiled = tidily(traced, *xs)
+    def run_compiled(*xs: Any) -> Any:
+        ys, was_compiled = call_compiled(traced, *xs)
         if not was_compiled:
             raise NotImplementedError("torch.compile ran the program eagerly")
         return ys
 
-    return pass_of(proven)
+    return pass_of(run_compiled)
