@@ -94,9 +94,16 @@ def straight(program: Program) -> Program:
 
 def varies(steps: Sequence[Step], i: int) -> bool:
     """Whether a gradient flows back from step `i`."""
-    if isinstance(step := steps[i], Node):
-        return not catalogue()[step.op].flat and any(varies(steps, a) for a in step.args)
-    return step.variable
+    pending, seen = [i], {i}
+    while pending:
+        if isinstance(step := steps[pending.pop()], Leaf):
+            if step.variable:
+                return True
+        elif not catalogue()[step.op].flat:
+            # Each step is visited once, since the number of paths doubles wherever a value is used twice.
+            pending += set(step.args) - seen
+            seen.update(step.args)
+    return False
 
 
 def result_dtype(node: Node, dtypes: Sequence[str], value: np.ndarray) -> str:

@@ -19,7 +19,7 @@ from fuzzgrad.campaign.explore import explore
 from fuzzgrad.campaign.job import Job
 from fuzzgrad.cli import main
 from fuzzgrad.generated.checker import ProgramChecker
-from fuzzgrad.ops.reference import evaluate
+from fuzzgrad.ops.reference import evaluate, varies
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.ops.traits import traits
 from fuzzgrad.program.graph import Leaf, Node
@@ -78,6 +78,13 @@ def test_calls_outside_a_limit_are_not_drawn(op, limit, inside, outside):
         return [ProgramChecker(Target("numpy"), backend)(case).verdict == "unsupported" for case in cases]
 
     assert set(declined(backend)) == {False} and any(declined(NUMPY))
+
+
+@pytest.mark.parametrize("variable", [False, True])
+def test_a_constant_operand_is_told_behind_a_long_chain_that_uses_each_value_twice(variable):
+    steps = [Leaf(X, variable), *(Node("maximum", (k, k)) for k in range(1500))]
+    assert varies(steps, 1500) == variable
+    assert not varies([*steps, Node("floor", (1500,))], 1501)
 
 
 def test_an_op_is_drawn_only_in_its_modes():
