@@ -38,6 +38,8 @@ def _bag_ties(weight: Array, indices: Array, *_: Array, mode: str = "mean") -> A
 @op(_embedding_bag, kinks=_bag_ties)
 def embedding_bag(weight: Array, indices: Array, per_sample_weights: Any = None, *, mode: str = "mean") -> Array:
     """Each row of the indices is one bag. Only a sum takes weights."""
+    if mode not in ("mean", "sum", "max"):
+        raise ValueError(f"the mode must be mean, sum or max, got {mode!r}")
     rows = embedding(weight, indices)
     if per_sample_weights is not None:
         if mode != "sum" or per_sample_weights.shape != indices.shape:

@@ -25,6 +25,10 @@ def _gamma_poles(*arguments: Any) -> Array:
     return reduce(np.minimum, (np.abs(x - np.minimum(np.rint(x), 0)) for x in arguments)) / 3
 
 
+def _component(z: Array, part: str) -> Array:
+    return {"real": z.real, "imag": z.imag}[part]
+
+
 def _parameters(count: int) -> Callable[[Draw], Call]:
     """The `draw` of `count` parameters and an argument. The parameters are often fixed, as many rules require."""
 
@@ -61,7 +65,7 @@ binary("owens_t", special.owens_t)
 )
 def wofz(x: Array, y: Array, *, part: str) -> Array:
     """At `x + iy`. Far below the real axis the function grows as `exp(y**2)`."""
-    return getattr(special.wofz(x + 1j * y), part)
+    return _component(special.wofz(x + 1j * y), part)
 
 
 # The phase is x squared, so far out no step is both short enough and representable.
@@ -192,7 +196,7 @@ def _harmonic(d: Draw) -> Call:
 def sph_harm_y(theta: Array, phi: Array, *, n: int, m: int, part: str) -> Array:
     """`theta` is the polar angle. Older SciPy lacks this name."""
     scale = math.sqrt((2 * n + 1) / (4 * math.pi) * math.factorial(n - m) / math.factorial(n + m))
-    return getattr(scale * special.lpmv(m, n, np.cos(theta)) * np.exp(1j * m * phi), part)
+    return _component(scale * special.lpmv(m, n, np.cos(theta)) * np.exp(1j * m * phi), part)
 
 
 # Logarithms and entropies.

@@ -131,6 +131,21 @@ def test_one_position_counted_from_both_ends_is_a_repeated_index(case):
     assert "repeated index" not in traits(node, case.steps, longer)
 
 
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs", "key", "right", "wrong"),
+    [
+        ("embedding_bag", (X, np.array([[0, 1]])), {}, "mode", "max", "prod"),
+        ("wofz", (X, X), {}, "part", "real", "T"),
+        ("sph_harm_y", (floats(2), floats(2)), {"n": 1, "m": 1}, "part", "imag", "T"),
+    ],
+)
+def test_an_attribute_cannot_name_just_any_member_of_an_array(op, operands, attrs, key, right, wrong):
+    forward = catalogue()[op].forward
+    assert forward(*operands, **attrs, **{key: right}).dtype == float
+    with pytest.raises((KeyError, ValueError), match=wrong):
+        forward(*operands, **attrs, **{key: wrong})
+
+
 def test_a_version_is_found_whatever_the_requirement_adds_to_the_name():
     for requirement in ("scipy[doc]", "scipy>=1.0", "a-distribution-that-is-not-installed"):
         backend = replace(NUMPY, package="scipy", requirement=requirement)
