@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, cached, joined, gaps_to_max, moved, same_shape
+from fuzzgrad.ops.arrays import CLEAR, Array, broadcast, cached, gaps_to_max, joined, moved, same_shape
 from fuzzgrad.ops.choices import chosen
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.losses import REDUCTIONS, is_plus, reduced, signs

@@ -158,7 +158,9 @@ def _scatter_reduce(d: Draw) -> Call:
     return call(*operands, **attrs, reduce=d.choice("sum", "prod", "mean", "amax", "amin"), include_self=d.chance())
 
 
-def _scatter_ties(x: Array, indices: Array, values: Array, *, axis: int, reduce: str, include_self: bool = True) -> Array:
+def _scatter_ties(
+    x: Array, indices: Array, values: Array, *, axis: int, reduce: str, include_self: bool = True
+) -> Array:
     """The gaps between the values that compete for one position."""
     if reduce not in ("amax", "amin"):
         return CLEAR

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from fuzzgrad.ops.arrays import CLEAR, Array, identity, joined, gaps_to_max, moved, tril, triu
+from fuzzgrad.ops.arrays import CLEAR, Array, gaps_to_max, identity, joined, moved, tril, triu
 from fuzzgrad.ops.domains import REAL, Shape, lanes
 from fuzzgrad.ops.draw import Call, Draw, Slot, call
 from fuzzgrad.ops.matrices import DEFINITE, FULL_RANK, SIMPLE, SQUARE, TRIANGLES, singular_values

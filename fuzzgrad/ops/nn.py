@@ -13,7 +13,7 @@ from fuzzgrad.ops.arrays import Array, Ints, bias_shape, moved
 from fuzzgrad.ops.choices import along_axis, image, spatial
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
-from fuzzgrad.ops.windows import least_sides, per_axis, sliding
+from fuzzgrad.ops.windows import least_sides, sliding
 
 
 @op(along_axis)

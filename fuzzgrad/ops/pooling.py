@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, Ints, cached, cached_by_value, has_repeats, gaps_to_max, numbered, same_shape
+from fuzzgrad.ops.arrays import Array, Ints, cached, cached_by_value, gaps_to_max, has_repeats, numbered, same_shape
 from fuzzgrad.ops.choices import image, spatial
 from fuzzgrad.ops.domains import POSITIVE, REAL, Shape
 from fuzzgrad.ops.draw import Call, Draw, Slot, call

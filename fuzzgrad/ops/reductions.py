@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import Array, Axes, kept_shape, lane_length, gaps_to_max, mean_of, moved, same_shape, variance
+from fuzzgrad.ops.arrays import Array, Axes, gaps_to_max, kept_shape, lane_length, mean_of, moved, same_shape, variance
 from fuzzgrad.ops.choices import along_axis, reduction
 from fuzzgrad.ops.domains import lanes, neighbour_gaps
 from fuzzgrad.ops.draw import Call, Draw, call

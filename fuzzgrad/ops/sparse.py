@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzgrad.ops.arrays import CLEAR, Array, joined, gaps_to_max, moved
+from fuzzgrad.ops.arrays import CLEAR, Array, gaps_to_max, joined, moved
 from fuzzgrad.ops.draw import Call, Draw, call
 from fuzzgrad.ops.registry import op
 from fuzzgrad.program.dtypes import is_complex

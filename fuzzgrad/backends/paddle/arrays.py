@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from fuzzgrad.backends import limited, merged, need, numpy_table, python_control, renamed
-from fuzzgrad.backends.paddle.calls import in_place, is_tensor, with_keepdim, one_axis, tensors
+from fuzzgrad.backends.paddle.calls import in_place, is_tensor, one_axis, tensors, with_keepdim
 
 _PLAIN = """negative positive conj angle nan_to_num square reciprocal sqrt rsqrt abs exp expm1 log log2 log10
 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinc deg2rad rad2deg sign floor ceil trunc round frac
@@ -97,7 +97,10 @@ def reductions(paddle: Any) -> dict[str, Any]:
         return paddle.trapezoid(y, x, **attrs if x is None else {"axis": attrs.get("axis", -1)})
 
     masked = {name: with_keepdim(getattr(paddle, name)) for name in ("sum", "prod", "mean")}
-    extremes = {name: (with_keepdim(getattr(paddle, name)), with_keepdim(getattr(paddle, f"a{name}"))) for name in ("max", "min")}
+    extremes = {
+        name: (with_keepdim(getattr(paddle, name)), with_keepdim(getattr(paddle, f"a{name}")))
+        for name in ("max", "min")
+    }
     return {
         **limited(masked, lacks="where initial"),
         **limited(extremes, lacks="exclude"),
