@@ -127,6 +127,7 @@ def torch_square(stop_in):
 def test_a_nesting_fails_only_for_its_own_inner_rule(stop_in, mode, filed_under, dtype):
     outcome = judge_with(installed("torch"), mode, square=torch_square(stop_in))(one_call("square", X.astype(dtype)))
 
+    assert outcome.verdict == ("fail" if filed_under else "pass")
     assert (outcome.kind, outcome.mode) == (("wrong-gradient", filed_under) if filed_under else ("", mode))
 
 

@@ -86,7 +86,10 @@ def test_what_mygrad_cannot_do_is_unsupported(case, reason):
 
 
 def test_a_rule_that_cancels_in_float16_is_imprecise_and_not_wrong():
+    outcomes = []
     for value in np.linspace(0.015, 0.06, 30):
         x, w = Leaf(np.array(value, np.float16), variable=True), Leaf(np.array(1.5, np.float16))
 
-        assert not ProgramChecker(Target("mygrad"))(Program((x, Node("sinc", (0,))), (1,), (w,))).failed
+        outcomes.append(judge(Program((x, Node("sinc", (0,))), (1,), (w,))))
+    assert all(outcome.passed for outcome in outcomes)
+    assert sum(outcome.kind == "imprecise" for outcome in outcomes) >= 20

@@ -154,10 +154,8 @@ def test_a_gradient_with_float32_inside_is_no_reference_for_its_own_derivative_o
     case = one_call("layer_norm", np.array([1.0, 2.0]))
 
     assert verdict(case, backend="mlx", mode="second_order") == "inconclusive"
-    assert (
-        verdict(one_call("rms_norm", np.array([1.4], "float32")), backend="mlx", mode="second_order")
-        != "wrong-gradient"
-    )
+    single = one_call("rms_norm", np.array([1.4], "float32"))
+    assert verdict(single, backend="mlx", mode="second_order") == "inconclusive"
     assert judge_with(find_backend("mlx"), "second_order", layer_norm=bent)(case).kind == "wrong-gradient"
 
 

@@ -173,7 +173,9 @@ def test_the_table_of_a_namespace_computes_the_catalogue(xp, least):
 
     assert len(table) >= least
     for op, entry in table.items():
-        for case in single_op_programs(anything, op, "float64", 3, 12):
+        cases = single_op_programs(anything, op, "float64", 3, 12)
+        assert cases, op
+        for case in cases:
             values = evaluate(case.steps)
             i, node = next((i, node) for i, node in case.nodes.items() if node.op == op)
             assert np.allclose(entry(*(values[a] for a in node.args), **node.attrs), values[i], 1e-6), op

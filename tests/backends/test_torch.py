@@ -180,7 +180,7 @@ def test_terms_that_cancel_inside_a_rule_are_no_finding(dtype):
         case = Program((x, y, Node("cosine_similarity", (0, 1), {"axis": 1})), (2,), (Leaf(np.ones(3, dtype)),))
 
         assert is_regular(case)
-        assert not ProgramChecker(Target("torch"))(case).failed
+        assert judge(case).passed
 
 
 def test_an_in_place_op_on_a_constant_is_unsupported_under_vmap():
