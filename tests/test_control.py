@@ -11,7 +11,7 @@ from fuzzgrad.autodiff.tape import Tensor
 from fuzzgrad.corpus.calls import check_calls
 from fuzzgrad.errors import UsageError
 from fuzzgrad.generated.blame import isolated
-from fuzzgrad.ops.reference import evaluate, is_regular, straight
+from fuzzgrad.ops.reference import evaluate, is_regular, unrolled
 from fuzzgrad.program import codec
 from fuzzgrad.program.graph import Body, Node
 from fuzzgrad.strategies.builder import Space, build
@@ -51,7 +51,7 @@ def branch(limit, otherwise=None):
     ],
 )
 def test_a_construct_has_its_value_and_its_gradient(case, right):
-    assert evaluate(case.steps)[-1].tolist() == evaluate(straight(case).steps)[-1].tolist() == right
+    assert evaluate(case.steps)[-1].tolist() == evaluate(unrolled(case).steps)[-1].tolist() == right
     assert is_regular(case) and verdict(case) == "pass"
 
 

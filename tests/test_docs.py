@@ -4,12 +4,14 @@ import argparse
 import ast
 import dataclasses
 import doctest
-import importlib
+import importlib.util
 import inspect
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,6 +45,8 @@ def python_examples():
         for number, block in enumerate(blocks(page, "python|py")):
             # `test_plugin.py` holds these to the files that they quote, which it installs and runs.
             if page.name == "plugins.md" and block.startswith("# tinydiff_fuzz/"):
+                continue
+            if page.name == "bugs.md":
                 continue
             needs = FRAMEWORKS & set(re.findall(r'(?:^import |^from |backend=")(\w+)', block, re.MULTILINE))
             yield pytest.param(block, needs, id=f"{page.stem}-{number}", marks=[pytest.mark.framework] * bool(needs))
@@ -145,6 +149,19 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("name", ["torch", "jax", "tensorflow", "mlx", "paddle"])
+def test_the_examples_of_bugs_print_the_wrong_values_that_they_state(name, tmp_path):
+    if not importlib.util.find_spec(name):
+        pytest.skip(f"{name} is not installed")
+    examples = [block for block in blocks(ROOT / "docs/bugs.md", "python") if block.startswith(f"import {name}")]
+    stated = [re.search(r"# (.*), should be", block)[1] for block in examples]
+
+    ran = subprocess.run([sys.executable, "-c", "".join(examples)], cwd=tmp_path, capture_output=True, text=True)
+
+    assert examples and ran.stdout.splitlines() == stated, ran.stderr
 
 
 def test_the_list_of_bugs_is_that_of_the_corpus():

@@ -12,11 +12,14 @@ from fuzzgrad.corpus.finding import ACCEPTED, Finding
 from fuzzgrad.judge.outcome import FATAL, IMPRECISE
 
 ROOT = Path(__file__).resolve().parent.parent
-INTRODUCTION = """\
+OPENING = """\
 # Bugs found
 
 `python tools/bugs_page.py` writes this page from `corpus/`. `fuzzgrad replay --known` says which entries affect your
-versions, and `fuzzgrad repro FILE` prints a script for one.
+versions, and `fuzzgrad repro FILE` prints a script for one. [The count](#the-count) follows ten examples.
+"""
+METHOD = """\
+## The count
 
 A row is one cause, which one fix would remove; it links to an entry for each op and condition that shows it. Each
 entry was raised by the judge, and has a standalone script. That compares a gradient with `scipy.differentiate` at one
@@ -108,7 +111,8 @@ def page() -> str:
         grouped.setdefault(f"{f.signature.backend} {f.version}", {}).setdefault(f.cause or path, {})[path] = f
     frameworks = {name: list(grouped[name].values()) for name in sorted(grouped)}
     totals = {name: counts(causes) for name, causes in frameworks.items()}
-    lines = [INTRODUCTION, f"| Framework | {' | '.join(_COUNTS)} |", "|---" * (1 + len(_COUNTS)) + "|"]
+    lines = [OPENING, (ROOT / "tools/ten_bugs.md").read_text(), METHOD]
+    lines += [f"| Framework | {' | '.join(_COUNTS)} |", "|---" * (1 + len(_COUNTS)) + "|"]
     for name, total in (*totals.items(), ("All", sum(totals.values(), Counter()))):
         lines.append(f"| {name} | {' | '.join(str(total[key]) for key in _COUNTS)} |")
     for name, causes in frameworks.items():

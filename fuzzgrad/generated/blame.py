@@ -12,7 +12,7 @@ from fuzzgrad.backends.base import Backend
 from fuzzgrad.backends.fitting import is_runnable
 from fuzzgrad.corpus.finding import Signature
 from fuzzgrad.judge.outcome import Outcome
-from fuzzgrad.ops.reference import evaluate, step_dtypes, straight
+from fuzzgrad.ops.reference import evaluate, step_dtypes, unrolled
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import DTYPES, is_complex, is_float
 from fuzzgrad.program.graph import Leaf, Node, Program
@@ -57,7 +57,7 @@ def isolated(program: Program) -> Iterator[Program]:
     """
     parts = list(_each_alone(program))
     for part in parts:
-        yield from _each_alone(straight(part), repairs=False) if part.has_bodies else [part]
+        yield from _each_alone(unrolled(part), repairs=False) if part.has_bodies else [part]
     yield from (part for part in parts if part.has_bodies)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from fuzzgrad.generated.blame import STAND_INS, with_outputs
 from fuzzgrad.generated.edits import Edits, changed
-from fuzzgrad.ops.reference import straight
+from fuzzgrad.ops.reference import unrolled
 from fuzzgrad.program.graph import Body, Node, Program
 
 # The stand-ins that are tried for an op of a body, whose own attributes would otherwise pin its shapes.
@@ -18,7 +18,7 @@ def bodies(program: Program) -> Edits:
     """Do without the constructs, make fewer trips, or skip or replace an op of a body."""
     if not program.has_bodies:
         return
-    yield lambda: with_outputs(flat := straight(program), flat.outputs)
+    yield lambda: with_outputs(flat := unrolled(program), flat.outputs)
     for i, node in program.nodes.items():
         for trips in range(1, node.attrs.get("trips", 0)):
             yield partial(_with_attribute, program, i, "trips", trips)

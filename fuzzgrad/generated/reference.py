@@ -19,7 +19,7 @@ from fuzzgrad.judge.non_finite import HEADROOM
 from fuzzgrad.judge.point import Proven, Reference, op_error
 from fuzzgrad.observe.case import Case
 from fuzzgrad.observe.subject import Subject
-from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes, straight
+from fuzzgrad.ops.reference import apply_to, evaluate, step_dtypes, unrolled
 from fuzzgrad.ops.registry import catalogue
 from fuzzgrad.program.dtypes import COMPLEX, EPS, LARGEST, is_complex, is_float, precision_of, widen
 from fuzzgrad.program.graph import Node, Program, interpret
@@ -57,7 +57,7 @@ class ProgramReference(Reference):
 
     def __init__(self, source: Program, rng: np.random.Generator, case: Case | None = None) -> None:
         """`case` has other values for the program's arrays and cotangents."""
-        self.source, self.program = source, (program := straight(source))
+        self.source, self.program = source, (program := unrolled(source))
         self.rng, self.variables = rng, list(program.variables)
         if case is None and isinstance(program, BuiltProgram) and program.evaluated:
             self.values, self.dtypes = program.evaluated

@@ -53,6 +53,7 @@ class _Function:
     late: int = 0
     spent: float = 0.0
     busy: bool = False
+    abandoned: bool = False
 
     @property
     def priority(self) -> tuple[bool, float]:
@@ -63,7 +64,7 @@ class _Function:
     def is_over(self) -> bool:
         fatal = self.tally.verdict == "fail" and any(s.finding.signature.kind in FATAL for s in self.cases.values())
         tried = self.turns >= (len(self.source.examples) or _MOST_UNDECIDED)
-        return fatal or (tried and not self.tally.decided)
+        return self.abandoned or fatal or (tried and not self.tally.decided)
 
     @property
     def fixed_cases(self) -> list[Path]:
@@ -187,7 +188,7 @@ class PackageSchedule:
         self.summary.problems += [reason] * (reason not in self.summary.problems)
         for function in self._functions.values():
             if function.source.backend == backend:
-                function.turns, function.tally.reason = _MOST_UNDECIDED, reason
+                function.abandoned, function.tally.reason = True, reason
 
     def close(self, cause: str = "") -> Summary:
         self.summary.problems += [f"the run ended early: {cause}"] * bool(cause)

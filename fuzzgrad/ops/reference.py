@@ -87,7 +87,7 @@ def unroll(program: Program, apply: Callable[[int, Node, list[Any]], Any] = _lim
     return Program(tuple(steps), tuple(done[i].position for i in program.outputs), program.cotangents), values
 
 
-def straight(program: Program) -> Program:
+def unrolled(program: Program) -> Program:
     """`program`, or its unrolled form if it has a loop or a branch."""
     return unroll(program)[0] if program.has_bodies else program
 
@@ -213,7 +213,7 @@ def is_regular(program: Program) -> bool:
     try:
         if not all(_keeps_its_state(node, program.steps) for node in program.nodes.values() if node.bodies):
             return False
-        program = straight(program)
+        program = unrolled(program)
         values = evaluate(program.steps)
         dtypes = step_dtypes(program.steps, values)
         with np.errstate(all="ignore"):

@@ -73,6 +73,12 @@ def test_a_refusal_is_unsupported(case):
     assert ProgramChecker(Target("autograd"))(case).verdict == "unsupported"
 
 
+def test_a_gradient_that_plain_grad_returns_in_the_wrong_shape_is_filed_as_that():
+    judge = judge_with(BACKEND, sin=sine_with(lambda x: np.ones((4, *x.shape))))
+
+    assert judge(one_call("sin", X)).kind == "wrong-shape"
+
+
 def test_an_accidental_exception_in_a_rule_is_a_finding():
     judge = judge_with(BACKEND, sin=sine_with(lambda x: np.ones(7)))
 
