@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import signal
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,6 +42,16 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> UsageError:
         return UsageError(f"unknown {what} {name!r}; did you mean {' or '.join(map(repr, near))}?")
     shown = ", ".join(choices[:16]) + (", ..." if len(choices) > 16 else "")
     return UsageError(f"unknown {what} {name!r}; choose from {shown}")
+
+
+def is_misspelt(name: str, known: Iterable[str]) -> bool:
+    """Whether an unknown name is so much like a known one that it is hardly that of some other plug-in."""
+    return bool(difflib.get_close_matches(name.lower(), [each.lower() for each in known], cutoff=0.75))
+
+
+def exit_cause(code: int) -> str:
+    """How a process ended, from its exit code, which is negative for a signal."""
+    return next((each.name for each in signal.Signals if each == -code), f"exit code {code}")
 
 
 def printable(text: object) -> str:

@@ -6,13 +6,13 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 
 import psutil
 import pytest
 from cells import floats, one_call
 from conftest import HAZARD
+from runs import eventually, summary
 
 from fuzzgrad.backends import registry
 from fuzzgrad.backends.base import Target
@@ -31,19 +31,8 @@ resource = pytest.importorskip("resource", reason="these tests use POSIX signals
 RUN = ("run", "--backend", "hazard", "--seed", 1, "--workers", 1, "--json", "summary.json")
 
 
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
-
-
 def findings(folder):
     return [(f["op"], f["kind"], f["status"]) for f in summary(folder)["findings"]]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def gone(pid):

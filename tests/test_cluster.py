@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 from conftest import HAZARD
+from runs import eventually
 
 from fuzzgrad.campaign import cluster, remote, run, tasks
 from fuzzgrad.campaign.plan import Plan
@@ -25,14 +26,6 @@ from fuzzgrad.program.graph import Leaf, Node, Program
 from fuzzgrad.strategies.profiles import Profile
 
 RUN = ("run", "--backend", "hazard", "--seed", 1, "--json", "summary.json")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 200
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
 
 
 def sandboxes(worker):

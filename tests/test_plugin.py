@@ -1,6 +1,5 @@
 """The example plug-in, really installed, is fuzzed as `docs/plugins.md` says."""
 
-import json
 import os
 import re
 import shutil
@@ -9,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from runs import summary
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "plugin"
@@ -33,10 +33,6 @@ def library(installed, tmp_path, monkeypatch):
 
 def mend(library):
     library.write_text(library.read_text().replace("x.value.size", "x.value.size // np.size(g)"))
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 def test_the_fuzzer_blames_the_wrong_rule_and_its_script_passes_once_that_is_mended(library, fuzzgrad_cli, tmp_path):

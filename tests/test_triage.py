@@ -1,10 +1,10 @@
 """Triage: groups, blame that is checked, and behaviour that is accepted."""
 
-import json
 from dataclasses import replace
 
 import pytest
 from cells import floats, one_call, program
+from runs import summary
 
 from fuzzgrad.backends.registry import find_backend, load_backend
 from fuzzgrad.corpus import store
@@ -16,10 +16,6 @@ from fuzzgrad.oracle import Mismatch
 from fuzzgrad.program.graph import Node
 
 RUN = ("run", "--backend", "hazard", "--seed", 1, "--workers", 1, "--json", "summary.json")
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 def groups(folder):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.corpus import store
 from fuzzgrad.corpus.finding import ACCEPTED, COMPOSITION, Finding, Signature
-from fuzzgrad.errors import UsageError, unknown_name
+from fuzzgrad.errors import UsageError, is_misspelt, unknown_name
 from fuzzgrad.judge.outcome import IMPRECISE, Outcome
 from fuzzgrad.report.summary import Entry, Summary
 
@@ -61,7 +60,7 @@ class Ledger:
                 _check_names(signature, ops)
             except UsageError as error:
                 # A name that is like none in this run may be that of a plug-in which only another run has.
-                ours = difflib.get_close_matches(signature.backend.lower(), [name.lower() for name in ops])
+                ours = is_misspelt(signature.backend, ops)
                 (self.summary.problems if ours else self.summary.notes).append(f"{path}: skipped: {error}")
                 continue
             in_run = signature.backend in ops and signature.op in (*ops[signature.backend], COMPOSITION)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,11 +11,8 @@ from fuzzgrad.campaign.ledger import standing
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.tasks import Replay
 from fuzzgrad.corpus.finding import Finding, Signature
-from fuzzgrad.errors import UsageError
+from fuzzgrad.errors import UsageError, is_misspelt
 from fuzzgrad.report.summary import Entry
-
-# An unknown name that is this much like a back end's, by difflib's ratio, is misspelt. Any other may be a plug-in's.
-_MISSPELT = 0.75
 
 
 def replay_one(path: Path, finding: Finding, sandbox: Sandbox) -> Entry:
@@ -39,7 +35,7 @@ def replay(entries: Mapping[Path, Finding], timeout: float) -> Iterator[Entry]:
 def _is_for_elsewhere(signature: Signature) -> bool:
     """Whether an entry needs a framework, a plug-in or a compiler that this machine does not have."""
     if signature.backend not in backend_names():
-        return not difflib.get_close_matches(signature.backend.lower(), backend_names(), cutoff=_MISSPELT)
+        return not is_misspelt(signature.backend, backend_names())
     try:
         backend = find_backend(signature.backend)
     except UsageError:

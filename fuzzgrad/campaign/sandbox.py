@@ -23,7 +23,7 @@ import psutil
 
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import child, worker
-from fuzzgrad.errors import UsageError
+from fuzzgrad.errors import UsageError, exit_cause
 
 T = TypeVar("T")
 _START_SECONDS = 300
@@ -96,7 +96,7 @@ class Sandbox:
     def call(self, backend: str, function: Callable[..., T], *args: Any, attempts: int = _MOST_KILLS) -> T:
         """`function(*args)` in a process that has `backend` loaded. Raises `Died`, `Stopped` or `TaskError`."""
         if self.backend and self._process.exitcode is not None:
-            self.incident = f"a {self.backend} worker died between two tasks, with {self._cause()}"
+            self.incident = f"a {self.backend} worker died between two tasks, with {exit_cause(self._process.exitcode)}"
             self.retire()
         if backend != self.backend or self.memory() > self._baseline + _GROWTH_MIB:
             self._start(backend)
@@ -172,8 +172,8 @@ class Sandbox:
                 self.retire()
                 raise Stopped
             if not word and self._process.exitcode is not None:
-                reason = f"the process died with {self._cause()}{self._last_log_line()}"
-                raise self._death("crash", reason, self._cause() in _KILLS, progress)
+                reason = f"the process died with {exit_cause(self._process.exitcode)}{self._last_log_line()}"
+                raise self._death("crash", reason, exit_cause(self._process.exitcode) in _KILLS, progress)
             if (latest := child.heartbeat(self._folder)) != beat:
                 beat, since = latest, now
             elif now - since > timeout:
@@ -187,10 +187,6 @@ class Sandbox:
         except (EOFError, OSError):
             self._process.join(_POLL_SECONDS)
         return "", None
-
-    def _cause(self) -> str:
-        code = self._process.exitcode
-        return next((number.name for number in signal.Signals if number == -code), f"exit code {code}")
 
     def _last_log_line(self) -> str:
         lines = (self._folder / "log").read_bytes()[-2000:].decode(errors="replace").strip().splitlines()

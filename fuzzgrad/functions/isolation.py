@@ -6,7 +6,6 @@ import contextlib
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +15,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from fuzzgrad.errors import UsageError, brief
+from fuzzgrad.errors import UsageError, brief, exit_cause
 from fuzzgrad.functions.arguments import Argument, Request
 from fuzzgrad.functions.call import UserCall
 from fuzzgrad.functions.checker import Fatal
@@ -114,8 +113,7 @@ class IsolatedCall(UserCall):
             raise Fatal("timeout", f"a call gives no answer within {timeout:g} s") from None
         if message[0] in ("ended", "exited"):
             self._lost(message)
-            cause = next((each.name for each in signal.Signals if each == -message[1]), f"exit code {message[1]}")
-            raise Fatal("crash", f"the process dies with {cause}")
+            raise Fatal("crash", f"the process dies with {exit_cause(message[1])}")
         return message
 
     def _lost(self, message: Any) -> None:

@@ -109,7 +109,7 @@ def _report(program: Program, backend: str, outcome: Outcome, explained: bool) -
         outcome.pattern,
         cases=1,
         undecided=int(not (outcome.passed or outcome.failed)),
-        notes=("an open entry in the corpus explains this failure",) * explained,
+        notes=("an entry in the corpus explains this failure",) * explained,
         kind=outcome.kind or None,
         inputs=dict(zip(case.names, case.arrays, strict=True)) if outcome.kind else {},
         cotangents=case.cotangents if outcome.kind else {},

@@ -10,12 +10,13 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
+from runs import summary
 
 from fuzzgrad import FuzzgradError
 from fuzzgrad.library import names
 
 SUITE = Path(__file__).parent / "suite"
-RUN = ("run", "--package", "toy", "--seed", 0, "--workers", 1, "--json", "out.json")
+RUN = ("run", "--package", "toy", "--seed", 0, "--workers", 1, "--json", "summary.json")
 framework = pytest.mark.framework
 
 
@@ -26,10 +27,6 @@ def run_pytest(folder, *options, **environment):
 
 def failed(result):
     return set(re.findall(r"^FAILED \S+::(\w+)", result.stdout, re.MULTILINE))
-
-
-def summary(folder):
-    return json.loads((folder / "out.json").read_text())
 
 
 @pytest.fixture
@@ -271,7 +268,7 @@ def test_torch_is_searched_from_its_own_samples(fuzzgrad_cli, tmp_path):
     names = ("torch.sin", "torch.nn.Linear", "torch.linalg.cholesky", "torch.linalg.pinv[hermitian]")
     options = ("--ops", ",".join([*names, "argmax"]), "--examples", 48, "--seed", 0, "--workers", 1)
 
-    result = fuzzgrad_cli("run", "--package", "torch", *options, "--json", "out.json")
+    result = fuzzgrad_cli("run", "--package", "torch", *options, "--json", "summary.json")
 
     found = summary(tmp_path)["functions"]
     assert {found[name]["verdict"] for name in names} == {"pass"}, result.stdout
