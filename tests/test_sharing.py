@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fuzzgrad.backends import registry
 from fuzzgrad.backends.base import Target
+from fuzzgrad.campaign.child import TaskError
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.schedule import Schedule
@@ -108,12 +109,30 @@ def test_a_short_run_searches_first_and_replays_for_a_tenth_of_its_time(seed, tm
     assert set(course(folder, seed, examples=10)[0][:5]) == {"sin", "cos", "tanh", "exp", "square"}
 
 
-def test_replays_share_a_process_that_may_be_corrupt_until_one_brings_news(tmp_path, monkeypatch):
+@pytest.fixture
+def fragile_hazard(monkeypatch):
     monkeypatch.syspath_prepend(HAZARD)
-    monkeypatch.setenv("HAZARDS", "wrong")
     monkeypatch.setattr(registry, "_entry_points", registry._entry_points.__wrapped__)
     fragile = replace(registry.find_backend("hazard"), fragile=True)
     monkeypatch.setattr("fuzzgrad.campaign.tasks.find_backend", lambda name: fragile)
+
+
+def test_an_exception_in_the_worker_is_put_down_to_corrupt_memory_only_for_a_known_crash(
+    fragile_hazard, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HAZARDS", "corrupt")
+    wrong = saved("tanh", backend="hazard")
+    crash = replace(wrong, signature=replace(wrong.signature, kind="crash"))
+
+    with Sandbox(timeout=100) as box:
+        assert Replay(tmp_path, crash).perform(box).outcome.doubt == "corrupt memory"
+        assert box.backend is None
+        with pytest.raises(TaskError):
+            Replay(tmp_path, wrong).perform(box)
+
+
+def test_replays_share_a_process_that_may_be_corrupt_until_one_brings_news(fragile_hazard, tmp_path, monkeypatch):
+    monkeypatch.setenv("HAZARDS", "wrong")
     seen = []
 
     with Sandbox(timeout=100) as box:

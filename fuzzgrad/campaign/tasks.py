@@ -11,6 +11,7 @@ from typing import Protocol
 from fuzzgrad.backends.base import Backend, Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.campaign import worker
+from fuzzgrad.campaign.child import TaskError
 from fuzzgrad.campaign.explore import explore_together
 from fuzzgrad.campaign.job import Job, SliceResult
 from fuzzgrad.campaign.sandbox import Died, Sandbox, Stopped
@@ -29,7 +30,7 @@ from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.generated.conditions import needless
 from fuzzgrad.generated.shrink import shrink, shrinker_for
 from fuzzgrad.generated.triage import is_known
-from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome
+from fuzzgrad.judge.outcome import FATAL, IMPRECISE, Outcome, doubted
 from fuzzgrad.program.graph import Program
 
 
@@ -101,7 +102,14 @@ class Replay:
     def perform(self, sandbox: Sandbox) -> TaskResult:
         """Starting a process takes longer than most replays, so one that may be tainted serves until it brings news."""
         finding, kind, tainted = self.finding, self.finding.signature.kind, sandbox.tainted
-        outcome = _probe(sandbox, finding.target, finding.case, provoke=kind == "crash")
+        try:
+            outcome = _probe(sandbox, finding.target, finding.case, provoke=kind == "crash")
+        except TaskError as error:
+            if not (tainted or (kind == "crash" and _backend(finding.target).fragile)):
+                raise
+            # A write out of bounds may hit the checker's own arrays, and then shows as any exception.
+            outcome = doubted("corrupt memory", f"the worker's memory seems corrupt: {error}")
+            sandbox.retire()
         if tainted and (outcome.kind, finding.status) != (kind, "open"):
             sandbox.retire()
             return self.perform(sandbox)

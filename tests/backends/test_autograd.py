@@ -92,7 +92,7 @@ def test_ops_whose_conventions_differ_between_libraries_raise_no_false_alarm(op)
     assert {outcome.verdict for outcome in outcomes} - {"unsupported"} == {"pass"}
 
 
-def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong():
+def test_shrinking_a_wrong_shape_also_finds_where_the_values_are_wrong():
     case, judge = one_call("transpose", floats(2, 3, 4), axes=(-1, 0, 1)), ProgramChecker(Target("autograd"))
     outcome = judge(case)
     loud = worker.record(judge, case, outcome, *signatures(case, "autograd", "float64", outcome))
@@ -100,7 +100,7 @@ def test_shrinking_a_backward_that_raises_also_finds_where_it_is_silently_wrong(
     with Sandbox(300) as sandbox:
         result = Reduce(loud, (), 60).perform(sandbox)
 
-    assert result.shrunk.signature.kind == "backward-error"
+    assert result.shrunk.signature.kind == "wrong-shape"
     assert [finding.signature.kind for finding in result.found.findings] == ["wrong-gradient"]
 
 
