@@ -67,7 +67,8 @@ def test_only_an_open_entry_of_the_failing_op_explains_a_failure(tmp_path, monke
     raises()
     save(tmp_path / "corpus", "sin")
     report = check_program(BOTH, corpus=tmp_path / "corpus")
-    assert (report.verdict, report.kind) == ("fail", "wrong-gradient") and "open entry" in str(report)
+    assert (report.verdict, report.kind) == ("fail", "wrong-gradient")
+    assert "an entry in the corpus explains" in str(report)
     save(tmp_path / "corpus", "sin", status="fixed")
     raises()
 
