@@ -37,7 +37,7 @@ def spoil(op, x, g, shares):
     if op == "tanh" and "wrong" in FAULTS and (x < 0).any():
         return [2 * shares[0]]
     if "corrupt" in FAULTS:
-        np.linalg.norm = None  # Damage outside the framework, which the checker meets later.
+        np.isfinite = None  # Damage outside the framework, which the checker meets later.
     if op == "cos" and "rough" in FAULTS:
         return [shares[0].astype(np.float32)]
     if op == "exp" and "mutate" in FAULTS and g.ndim:
