@@ -211,7 +211,7 @@ class FunctionChecker:
             judged.inputs += [(Outcome("pass", mode=mode, input=case.names[i], resolution=0), None) for i in case.live]
         for each in outcome.inputs or [replace(outcome, input=name) for name in names]:
             judged.inputs.append((replace(each, mode=mode), trial))
-            self._known_error[mode] = self._known_error.get(mode) or each.lasting
+            self._known_error[mode] = self._known_error.get(mode) or each.known_error
             if each.passed and each.input and (weight := rms(trial.point.weights)):
                 usual.setdefault(each.input, rms(trial.claims[trial.point.names.index(each.input)]) / weight)
         if mode == REVERSE:

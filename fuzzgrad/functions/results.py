@@ -141,7 +141,9 @@ class Results:
         for outcome, trial in passes[len(passes) // 2 :: -1][:_MOST_TRIED]:
             resolution = max(outcome.resolution, _ABOVE_FLOOR * self.floor)
             while (resolution := _round_up(resolution)) < 1:
-                if trial.spoiled(outcome.input or "", resolution * outcome.scale, "element", quick=True).failed:
+                if trial.with_injected_error(
+                    outcome.input or "", resolution * outcome.scale, "element", quick=True
+                ).failed:
                     return resolution, outcome.scale
                 resolution *= _COARSER
         return None

@@ -177,7 +177,7 @@ class ProgramChecker:
         chosen = outcome.inputs[rng.integers(len(outcome.inputs))]
         assert chosen.input is not None
         with quietly():
-            return self.trial.spoiled(
+            return self.trial.with_injected_error(
                 chosen.input, times * chosen.resolution * chosen.scale, noise.KINDS[rng.integers(2)]
             )
 

@@ -135,10 +135,15 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
     if cause is None and _is_lost_by_first_derivative(trial, k, found, sizes.error):
         cause = "its error is within the rounding of the first derivative"
     # An error of this share would be imprecise at other inputs too.
-    lasting = trial.floor if sizes.error <= trial.floor * sizes.true else 0.0
-    may_solve = found.point.graph is None and (cause is None or lasting) and sizes.error <= solver.MOST * sizes.usual
+    known_error = trial.floor if sizes.error <= trial.floor * sizes.true else 0.0
+    may_solve = (
+        found.point.graph is None and (cause is None or known_error) and sizes.error <= solver.MOST * sizes.usual
+    )
     if may_solve and sizes.error <= (tolerance := solver.tolerance(trial.subject, trial.case)) * sizes.usual:
-        cause, lasting = cause or "its backward pass is a solver that stops at a tolerance", max(lasting, tolerance)
+        cause, known_error = (
+            cause or "its backward pass is a solver that stops at a tolerance",
+            max(known_error, tolerance),
+        )
     if cause is None and _varies(trial, k, found, sizes):
         kind = "nondeterministic"
     elif cause is None and sizes.error <= max(_LARGE * sizes.terms, _LARGE_ROUNDINGS * eps * sizes.terms, sizes.hidden):
@@ -154,7 +159,7 @@ def classify(trial: Trial, k: int, found: Discrepancy, element_sizes: object = N
         f"the gradient of {name} is imprecise: it keeps {digits or 'no'} digit{'s' * (digits > 1)} here, and {cause}"
     )
     outcome = Outcome("pass", reason, IMPRECISE, input=name, resolution=share, scale=norm(claim) or 1.0)
-    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms, lasting=lasting), found.located)
+    return trial.mismatch(replace(outcome, loss=sizes.error / sizes.terms, known_error=known_error), found.located)
 
 
 def _failure(trial: Trial, k: int, found: Discrepancy, kind: str, loss: float) -> Outcome:

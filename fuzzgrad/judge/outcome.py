@@ -59,7 +59,7 @@ class Outcome:
     # Whether the forward values are slightly further from the reference than rounding explains.
     approximate: bool = False
     # For an imprecise gradient, the share up to which an error would have the same cause at any inputs.
-    lasting: float = 0.0
+    known_error: float = 0.0
     inputs: tuple[Outcome, ...] = ()
 
     @property

@@ -197,7 +197,7 @@ class Trial:
         self.cause = error
         return failure("backward-error", brief(error))
 
-    def spoiled(self, name: str, size: float, kind: Kind, *, quick: bool = False) -> Outcome:
+    def with_injected_error(self, name: str, size: float, kind: Kind, *, quick: bool = False) -> Outcome:
         """The self-test: the outcome for one input, had its gradient come in with an error of Euclidean `size`.
 
         With `quick`, the function is taken to be smooth, as the pass has shown. Proving that is most of a fail's cost.

@@ -101,12 +101,12 @@ def _watched(run: Callable[[], list[Any]]) -> tuple[list[Any], list[Any], dict[i
 def reached(run: Callable[[], list[Any]]) -> Reached:
     """`run` returns the outputs of a call. It is called twice, since a function does not hold what it makes anew."""
     (modules, nodes, hidden), (modules_again, nodes_again, hidden_again) = _watched(run), _watched(run)
-    lasting = [module for module in modules if module in modules_again]
+    reused = [module for module in modules if module in modules_again]
     behind_functions = graph(x for key, x in hidden.items() if key in hidden_again)
     common = dict.fromkeys([*filter(set(nodes_again).__contains__, nodes), *behind_functions])
-    inner = {part for module in lasting for part in module.modules() if part is not module}
+    inner = {part for module in reused for part in module.modules() if part is not module}
     return Reached(
-        modules=[module for module in lasting if module not in inner],
+        modules=[module for module in reused if module not in inner],
         tensors=[node.variable for node in common if hasattr(node, "variable")],
         stale=[
             child.variable
