@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from fuzzgrad.functions.checker import Fatal, Found, FunctionChecker
@@ -30,21 +31,26 @@ _THOROUGH = 6
 
 @dataclass
 class FailureHandler:
-    """`seconds` is the time for shrinking. Without `explains`, only what a saved case keeps is worked out."""
+    """`seconds` is the time for shrinking, and `case_seconds` that for one smaller case.
+
+    Without `explains`, only what a saved case keeps is worked out.
+    """
 
     checker: FunctionChecker
     space: SearchSpace
     results: Results
     progress: Progress
     seconds: float
-    explains: bool = True
+    case_seconds: float
+    explains: bool
 
     def report(self, first: Found, title: str, kept: SavedCases | None = None, path: Path | None = None) -> CheckReport:
         """`title` labels the case, and says how much of it is shrunk. `path` is the file that it came from."""
         checker, space, call, found = self.checker, self.space, self.space.call, first.case
         path = self._save(kept, found, first.failure) or path
         self.progress.doing = "making the failing case smaller"
-        smallest, finished = shrink(checker, space, first, self.seconds, _CHANGES[title])
+        limit = partial(self.progress.within, self.case_seconds)
+        smallest, finished = shrink(checker, space, first, self.seconds, _CHANGES[title], limit)
         case, failure = smallest.case, smallest.judged.located()
         if not finished and title == "smallest case":
             self.results.notes.append("time ran out while the case was being made smaller")

@@ -34,7 +34,7 @@ _SINGLE_OUTPUTS = 8
 _REFUSALS = 5
 # A profile's time is multiplied by this for a framework that compiles each shape.
 _COMPILING = 2.5
-# Shrinking gets as long as it took to find the failure, within these seconds.
+# Shrinking gets as long as it took to find the failure, within these seconds. A budget's `case_seconds` caps the lower.
 _SHRINK_SECONDS = (10.0, 300.0)
 # Each smaller case that still hangs takes a whole timeout, so shrinking a hang gets the time of this many.
 _HANGS = 12
@@ -44,7 +44,7 @@ _HANGS = 12
 class Budget:
     """The limits of a search, any of which may be infinite. `is_default` marks a time that the caller did not set.
 
-    A drawn case that takes more than `case_seconds` is dropped. If the example does, `TooSlow` is raised.
+    A drawn or shrunk case that takes more than `case_seconds` is dropped. If the example does, `TooSlow` is raised.
     Without `explains`, a failure is shrunk and saved, but the other inputs and `passes_when` are not worked out.
     """
 
@@ -54,6 +54,9 @@ class Budget:
     exclude: Collection[str] = ()
     case_seconds: float = math.inf
     explains: bool = True
+
+
+_UNLIMITED = Budget(math.inf, math.inf)
 
 
 class FunctionSearch:
@@ -111,19 +114,22 @@ class FunctionSearch:
         for path in kept.for_other_arguments() if kept else ():
             self.results.add_obsolete(path, "it was saved for other arguments")
         if again := self._first_saved(space, saved, budget):
-            return self._handler(space, again[1], budget.explains).report(again[1], "saved case", path=again[0])
+            return self._handler(space, again[1], budget).report(again[1], "saved case", path=again[0])
         if not found and kept and self.call.timeout:
             found = (self._first_saved(space, kept.deaths(), budget) or (None, None))[1]
         if not found and space.fatal and space.fatal.case:
             found = space.fatal.at(replace(space.fatal.case, sizes=space.base | dict(space.fatal.case.sizes)))
         if found := found or self._search(space, budget):
-            return self._handler(space, found, budget.explains).report(found, "smallest case", kept)
+            return self._handler(space, found, budget).report(found, "smallest case", kept)
         return self.results.conclude()
 
-    def _handler(self, space: SearchSpace, found: Found, explains: bool = True) -> FailureHandler:
+    def _handler(self, space: SearchSpace, found: Found, budget: Budget = _UNLIMITED) -> FailureHandler:
         hangs = _HANGS * (self.call.timeout or 0) * (found.failure.kind == "timeout")
-        seconds = min(max(time.monotonic() - self._start, _SHRINK_SECONDS[0], hangs), _SHRINK_SECONDS[1])
-        return FailureHandler(self.checker, space, self.results, self.progress, seconds, explains)
+        least = min(_SHRINK_SECONDS[0], budget.case_seconds)
+        seconds = min(max(time.monotonic() - self._start, least, hangs), _SHRINK_SECONDS[1])
+        return FailureHandler(
+            self.checker, space, self.results, self.progress, seconds, budget.case_seconds, budget.explains
+        )
 
     def _example(self, accepted: Sequence[SavedCase] = ()) -> Case | None:
         """None if there is nothing in it that can be checked."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +14,7 @@ import numpy as np
 from fuzzgrad.arrays.values import refit
 from fuzzgrad.functions.checker import Fatal, Found, FunctionChecker, Judged
 from fuzzgrad.functions.classes import LONG
+from fuzzgrad.functions.progress import TooSlow
 from fuzzgrad.functions.space import SearchSpace
 from fuzzgrad.judge.outcome import FATAL, Outcome
 from fuzzgrad.observe.case import Case
@@ -34,20 +36,27 @@ _STILL_WRONG = 0.1
 
 
 def shrink(
-    checker: FunctionChecker, space: SearchSpace, first: Found, seconds: float, changes: Container[str]
+    checker: FunctionChecker,
+    space: SearchSpace,
+    first: Found,
+    seconds: float,
+    changes: Container[str],
+    limit: Callable[[], AbstractContextManager[None]],
 ) -> tuple[Found, bool]:
     """The smallest case that fails alike, and whether that was reached within `seconds`.
 
     It `changes` the "inputs", the "cotangents" or both. Hasty trials choose among the edits, and a full one confirms
-    the result. If it does not, full trials choose.
+    the result. If it does not, full trials choose. A case is dropped if `limit` cuts it off, as when a solver no
+    longer converges.
     """
     failure, latest = first.failure, first
 
     def fails(hasty: bool, case: Case) -> bool:
         nonlocal latest
         try:
-            found = (judged := judge_for(checker, case, failure, hasty)).failure
-        except Refused:
+            with limit():
+                found = (judged := judge_for(checker, case, failure, hasty)).failure
+        except (Refused, TooSlow):
             return False
         alike = found is not None and (found.kind, found.input) == (failure.kind, failure.input)
         if found is None or not alike or (hasty and found.loss < _STILL_WRONG * failure.loss):

@@ -133,3 +133,19 @@ def test_a_case_beyond_its_time_is_dropped_and_such_an_example_ends_the_search()
     assert report.cases == 4 and any("it would take too long" in note for note in report.notes)
     with pytest.raises(progress.TooSlow):
         search(lambda x: True)
+
+
+def test_a_smaller_case_that_takes_too_long_is_dropped_and_the_failure_is_kept():
+    def smallest(pause):
+        def solver(x):
+            time.sleep(pause if x.size == 1 and failed else 0)
+            return np.sin(x).sum()
+
+        failed = []
+        call = UserCall(Request(solver, (X,), jac=lambda x: failed.append(x) or -np.cos(x)), 0)
+        report = api.fuzz_call(call, [REVERSE], 1e-6, Budget(4, math.inf, case_seconds=1, explains=False), None)[1]
+        assert report.verdict == "fail"
+        return report.inputs["x"].size
+
+    assert smallest(pause=0) == 1
+    assert smallest(pause=0.6) > 1
