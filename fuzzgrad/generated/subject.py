@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -122,17 +123,24 @@ class ProgramSubject(FrameworkSubject):
         return outputs
 
     def in_float64(self) -> ProgramSubject | None:
-        if of_kind("float64", self._complex) not in self.backend.dtypes:
+        return self._in("float64")
+
+    def in_float32(self) -> ProgramSubject | None:
+        return self._in("float32")
+
+    def _in(self, precision: str) -> ProgramSubject | None:
+        if of_kind(precision, self._complex) not in self.backend.dtypes:
             return None
-        program = self.program.with_steps({i: node.mapped(_widened) for i, node in self.program.nodes.items()})
-        dtypes = {name: of_kind("float64", dtype in COMPLEX) for name, dtype in self.dtypes.items()}
+        cast = partial(_with_precision, precision)
+        program = self.program.with_steps({i: node.mapped(cast) for i, node in self.program.nodes.items()})
+        dtypes = {name: of_kind(precision, dtype in COMPLEX) for name, dtype in self.dtypes.items()}
         return ProgramSubject(self.backend, program, self.mode, dtypes, self.device, self.meter, self.shortcut)
 
 
-def _widened(node: Node) -> Node:
+def _with_precision(precision: str, node: Node) -> Node:
     if "dtype" not in node.attrs:
         return node
-    return replace(node, attrs={**node.attrs, "dtype": of_kind("float64", node.attrs["dtype"] in COMPLEX)})
+    return replace(node, attrs={**node.attrs, "dtype": of_kind(precision, node.attrs["dtype"] in COMPLEX)})
 
 
 def _conjugated(arrays: Sequence[Any]) -> list[Any]:

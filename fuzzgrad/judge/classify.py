@@ -225,6 +225,8 @@ def _small_cause(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> str
             return "it is right in float64"
         # An error that stays in float64 is held to what float64 allows.
         eps = EPS["float64"]
+    elif eps > EPS["float32"] and _is_cured_by_float32(trial, k, found):
+        return "it is right in float32"
     if error <= _CANCELLED_ROUNDINGS * op_error(eps) * sizes.terms:
         return "its error is the rounding of larger terms that cancel"
     # A claim that follows the slope into a tail, but with another sign or factor, is no approximation of it.
@@ -273,6 +275,14 @@ def _claim_in_float64(trial: Trial, k: int, found: Discrepancy) -> np.ndarray | 
         return None
 
 
+def _is_cured_by_float32(trial: Trial, k: int, found: Discrepancy) -> bool:
+    with contextlib.suppress(Exception):
+        if wide := trial.subject.in_float32():
+            case = trial.case.in_float32()
+            return _cures(real_gradients(wide, case, wide.observe(case).gradients)[k], trial.claims[k], found)
+    return False
+
+
 def _cures(wide: np.ndarray, claim: np.ndarray, found: Discrepancy) -> bool:
     return bool(abs(found.residual - np.sum((wide - claim) * found.direction)) < abs(found.residual) / 2)
 
@@ -299,9 +309,11 @@ def _is_magnified_rounding(trial: Trial, k: int, found: Discrepancy, sizes: _Siz
     subject = trial.subject if wide is None else trial.subject.in_float64() or trial.subject
 
     def rounded_anew() -> np.ndarray:
-        moved = case.perturbed(_ROUNDINGS_MOVED * fine, trial.rng)
+        # Cotangents that move by only a few roundings often round alike. A common factor changes only the roundings.
+        factor = 1 + math.sqrt(eps) / 4 * trial.rng.random() if wide is None else 1.0
+        moved = case.perturbed(_ROUNDINGS_MOVED * fine, trial.rng, factor)
         moved = replace(moved, arrays=case.arrays) if wide is None else moved
-        return real_gradients(subject, moved, subject.observe(moved).gradients)[k] * direction
+        return real_gradients(subject, moved, subject.observe(moved).gradients)[k] * direction / factor
 
     with contextlib.suppress(Exception):
         samples: list[np.ndarray] = []

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzgrad.arrays.domains import ANYWHERE, InputDomain
 from fuzzgrad.arrays.values import rms
-from fuzzgrad.program.dtypes import is_inexact, widen
+from fuzzgrad.program.dtypes import is_inexact, narrowed, widen
 
 # Up to this size, a value neither overflows nor saturates anything.
 TAME = 2.0
@@ -68,6 +68,10 @@ class Case:
     def in_float64(self) -> Case:
         cotangents = {name: widen(w) for name, w in self.cotangents.items()}
         return replace(self, arrays=tuple(map(widen, self.arrays)), cotangents=cotangents)
+
+    def in_float32(self) -> Case:
+        arrays = tuple(narrowed(x, "float32") if is_inexact(x.dtype) else x for x in self.arrays)
+        return replace(self, arrays=arrays, cotangents={k: narrowed(w, "float32") for k, w in self.cotangents.items()})
 
     def nearby(self, share: float, rng: np.random.Generator) -> Case:
         """With each live element moved by up to `share` of itself, within its domain. A negative share mirrors it."""

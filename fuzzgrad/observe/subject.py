@@ -87,6 +87,10 @@ class Subject:
         """The subject that takes `Case.in_float64`, if there may be one."""
         return self
 
+    def in_float32(self) -> Subject | None:
+        """The same for `Case.in_float32`, which stands in where a framework has no float64."""
+        return None
+
     def forward_mode(self, case: Case, i: int) -> tuple[Subject, Case]:
         """The gradient in one array, gathered from forward passes, and its case."""
         raise Unsupported("it has no forward mode")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import cells
 import numpy as np
@@ -12,7 +13,7 @@ from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.registry import find_backend
 from fuzzgrad.generated.checker import ProgramChecker
 from fuzzgrad.program.dtypes import FLOATS
-from fuzzgrad.program.graph import Node
+from fuzzgrad.program.graph import Leaf, Node
 
 mge = pytest.importorskip("megengine")
 pytestmark = pytest.mark.framework
@@ -115,3 +116,32 @@ def test_no_cuda_banner_is_printed():
 
     assert done.stdout.split() == ["6.0"]
     assert "cuda" not in done.stderr.lower()
+
+
+def summed_in_float16():
+    """The gradient of the scalar is a sum of 600 terms, which MegEngine keeps in float16."""
+    case = one_call("add", cells.floats(600, dtype="float16"), np.array(3, np.float16))
+    return replace(case, cotangents=(Leaf(np.random.default_rng(2).uniform(-1.5, 1.5, 600).astype(np.float16)),))
+
+
+def one_element_a_group():
+    """The gradient of x is zero, as the difference of two terms of 2,600 that round differently."""
+    x, weight = np.float32([0.789, -0.711]).reshape(1, 2, 1, 1), np.float32([0.7347575, 57.066433])
+    case = one_call("group_norm", x, weight, np.float32([0.88, 0]), num_groups=2, eps=1e-3)
+    return replace(case, cotangents=(Leaf(np.float32([-1.3094356, 1.422958]).reshape(x.shape)),))
+
+
+def test_rounding_in_float16_is_told_from_a_wrong_rule_without_float64():
+    outcome = ProgramChecker(Target("megengine"))(summed_in_float16())
+    assert outcome.kind == "imprecise" and "right in float32" in outcome.reason
+
+    too_large = judge_with(BACKEND, "eager", add=lambda x, y: x + (y + (y - y.detach())))
+    assert too_large(summed_in_float16()).kind == "wrong-gradient"
+
+
+def test_the_rounding_of_a_zero_gradient_is_told_from_a_wrong_rule_without_float64():
+    outcome = ProgramChecker(Target("megengine"))(one_element_a_group())
+    assert (outcome.verdict, outcome.doubt) == ("inconclusive", "magnified rounding")
+
+    leaking = judge_with(BACKEND, "eager", group_norm=lambda x, w, b, **_: b.reshape(x.shape) + (x - x.detach()) / 100)
+    assert leaking(one_element_a_group()).kind == "wrong-gradient"
