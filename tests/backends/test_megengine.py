@@ -124,13 +124,6 @@ def summed_in_float16():
     return replace(case, cotangents=(Leaf(np.random.default_rng(2).uniform(-1.5, 1.5, 600).astype(np.float16)),))
 
 
-def one_element_a_group():
-    """The gradient of x is zero, as the difference of two terms of 2,600 that round differently."""
-    x, weight = np.float32([0.789, -0.711]).reshape(1, 2, 1, 1), np.float32([0.7347575, 57.066433])
-    case = one_call("group_norm", x, weight, np.float32([0.88, 0]), num_groups=2, eps=1e-3)
-    return replace(case, cotangents=(Leaf(np.float32([-1.3094356, 1.422958]).reshape(x.shape)),))
-
-
 def test_rounding_in_float16_is_told_from_a_wrong_rule_without_float64():
     outcome = ProgramChecker(Target("megengine"))(summed_in_float16())
     assert outcome.kind == "imprecise" and "right in float32" in outcome.reason
@@ -139,9 +132,22 @@ def test_rounding_in_float16_is_told_from_a_wrong_rule_without_float64():
     assert too_large(summed_in_float16()).kind == "wrong-gradient"
 
 
-def test_the_rounding_of_a_zero_gradient_is_told_from_a_wrong_rule_without_float64():
-    outcome = ProgramChecker(Target("megengine"))(one_element_a_group())
-    assert (outcome.verdict, outcome.doubt) == ("inconclusive", "magnified rounding")
+@pytest.mark.parametrize(
+    ("rule", "kind", "doubt"),
+    [
+        pytest.param(lambda g: (g + 256) - 256 - g, "", "magnified rounding", id="terms that cancel"),
+        pytest.param(lambda g: g / 1000, "wrong-gradient", "", id="a leak"),
+        pytest.param(lambda g: 0 * g + 1e-3, "wrong-gradient", "", id="a constant"),
+    ],
+)
+def test_the_steady_rounding_of_a_zero_gradient_is_told_from_a_wrong_rule_without_float64(rule, kind, doubt):
+    class Zero(mge.autodiff.Function):
+        def forward(self, x):
+            return 0 * x
 
-    leaking = judge_with(BACKEND, "eager", group_norm=lambda x, w, b, **_: b.reshape(x.shape) + (x - x.detach()) / 100)
-    assert leaking(one_element_a_group()).kind == "wrong-gradient"
+        def backward(self, g):
+            return rule(g)
+
+    outcome = judge_with(BACKEND, "eager", zeros_like=lambda x: Zero()(x))(one_call("zeros_like", X))
+
+    assert (outcome.kind, outcome.doubt) == (kind, doubt)
