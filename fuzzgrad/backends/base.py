@@ -122,6 +122,8 @@ class Backend:
     forks: bool = False
     # A second driver that is far quicker, since it leaves out part of the framework. Only a search uses it.
     shortcut_driver: ClassVar[str | None] = None
+    # Whether `tune` may change a gradient, so that a finding must be confirmed without it.
+    tuning_changes_results: ClassVar[bool] = False
     # The ops and spellings that start a compiler even in a mode that has none, and those that no compiler takes.
     compiling: ClassVar[frozenset[tuple[str, int]]] = frozenset()
     uncompilable: ClassVar[frozenset[tuple[str, int]]] = frozenset()

@@ -131,11 +131,16 @@ class Sandbox:
         self.calls, self.tainted = 0, False
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _start(self, backend: str) -> None:
+    def start_untuned(self, backend: str) -> None:
+        """A new process with the framework's own settings. It is slow, so it is marked as one that no search keeps."""
+        self._start(backend, tuned=False)
+        self.tainted = True
+
+    def _start(self, backend: str, tuned: bool = True) -> None:
         for attempt in range(1, _MOST_STARTS + 1):
             self._spawn(_context(backend))
             try:
-                self._ask(worker.load, (backend, self.imports), _START_SECONDS)
+                self._ask(worker.load, (backend, self.imports, tuned), _START_SECONDS)
                 break
             except child.TaskError as error:
                 raise UsageError(f"back end {backend!r} cannot be loaded: {error}") from None

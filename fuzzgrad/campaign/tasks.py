@@ -194,7 +194,9 @@ class Reduce:
         """The first of `programs` that is still a finding, in a new process if that can matter."""
         target = self.finding.target
         for program in programs:
-            if _backend(target).fragile:
+            if _backend(target).tuning_changes_results:
+                sandbox.start_untuned(target.backend)
+            elif _backend(target).fragile:
                 sandbox.retire()
             outcome = _probe(sandbox, target, program)
             if outcome.kind in FATAL:

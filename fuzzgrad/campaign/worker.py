@@ -23,11 +23,12 @@ _MISMATCHES_KEPT = 50
 _latest: dict[str, ProgramChecker] = {}
 
 
-def load(name: str, imports: tuple[str, ...]) -> None:
+def load(name: str, imports: tuple[str, ...], tuned: bool) -> None:
     """Import the framework now, so that it does not count against a program's time limit."""
     catalogue()
     assert load_backend(name).ops
-    load_backend(name).tune()
+    if tuned:
+        load_backend(name).tune()
     for module in imports:
         use_working_folder()
         with contextlib.suppress(Exception):  # The task that needs it will say so.

@@ -9,7 +9,12 @@ from cells import X, floats, judge_with, observed, one_call, single_op_programs,
 from fuzzgrad.backends.base import Target
 from fuzzgrad.backends.jax import tuning
 from fuzzgrad.backends.registry import find_backend
+from fuzzgrad.campaign import worker
+from fuzzgrad.campaign.sandbox import Sandbox
+from fuzzgrad.campaign.tasks import Reduce
+from fuzzgrad.corpus.finding import signatures
 from fuzzgrad.generated.checker import ProgramChecker
+from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.program.dtypes import INEXACT
 
 jax = pytest.importorskip("jax")
@@ -123,3 +128,17 @@ def test_a_precision_that_the_compiler_declines_is_unsupported():
     case = one_call("scaled_dot_product_attention", *[floats(2, 2, 4, dtype="float16")] * 3)
 
     assert ProgramChecker(Target("jax", "jit"))(case).verdict == "unsupported"
+
+
+def test_a_finding_counts_only_if_it_shows_with_the_settings_that_users_have():
+    def confirmed(case):
+        outcome = Outcome("fail", "NaN", "non-finite", "eager")
+        found = worker.record(
+            ProgramChecker(Target("jax")), case, outcome, *signatures(case, "jax", "float64", outcome)
+        )
+        with Sandbox(300) as sandbox:
+            return Reduce(found, (), 0).perform(sandbox).shrunk
+
+    # With cheap code generation, abs rounds in two ways, no element equals the maximum, and the gradient is NaN.
+    assert confirmed(one_call("norm", np.array([1 + 1j, 1.1538059711456299 + 1.4345825910568237j]), ord=np.inf)) is None
+    assert confirmed(one_call("poch", np.array([0.0]), np.array([2.0]))).signature.kind == "non-finite"

@@ -40,6 +40,7 @@ def table(jax: Any, jnp: Any, lax: Any, special: Any, sparse: Any) -> OpTable:
 
 class _Jax(Backend):
     shortcut_driver = "fuzzgrad.backends.jax.shortcut"
+    tuning_changes_results = True
 
     def begin_program(self, device: str | None) -> None:
         super().begin_program(device)
