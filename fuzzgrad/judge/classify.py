@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _LARGE, _LARGE_ROUNDINGS = 0.05, 12
 # A rule that subtracts terms, as 1 - tanh(x)**2 does, may be off by this many of their roundings.
 _CANCELLED_ROUNDINGS = 4
+# The share of a first derivative that is rounding in float64, with the 1e-13 that some rules add before a logarithm.
+_LAST_DIGITS = 1e-11
 # Points nearby at which rounding gets a chance to show its other sign, and how many suffice if the error never moves.
 _NEARBY, _STEADY = 16, 4
 # A claim within this factor of the slope has its size.
@@ -239,11 +241,14 @@ def _small_cause(trial: Trial, k: int, found: Discrepancy, sizes: _Sizes) -> str
 def _is_lost_by_first_derivative(trial: Trial, k: int, found: Discrepancy, error: float) -> bool:
     """Where a softmax rounds to 1, its gradient has lost a term, whose slope the second derivative still has.
 
-    Such a term is a rounding of products of large inputs. A wrong rule is mostly wrong at small inputs too.
+    Such a term is a rounding of products of large inputs. A wrong rule is mostly wrong at small inputs too. At any
+    inputs, a second derivative of zero may keep the last digits of the first.
     """
     if not trial.subject.is_derivative:
         return False
-    largest = _largest(trial.case)
+    largest, first = _largest(trial.case), norm(found.point.weights * found.point.value)
+    if error * max(largest, 1.0) <= _LAST_DIGITS * first * rms(found.direction):
+        return True
     terms = norm(found.point.weights) * norm(found.direction) * largest * largest
     if largest <= TAME or error > _CANCELLED_ROUNDINGS * op_error(found.point.eps(k)) * terms:
         return False

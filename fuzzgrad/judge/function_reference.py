@@ -37,8 +37,9 @@ class FunctionReference(Reference):
         outputs = subject.evaluate(case)
         if [y.shape for y in outputs.values()] != [y.shape for y in own.outputs.values()]:
             raise Refused("its results have other shapes than the function's")
-        # What overflows in the function's own dtype has no slope there, so it is left out here too.
-        masked = {name: np.where(np.isfinite(own.outputs[name]), y, np.inf) for name, y in outputs.items()}
+        # What overflows in the function's own dtype has no slope there, so it is left out here too. A result
+        # that the function itself casts to bfloat16 must keep that dtype, which tells the oracle how it rounds.
+        masked = {k: np.where(np.isfinite(own.outputs[k]), y, np.inf).astype(y.dtype) for k, y in outputs.items()}
         super().__init__(subject, case, masked)
         self.own, self.gradients = own, real_gradients(subject, case, subject.observe(case).gradients)
         self._output_spread = np.zeros(self.value.shape)

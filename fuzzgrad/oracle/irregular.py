@@ -175,6 +175,18 @@ def levels_off(seq: StepSequence, found: Estimates, row: int) -> bool:
     return bool(found.misfit[row] > max(moved / CLEARLY, _ABOVE_SMALL_STEPS * noise, rounded_claim))
 
 
+def jumps_at_point(seq: StepSequence, found: Estimates, row: int) -> bool:
+    """Whether much of what a window moves is one jump at the point itself, as for the mantissa of frexp at 1.
+
+    The smallest steps then all move the function by the same amount, on one side at least.
+    """
+    first = round(math.log(seq.top / found.step[row], seq.ratio))
+    moves = np.abs([pair.moves for pair in seq.pairs[first:]])
+    least, most = moves[-_LAST:].min(axis=0), moves[-_LAST:].max(axis=0)
+    large = least > max(moves.max() / CLEARLY, FAR * float(found.floor[row]))
+    return len(moves) > _LAST and bool((large & (most < (1 + _DRIFT) * least)).any())
+
+
 def is_dense_staircase(seq: StepSequence, found: Estimates, row: int) -> bool:
     """Whether a claim of zero meets a slope that is made of jumps too large for rounding, as in floor(1e4 x)."""
     var, gap, moving = seq.var, abs(float(found.slope[row])), seq.direction != 0

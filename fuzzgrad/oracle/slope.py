@@ -270,12 +270,13 @@ def _interpret(seq: StepSequence, found: Estimates, allowance: float) -> Slope:
     slope = replace(_slope(found, best, allowance), kink=kink)
     if slope.differs:
         tests = {
-            Obstacle.UNRESOLVED: irregular.varies_too_fast,
-            Obstacle.NOISY: irregular.levels_off,
-            Obstacle.STAIRCASE: irregular.is_dense_staircase,
-            Obstacle.CUSP: irregular.has_fractional_power,
+            irregular.varies_too_fast: Obstacle.UNRESOLVED,
+            irregular.levels_off: Obstacle.NOISY,
+            irregular.is_dense_staircase: Obstacle.STAIRCASE,
+            irregular.has_fractional_power: Obstacle.CUSP,
+            irregular.jumps_at_point: Obstacle.CUSP,
         }
-        return replace(slope, obstacle=next((name for name, test in tests.items() if test(seq, found, best)), None))
+        return replace(slope, obstacle=next((name for test, name in tests.items() if test(seq, found, best)), None))
     # Zero agrees with a function that is flat at small steps, but so it would with any slope that is rounded away.
     if slope.flat and (usable & (np.abs(found.slope) > NEAR_NOISE * found.error + allowance + slope.error)).any():
         return replace(slope, obstacle=Obstacle.STAIRCASE)

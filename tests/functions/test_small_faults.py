@@ -228,3 +228,23 @@ def test_an_error_of_its_own_at_a_kink_is_not_blamed_for_another_nearby():
 
     assert kind(check, custom(torch.abs, backward), torch.zeros(2)) == "inconclusive"
     assert kind(check, custom(torch.abs, backward), torch.ones(2)) == "backward-error"
+
+
+def test_a_result_that_is_cast_to_bfloat16_is_differenced_as_such():
+    """Small steps move only the zeros, so the slope seems to be that of a few elements."""
+    x = torch.tensor([3.77, 0, 0, 0, -0.562, 0], dtype=torch.float64)
+
+    assert "wrong-gradient" not in {kind(check, torch.Tensor.bfloat16, x, seed=seed) for seed in range(12)}
+    assert kind(check, lambda x: custom(torch.clone, lambda g, x: -g)(x).bfloat16(), x) == "wrong-gradient"
+
+
+def test_a_second_derivative_of_zero_may_keep_the_last_digits_of_the_first():
+    def line(curvature):
+        slope = custom(torch.ones_like, lambda g, x: g * curvature)
+        return custom(torch.clone, lambda g, x: g * slope(x))
+
+    x = torch.tensor([1.0, 0.5], dtype=torch.float64)
+
+    with pytest.warns(UserWarning, match="rounding of the first derivative"):
+        assert kind(check, line(1e-12), x, order=2) == "imprecise"
+    assert kind(check, line(1e-8), x, order=2) == "wrong-gradient"

@@ -198,3 +198,13 @@ def test_a_sample_that_lands_on_a_near_pole_is_no_false_alarm_and_a_doubled_grad
         return check(lambda x: 1 / x**2, x, factor * -2 / x**3, seed).verdict
 
     assert set(map(verdict, range(60))) == verdicts
+
+
+def test_a_sawtooth_that_jumps_at_the_point_is_no_fail_and_a_wrong_slope_beside_the_jump_is():
+    def verdicts(x, factor, seeds):
+        slope = factor * 2.0 ** -np.frexp(x)[1]
+        return {check(lambda x: np.frexp(x)[0], np.array(x), slope, seed).verdict for seed in range(seeds)}
+
+    assert verdicts([0.006, 4.6, 1.0], 1, 60) == {"inconclusive"}
+    assert verdicts([0.006, 4.6, 1.1], 1, 5) == {"pass"}
+    assert verdicts([0.006, 4.6, 1.1], 1.01, 5) == {"fail"}
