@@ -208,3 +208,16 @@ def test_a_sawtooth_that_jumps_at_the_point_is_no_fail_and_a_wrong_slope_beside_
     assert verdicts([0.006, 4.6, 1.0], 1, 60) == {"inconclusive"}
     assert verdicts([0.006, 4.6, 1.1], 1, 5) == {"pass"}
     assert verdicts([0.006, 4.6, 1.1], 1.01, 5) == {"fail"}
+
+
+def test_a_result_that_rounding_alone_decides_refutes_no_claim_and_a_steady_one_does():
+    """A matrix of rank one has one singular vector that depends on it, and two that are noise."""
+
+    def verdicts(columns):
+        def vectors(x):
+            return np.linalg.svd(np.outer(x, [-1.8, 0.43, -4.0]))[0][:, columns]
+
+        return {check(vectors, np.array([0.51, 4.2, 2.3]), np.array([1e5, -5e4, 7e4]), s).verdict for s in range(12)}
+
+    assert verdicts([0, 1, 2]) == {"inconclusive"}
+    assert verdicts([0]) == {"fail"}
