@@ -303,9 +303,12 @@ def _is_magnified_rounding(trial: Trial, k: int, found: Discrepancy, sizes: _Siz
     if not trial.extreme and sizes.true > sizes.claimed:
         return False
     wide = _claim_in_float64(trial, k, found)
-    is_zero = (
-        _FOLLOWS * sizes.true < sizes.claimed if wide is None else norm(wide * direction) <= _VANISHED * sizes.claimed
-    )
+    if wide is None:
+        # Garbage also dwarfs the slope, and changes with each rounding. What rounding leaves of a zero is small.
+        size = max(norm(found.point.weights * found.point.value), rms(found.point.weights)) * rms(direction)
+        is_zero = _FOLLOWS * sizes.true < sizes.claimed < size
+    else:
+        is_zero = norm(wide * direction) <= _VANISHED * sizes.claimed
     if not (trial.extreme or is_zero) or (wide is not None and not _cures(wide, claim, found)):
         return False
     if wide is None and _varies(trial, k, found, sizes):

@@ -158,7 +158,7 @@ def varies_too_fast(seq: StepSequence, found: Estimates, row: int) -> bool:
     # Solving a singular system leaves no digit, and a claim that is vast beside the function is as good as any.
     no_digit = var.objective.size / _MOST_JUMPS < max(moved) < gap * math.sqrt(var.precision.eps)
     # So is any claim for a result that rounding alone decides, such as a singular vector of a singular value of zero.
-    no_digit = no_digit or var.objective.size / CLEARLY < max(moved)
+    no_digit = no_digit or (not var.precision.is_16_bit and var.objective.size / CLEARLY < max(moved))
     return CLEARLY * explained < max(moved) and (no_digit or min(moved) < _MOST_JUMPS * gap * step)
 
 

@@ -248,3 +248,12 @@ def test_a_second_derivative_of_zero_may_keep_the_last_digits_of_the_first():
     with pytest.warns(UserWarning, match="rounding of the first derivative"):
         assert kind(check, line(1e-12), x, order=2) == "imprecise"
     assert kind(check, line(1e-8), x, order=2) == "wrong-gradient"
+
+
+def test_a_huge_gradient_that_changes_with_each_rounding_is_not_taken_for_a_rounded_zero():
+    def scrambled(g, x):
+        return g * 1e6 * torch.sin(1e4 * g.float()).to(g.dtype)
+
+    x = normal(20, dtype=torch.bfloat16)
+
+    assert kind(check, custom(torch.tanh, scrambled, only=torch.bfloat16), x, reference=torch.tanh) == "wrong-gradient"
