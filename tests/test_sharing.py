@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fuzzgrad.backends import registry
 from fuzzgrad.backends.base import Target
 from fuzzgrad.campaign.child import TaskError
+from fuzzgrad.campaign.job import Job
 from fuzzgrad.campaign.plan import Plan
 from fuzzgrad.campaign.sandbox import Sandbox
 from fuzzgrad.campaign.schedule import Schedule
@@ -121,6 +122,7 @@ def test_an_exception_in_the_worker_is_put_down_to_corrupt_memory_only_for_a_kno
     fragile_hazard, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HAZARDS", "corrupt")
+    monkeypatch.chdir(tmp_path)
     wrong = saved("tanh", backend="hazard")
     crash = replace(wrong, signature=replace(wrong.signature, kind="crash"))
 
@@ -129,6 +131,19 @@ def test_an_exception_in_the_worker_is_put_down_to_corrupt_memory_only_for_a_kno
         assert box.backend is None
         with pytest.raises(TaskError):
             Replay(tmp_path, wrong).perform(box)
+
+
+@pytest.mark.parametrize("fault", ["corrupt-once", "corrupt"])
+def test_an_internal_error_on_a_fragile_back_end_must_repeat(fault, fragile_hazard, tmp_path, monkeypatch):
+    monkeypatch.setenv("HAZARDS", fault)
+    monkeypatch.chdir(tmp_path)
+
+    with Sandbox(timeout=100) as box:
+        result = Explore(Job(Target("hazard"), "float64", ("sin",), Profile(), 0, 3, 60, ())).perform(box)
+
+    once = fault == "corrupt-once"
+    assert ("seems corrupt" in result.incident, result.found.tally.verdicts["pass"] == 3) == (once, once)
+    assert bool(result.errors) != once
 
 
 def test_replays_share_a_process_that_may_be_corrupt_until_one_brings_news(fragile_hazard, tmp_path, monkeypatch):

@@ -51,6 +51,10 @@ class TaskResult:
     stopped: bool = False
     memory: float = 0.0
 
+    @property
+    def errors(self) -> list[str]:
+        return [error for found in (self.found, *self.shared) for error in found.errors]
+
 
 @dataclass(frozen=True)
 class Explore:
@@ -64,6 +68,16 @@ class Explore:
         return self.job, *self.partners
 
     def perform(self, sandbox: Sandbox) -> TaskResult:
+        """A write out of bounds may show as any exception, so there an internal error must repeat in a new process."""
+        result = self._search(sandbox)
+        if not (result.errors and _backend(self.job.target).fragile):
+            return result
+        sandbox.retire()
+        again = self._search(sandbox)
+        damage = f"the memory of a {self.job.target.backend} worker seems corrupt: {result.errors[0]}"
+        return again if again.errors else replace(again, incident=again.incident or damage)
+
+    def _search(self, sandbox: Sandbox) -> TaskResult:
         if sandbox.tainted:
             sandbox.retire()
         try:

@@ -36,7 +36,8 @@ def spoil(op, x, g, shares):
         ctypes.PyDLL(None).sleep(600)  # Native code that holds the interpreter's lock.
     if op == "tanh" and "wrong" in FAULTS and (x < 0).any():
         return [2 * shares[0]]
-    if "corrupt" in FAULTS:
+    if "corrupt" in FAULTS or ("corrupt-once" in FAULTS and not Path("corrupted").exists()):
+        Path("corrupted").touch()
         np.isfinite = None  # Damage outside the framework, which the checker meets later.
     if op == "cos" and "rough" in FAULTS:
         return [shares[0].astype(np.float32)]
