@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from fuzzgrad.backends import registry
 from fuzzgrad.campaign.sandbox import Sandbox
@@ -15,6 +16,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws constants from the modules imported so far, which depend on the order of the tests. No setting
+# turns that off.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_addoption(parser):
