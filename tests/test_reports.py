@@ -174,6 +174,14 @@ def test_each_report_shows_a_group_as_one_item_with_its_ops():
     assert len(page.findall(".//pre[@class='script']")) == 4
 
 
+@pytest.mark.parametrize(
+    ("reason", "sentence"),
+    [("the gradient of x0 is wrong", "The gradient of x0 is wrong."), ("y1[0] is 6, not 2", "y1[0] is 6, not 2.")],
+)
+def test_a_reason_becomes_a_sentence_and_its_names_keep_their_case(reason, sentence):
+    assert text.explanation(replace(FINDING, reason=reason))[0] == sentence
+
+
 def test_numeric_values_have_the_digits_that_their_error_bars_support():
     numeric = np.array([-1.2952602e-12, 0.3333333333, 1234.56789012, *[1.0] * 5])
     proven = Mismatch("x0", (1,), 1.0, 0.3333333333, 2e-4)

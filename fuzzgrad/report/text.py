@@ -52,7 +52,8 @@ def explanation(finding: Finding) -> list[str]:
         "Cause": finding.cause,
         "Note": finding.note,
     }
-    reason = (finding.reason[:1].upper() + finding.reason[1:]).rstrip(".") + "."
+    # A reason may also start with the name of a variable, which keeps its case.
+    reason = re.sub(r"^(the|no|two|it) ", lambda word: word[0].capitalize(), finding.reason).rstrip(".") + "."
     return [printable(line) for line in (reason, *(f"{label}: {text}" for label, text in remarks.items() if text))]
 
 
