@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuzzgrad.arrays.values import rms
+from fuzzgrad.arrays.values import finite_part, rms
 from fuzzgrad.judge.classify import Discrepancy, classify
 from fuzzgrad.judge.outcome import Outcome
 from fuzzgrad.judge.point import RESIDUE, Point
-from fuzzgrad.oracle import Examination, Witness
+from fuzzgrad.oracle import Examination, Witness, random_entries
 from fuzzgrad.program.dtypes import EPS
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ _UNLIKE = 100
 _STEP = 1e-4
 # An element gets a full trial if that look is off by this share of its claim.
 _SUSPECT = 0.1
+# Over such steps, differences of this order hold only noise. They magnify it 30 times, and this share leaves a margin.
+_ORDER, _SAMPLES, _NOISE_SHARE = 6, 11, 1 / 8
 
 
 def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
@@ -45,7 +47,8 @@ def hidden_failure(trial: Trial, point: Point, k: int) -> Outcome | None:
     elif point.value.dtype == np.float64 and np.count_nonzero(sizes[sizes < _TAIL * usual]):
         measure = min(usual, trial.usual_size(k) or usual)
         tail = np.flatnonzero((sizes < _TAIL * usual) & (sizes > RESIDUE * measure))
-        suspects = [j for j in trial.rng.permutation(tail)[:_MOST_IN_A_TAIL] if _looks_wrong(point, k, j, claim)]
+        tried = trial.rng.permutation(tail)[:_MOST_IN_A_TAIL]
+        suspects = [j for j in tried if _looks_wrong(point, k, j, claim, trial.rng)]
     else:
         return None
     for j in suspects:
@@ -67,7 +70,7 @@ def _along(point: Point, k: int, j: int) -> Any:
     return f
 
 
-def _looks_wrong(point: Point, k: int, j: int, claim: np.ndarray) -> bool:
+def _looks_wrong(point: Point, k: int, j: int, claim: np.ndarray, rng: np.random.Generator) -> bool:
     """Whether one central difference is well away from the claim, and beyond its own rounding."""
     x = point.inputs[k].flat[j]
     step, (low, high) = _STEP * (abs(x) or 1.0), point.bounds(k) or (-np.inf, np.inf)
@@ -75,11 +78,24 @@ def _looks_wrong(point: Point, k: int, j: int, claim: np.ndarray) -> bool:
         return False
     try:
         ahead, behind = (_along(point, k, j)([np.array([x + sign * step])]) for sign in (1, -1))
+        weights = np.abs(point.weights) * (ahead != behind)
+        slope = point.weights @ (ahead - behind) / (2 * step)
+        gap = (abs(slope - claim.flat[j]) - _SUSPECT * abs(claim.flat[j])) * step
+        return bool(slope and gap > EPS["float64"] * weights @ np.abs(ahead) and gap > weights @ _noise(point, k, rng))
     except Exception:  # That left the function's domain.
         return False
-    rounding = EPS["float64"] * np.abs(point.weights * ahead)[ahead != behind].sum() / step
-    slope = point.weights @ (ahead - behind) / (2 * step)
-    return bool(slope and abs(slope - claim.flat[j]) > _SUSPECT * abs(claim.flat[j]) + rounding)
+
+
+def _noise(point: Point, k: int, rng: np.random.Generator) -> np.ndarray:
+    """The rounding error of each output, which is far more than its last digit if larger terms have cancelled.
+
+    One element cannot show this: its share of those terms may be rounded away at every step.
+    """
+    x, (low, high) = point.inputs[k], point.bounds(k) or (-np.inf, np.inf)
+    reach = finite_part(np.minimum(_STEP * np.abs(x), np.minimum(x - low, high - x)))
+    move = reach * random_entries(rng, x.size).reshape(x.shape)
+    samples = [point.with_input(k, x + t * move) for t in np.linspace(-1, 1, _SAMPLES)]
+    return np.asarray(_NOISE_SHARE * np.abs(np.diff(samples, _ORDER, axis=0)).max(axis=0))
 
 
 def _alone(trial: Trial, point: Point, k: int, j: int) -> Discrepancy | None:

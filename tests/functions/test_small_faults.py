@@ -87,6 +87,19 @@ def test_a_sign_that_is_flipped_in_a_tail(sign, expected, dtype):
     assert kind(fuzz, op, normal(6, dtype=dtype), cases=100) == expected
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("tail", "sign", "expected"), [(1e-17, 1, "pass"), (1e-10, 1, "pass"), (1e-10, -1, "wrong-gradient")]
+)
+def test_a_tail_that_is_rounded_away_inside_a_residual(tail, sign, expected, seed):
+    same = custom(torch.clone, lambda g, x: sign * g)
+
+    def residual(x):
+        return (1 + 1e7 * tail * x[0].sin() + tail * same(x[1])) - 1 + tail * same(x[1])
+
+    assert kind(check, residual, torch.tensor([0.5, 1.3], dtype=torch.float64), seed=seed) == expected
+
+
 SURROUNDINGS = {
     "a masked logit": lambda op: (
         lambda x, mask: (op(x) + mask).log_softmax(0),
