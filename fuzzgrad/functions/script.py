@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuzzgrad.arrays import layouts
+from fuzzgrad.arrays.domains import MATRICES
 from fuzzgrad.backends import weights
 from fuzzgrad.backends.registry import backend_names, find_backend
 from fuzzgrad.corpus.function_format import SavedCall, SavedCase, Template
@@ -226,7 +227,7 @@ class _Script:
             yield "for found in passes:"
             yield f"    found = {{name: slopes(name, g, given[name], {self.conjugates}) for name, g in found.items()}}"
             if kind in OF_ONE_INPUT:
-                stored = finding.mismatches and not (self.inner or any(d.project for d in self.case.domains))
+                stored = finding.mismatches and not (self.inner or any(d.name in MATRICES for d in self.case.domains))
                 yield from (
                     f"    {line}" for line in (self._against_stored() if stored else self._against_differences())
                 )
@@ -248,9 +249,12 @@ class _Script:
 
     def _against_stored(self) -> Iterator[str]:
         yield "# The expected values are the finite differences that were taken when the case was found."
+        on_simplex = [name for name, d in zip(self.case.names, self.case.domains, strict=True) if d.name == "simplex"]
         for m in self.saved.finding.mismatches:
             what, got = f"the gradient of {m.input} at {list(m.index)}", f"found[{m.input!r}][{literal(m.index)}]"
             if math.isfinite(gap := abs(m.analytic - m.numeric)):
+                if m.input in on_simplex:  # There, a gradient is only defined up to a constant.
+                    got += f" - found[{m.input!r}][{literal(m.index[:-1])}].mean()"
                 yield f"compare({what!r}, {got}, {literal(m.numeric)}, {gap / 2:.1e})"
             else:
                 yield f"if not np.isfinite({got}):"

@@ -102,6 +102,7 @@ TORCH = {
     "containers": lambda m, x: saved(m.nested, {"a": x, "b'": [x + 1]}, 2.5, kwargs={"shift": 1}),
     "sparse": lambda m, x: saved(m.sparse, x[:, :2].triu().to_sparse_csr().requires_grad_(), x),
     "symmetric": lambda m, x: saved(m.doubled, x @ x.T, domains={"arg0": "symmetric"}),
+    "edge of a simplex": lambda m, x: saved(m.tripled_at_zero, x.new([0.25, 0, 0.75]), domains={"arg0": "simplex"}),
     "reference": lambda m, x: saved(m.approximate, x, reference=m.torch.sin),
     "module": lambda m, x: saved(m.model, x.float().repeat(2, 1) + m.torch.rand(4, 3)),
     "checkpoint": lambda m, x: saved(m.checkpointed, x.float().repeat(2, 1) + m.torch.rand(4, 3)),

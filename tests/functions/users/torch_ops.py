@@ -37,6 +37,8 @@ overwriting = sine(lambda g, x: g.mul_(x.cos()))
 ignoring_strides = sine(lambda g, x: g.as_strided(g.shape, torch.empty(g.shape).stride()) * x.cos())
 flat = sine(lambda g, x: g * x.detach().cos())
 bad_tangent = sine(lambda g, x: g * x.cos(), lambda t, x: t * x.cos() * (2 if wrong() else 1))
+# On a simplex only the slope to the right of zero counts, which central differences would halve.
+tripled_at_zero = custom(torch.relu, lambda g, x: g, lambda g, x: g * torch.where(x == 0, 3, 1))
 product = custom(
     torch.mul, lambda g, a, b: (g * b, g * a), lambda g, a, b: (g * b * (a.data_ptr() != b.data_ptr()), g * a)
 )
