@@ -140,7 +140,12 @@ def _triplet_kinks(
     return joined(margin + near - (np.minimum(far, other) if swap else far), far - other if swap else CLEAR)
 
 
-@op(_triplet, kinks=_triplet_kinks, poles=lambda a, b, c, p=2.0, eps=1e-6, **_: _corners(_sides(a, b, c, eps), p))
+@op(
+    _triplet,
+    kinks=_triplet_kinks,
+    kink_terms=lambda a, b, c, p=2.0, eps=1e-6, **_: _length(_sides(a, b, c, eps), p).max(),
+    poles=lambda a, b, c, p=2.0, eps=1e-6, **_: _corners(_sides(a, b, c, eps), p),
+)
 def triplet_margin_loss(
     anchor: Array,
     positive: Array,

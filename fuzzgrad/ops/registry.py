@@ -33,6 +33,7 @@ class Op:
     either; that function may read only shapes, attributes and operands given by `Draw.constant`.
     `kinks` and `poles` take the call too, and return distances that must stay away from zero: to a corner or a
     tie, and to a jump or a blow-up. A kink that no change of the inputs leaves, as in `maximum(x, x)`, is smooth.
+    `kink_terms` gives the size of terms that the op computes and then compares. Their rounding can cross a kink.
     A `flat` op is piecewise constant, so no gradient flows through it. An `elementwise` op broadcasts its operands.
 
     `on_complex` is the record for calls that have a complex operand, if the op takes one. With `mixes`, the others
@@ -51,6 +52,7 @@ class Op:
     mixes: bool = False
     takes_empty: bool = False
     expand: Callable[..., Any] | None = None
+    kink_terms: Callable[..., float] | None = None
 
     def for_operands(self, operands: Sequence[Any]) -> Op:
         """The record that holds for a call on these values."""

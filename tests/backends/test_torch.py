@@ -77,6 +77,30 @@ def test_a_tensor_keeps_the_strides_of_its_array(layout, dtype):
     assert BACKEND.module.tensor(array, "cpu").stride() == tuple(n // array.itemsize for n in array.strides)
 
 
+def triplet(dtype, anchor):
+    operands = (np.array(x).astype(FLOATS[dtype]) for x in ([anchor, 2.0], [1.0, 4.0], [0.0, 6.0]))
+    return one_call("triplet_margin_loss", *operands, margin=0.5)
+
+
+def test_a_hinge_within_the_rounding_of_its_distances_is_no_regular_point():
+    assert not is_regular(triplet("bfloat16", 828.0))
+
+
+@pytest.mark.parametrize(("dtype", "anchor"), [("float32", -828.0), ("bfloat16", -20.0)])
+def test_a_hinge_clear_of_that_rounding_passes_and_its_wrong_rule_fails(dtype, anchor):
+    def doubled(*operands, **attrs):
+        loss = torch.nn.functional.triplet_margin_loss(*operands, **attrs)
+        return 2 * loss - loss.detach()
+
+    case, wrong = (
+        triplet(dtype, anchor),
+        replace(BACKEND, table=lambda torch, F, seeded: {**table(torch, F, seeded), "triplet_margin_loss": doubled}),
+    )
+
+    assert is_regular(case) and judge(case).verdict == "pass"
+    assert judge(case, backend=wrong).kind == "wrong-gradient"
+
+
 def test_a_wrong_backward_rule_fails():
     outcome = judge(one_call("sin", X), backend=sine(backward=lambda x: 1.01 * torch.cos(x)))
 
