@@ -96,6 +96,21 @@ def test_a_negative_index_reaches_tensorflow_which_refuses_it():
 
 
 @framework
+def test_paddle_may_refuse_a_second_derivative_but_not_stumble_over_one():
+    pytest.importorskip("paddle")
+    x = np.arange(1.0, 9.0).reshape(2, 2, 2)
+    pooled = program(x, Node("max_pool1d", (0,), {"kernel_size": (2,)}), Node("sqrt", (1,)))
+    put = program(
+        x[0, 0], np.array([0]), x[0, 1, :1], Node("put_along_axis", (0, 1, 2), {"axis": 0}), Node("celu", (3,))
+    )
+    cases = pooled, put, one_call("matmul", x[0, 0], x)
+
+    found = [verdict(case, backend="paddle", mode="second_order") for case in cases]
+
+    assert found == ["unsupported", "unsupported", "backward-error"]
+
+
+@framework
 def test_only_a_backward_pass_that_does_not_compile_is_a_finding_on_tensorflow():
     tf = pytest.importorskip("tensorflow")
 

@@ -16,6 +16,7 @@ _REFUSALS = (
     r"\(NotFound\) The kernel",
     r"\(Unavailable\) The Op \w+ doesn't have any grad ?op",
     r"\(Unimplemented\)",
+    r"\(InvalidArgument\) [\w ]*grad only supports? ",
     r"`is_test = True` CANNOT be used in train program",
 )
 
