@@ -197,7 +197,7 @@ def test_the_api_page_has_exactly_the_fields_of_reports():
 
 def test_the_manual_has_exactly_the_options_of_an_op():
     options = {field.name for field in dataclasses.fields(Op)} - {"name", "forward", "draw"}
-    options -= {"on_complex", "mixes", "takes_empty", "expand"}  # Only the catalogue's own ops have these.
+    options -= {"on_complex", "mixes", "takes_empty", "expand", "kink_terms"}  # Only the catalogue's own ops have them.
 
     assert set(first_cells((ROOT / "docs/plugins.md").read_text(), "Keyword")) == options
 
