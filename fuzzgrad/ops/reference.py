@@ -16,7 +16,9 @@ from fuzzgrad.program.graph import Body, Leaf, Node, Program, Step, interpret
 # The largest magnitude that a value may have: rules square their operands, which must not overflow.
 LIMITS = {"float64": 1e6, "float32": 1e4, "float16": 120.0, "bfloat16": 1e3}
 # Values keep this far from a kink, or this many roundings if that is more, so that no rounding carries them over it.
-_KINK_MARGIN, _KINK_ROUNDINGS, _TERM_ROUNDINGS = 2e-3, 6, 2
+_KINK_MARGIN, _KINK_ROUNDINGS = 2e-3, 6
+# Where an op compares terms of its own, they also keep this many roundings of those terms.
+_TERM_ROUNDINGS = 2
 # They keep further from a pole, near which the slope changes too fast for a step to follow.
 _POLE_MARGIN = 0.02
 # A change of the variables that is far inside these margins, and still breaks any tie that is there by chance.

@@ -22,8 +22,8 @@ def judge(case, mode="eager", backend=BACKEND):
     return ProgramChecker(Target("torch", mode), backend)(case)
 
 
-def with_sine(function):
-    return replace(BACKEND, table=lambda torch, F, seeded: {**table(torch, F, seeded), "sin": function})
+def with_op(name, function):
+    return replace(BACKEND, table=lambda torch, F, seeded: {**table(torch, F, seeded), name: function})
 
 
 def sine(backward=torch.cos, forward_mode=torch.cos):
@@ -49,7 +49,7 @@ def sine(backward=torch.cos, forward_mode=torch.cos):
         def jvp(ctx, t):
             return t * forward_mode(*ctx.saved_tensors)
 
-    return with_sine(Sine.apply)
+    return with_op("sin", Sine.apply)
 
 
 @pytest.mark.parametrize("mode", ["eager", "jvp", "second_order", "vmap", "aot_eager"])
@@ -92,10 +92,7 @@ def test_a_hinge_clear_of_that_rounding_passes_and_its_wrong_rule_fails(dtype, a
         loss = torch.nn.functional.triplet_margin_loss(*operands, **attrs)
         return 2 * loss - loss.detach()
 
-    case, wrong = (
-        triplet(dtype, anchor),
-        replace(BACKEND, table=lambda torch, F, seeded: {**table(torch, F, seeded), "triplet_margin_loss": doubled}),
-    )
+    case, wrong = triplet(dtype, anchor), with_op("triplet_margin_loss", doubled)
 
     assert is_regular(case) and judge(case).verdict == "pass"
     assert judge(case, backend=wrong).kind == "wrong-gradient"
@@ -140,7 +137,7 @@ def test_a_gradient_that_is_wrong_only_when_compiled_is_a_mode_mismatch():
     def drifting(x):
         return torch.sin(x) + 0.01 * (x - x.detach()) if torch.compiler.is_compiling() else torch.sin(x)
 
-    outcome = judge(one_call("sin", X), "aot_eager", with_sine(drifting))
+    outcome = judge(one_call("sin", X), "aot_eager", with_op("sin", drifting))
 
     assert (outcome.kind, outcome.mode) == ("mode-mismatch", "aot_eager")
 
